@@ -1,0 +1,1 @@
+"""Sentiment for unlabelled collections, learned from labelled ones."""

@@ -1,0 +1,3 @@
+from tollspark.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The command line: finds each command, and turns failures into messages and exit codes."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+import click
+
+from tollspark.errors import EXIT_USAGE, InputError
+from tollspark.version import __version__
+
+COMMANDS = ("run", "score", "ingest", "collect")
+
+
+class _Commands(click.Group):
+    """Imports a command only when it is asked for, so that those without Spark start quickly."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"tollspark.commands.{cmd_name}").command if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__)
+def tollspark() -> None:
+    """Score sentiment in unlabelled collections, by learning from labelled ones."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        tollspark(arguments, prog_name="tollspark", windows_expand_args=False)
+    except InputError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(EXIT_USAGE)

@@ -1,0 +1,1 @@
+"""The algorithms. No Spark and no I/O."""

@@ -1,0 +1,86 @@
+"""Starting Spark. Under spark-submit, master and memory are the submitter's."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tollspark.errors import InputError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+MINIMUM_JAVA = 17
+
+# What the stages rely on. These belong to one SQL session, so they never touch a caller's own.
+SQL_SETTINGS = {
+    "spark.sql.session.timeZone": "UTC",
+    # Spark's default, INT96, reads back without a time zone in pyarrow and DuckDB.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
+}
+
+
+def submitted() -> bool:
+    """Whether spark-submit started this process, and so already runs a JVM for it."""
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def java_version() -> int:
+    """The major version of the Java that Spark would start."""
+    advice = (
+        f"Install Java {MINIMUM_JAVA} or later (on Debian or Ubuntu: apt-get install openjdk-17-jre-headless), "
+        "and put it on PATH or point JAVA_HOME at it."
+    )
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    if java is None:
+        raise InputError(
+            f"Spark needs Java, and there is none {f'in JAVA_HOME ({home})' if home else 'on PATH'}. {advice}"
+        )
+    answer = subprocess.run([java, "-version"], capture_output=True, text=True, errors="replace", check=False)
+    found = re.search(r'version "(?:1\.)?(\d+)', answer.stderr + answer.stdout)
+    if answer.returncode or not found:
+        raise InputError(f"Spark needs Java, and {java} does not run. {advice}")
+    if int(found[1]) < MINIMUM_JAVA:
+        raise InputError(f"{java} is Java {found[1]}, which is too old for Spark. {advice}")
+    return int(found[1])
+
+
+def _local_defaults() -> dict[str, str]:
+    java_version()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.memory": os.environ.get("TOLLSPARK_DRIVER_MEMORY", "2g"),
+        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+
+
+def spark_session() -> "SparkSession":
+    """The running session, or a new one."""
+    from pyspark.sql import SparkSession
+
+    running = SparkSession.getActiveSession() or SparkSession._instantiatedSession
+    if running is not None:
+        return running
+    warnings.filterwarnings("ignore", message=".*pandas >= 3.*")
+    builder = SparkSession.builder
+    defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults()}
+    for key, value in (defaults | SQL_SETTINGS).items():
+        builder = builder.config(key, value)
+    spark = builder.getOrCreate()
+    context = spark.sparkContext
+    context.setLogLevel(os.environ.get("TOLLSPARK_SPARK_LOG", "OFF" if not submitted() else "ERROR"))
+    if context.master.startswith("local") and not context.getConf().contains("spark.sql.shuffle.partitions"):
+        # The default of 200 is made for clusters; on one machine it costs seconds for each shuffle.
+        spark.conf.set("spark.sql.shuffle.partitions", str(4 * context.defaultParallelism))
+    return spark

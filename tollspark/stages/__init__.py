@@ -1,0 +1,1 @@
+"""One module per Spark stage: each moves data and calls `learn`."""

@@ -1,0 +1,1 @@
+"""Tables, runs and the cache, on local or Hadoop file systems."""
