@@ -1,0 +1,34 @@
+"""Compiling with numba, and the hash functions that the kernels share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+HASH_START = np.uint64(0xCBF29CE484222325)
+_HASH_PRIME = np.uint64(0x100000001B3)
+_MIX_PRIME = np.uint64(0xFF51AFD7ED558CCD)
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first use, release the GIL, and keep the machine code on disk where that is possible."""
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # Executors may have no writable folder.
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+@compiled
+def extend_hash(state: np.uint64, value: Any) -> np.uint64:
+    """One step of FNV-1a."""
+    return (state ^ np.uint64(value)) * _HASH_PRIME
+
+
+@compiled
+def mix(state: np.uint64) -> np.uint64:
+    """Spread a hash over all its bits, so that any of them can index a table."""
+    state = (state ^ (state >> np.uint64(33))) * _MIX_PRIME
+    return state ^ (state >> np.uint64(33))

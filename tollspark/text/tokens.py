@@ -1,0 +1,279 @@
+"""The compiled tokeniser: one pass over Arrow's buffers, linear in the length of the text.
+
+A token is a link, a handle, an emoticon, a word, or a symbol. Letters and symbols that repeat are cut to two.
+A retweet's leading `RT @handle:` is dropped, so that it equals its original.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, SYMBOL, TABLE_SIZE, character_table
+from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
+
+Texts = Sequence[str] | pa.Array | pa.ChunkedArray
+
+WORD, MARK, PLACEHOLDER = range(3)
+LONGEST_WORD = 32
+LINK, HANDLE = "<link>", "<user>"
+
+
+def _codes(text: str) -> np.ndarray:
+    return np.array([ord(character) for character in text], dtype=np.int32)
+
+
+_LINK, _HANDLE = _codes(LINK), _codes(HANDLE)
+_HTTP, _HTTPS, _WWW, _RETWEET = _codes("http://"), _codes("https://"), _codes("www."), _codes("rt @")
+_EYES, _NOSES, _MOUTHS = _codes(":;="), _codes("-'^"), _codes(")(][dpo/\\|*")
+_HEART, _BROKEN_HEART = _codes("<3"), _codes("</3")
+_H, _W, _AT, _APOSTROPHE, _UNDERSCORE, _COLON, _LESS, _EQUALS = map(ord, "hw@'_:<=")
+_PADDING = 9  # Spaces after each post, so that looking ahead needs no bounds checks.
+
+
+class Tokens(NamedTuple):
+    """The tokens of a batch of posts, as indices into the batch's distinct words."""
+
+    post_starts: np.ndarray
+    words: np.ndarray
+    hashes: np.ndarray
+    kinds: np.ndarray
+    spelling_starts: np.ndarray
+    spellings: np.ndarray
+
+    @property
+    def n_posts(self) -> int:
+        return len(self.post_starts) - 1
+
+    def spell(self, word: int) -> str:
+        return "".join(map(chr, self.spellings[self.spelling_starts[word] : self.spelling_starts[word + 1]]))
+
+    def of_post(self, post: int) -> list[str]:
+        return [self.spell(word) for word in self.words[self.post_starts[post] : self.post_starts[post + 1]]]
+
+
+def as_arrow(texts: Texts) -> pa.Array:
+    """One Arrow array of large strings, with missing texts made empty."""
+    if not isinstance(texts, pa.Array | pa.ChunkedArray):
+        # Arrow refuses lone surrogates, which Python strings may hold.
+        texts = pa.array([(text or "").encode("utf-8", "replace") for text in texts], pa.large_binary())
+    texts = texts.cast(pa.large_string())
+    if isinstance(texts, pa.ChunkedArray):
+        texts = texts.combine_chunks()
+    return texts.fill_null("") if texts.null_count else texts
+
+
+def tokenize(texts: Texts) -> Tokens:
+    array = as_arrow(texts)
+    _, offsets, content = array.buffers()
+    starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1].copy()
+    data = np.frombuffer(content or b"", np.uint8)
+    data.flags.writeable = False  # One array type means one compilation.
+    return Tokens(*_tokenize(data, starts, character_table()))
+
+
+@compiled
+def _decode(data: np.ndarray, start: int, end: int, table: np.ndarray, line: np.ndarray) -> int:
+    """Write a post's folded characters to `line`, each as code * 8 + class, and return how many."""
+    length = 0
+    while start < end:
+        code = np.int64(data[start])
+        start += 1
+        if code >= 0xC0:
+            extra = 1 if code < 0xE0 else 2 if code < 0xF0 else 3
+            code &= 0x3F >> extra
+            for _ in range(min(extra, end - start)):
+                code = (code << 6) | (data[start] & 0x3F)
+                start += 1
+        entry = table[code] if code < TABLE_SIZE else min(code, 0x10FFFF) * 8 + SYMBOL
+        line[length] = entry
+        length += (entry & 7) != IGNORED
+    for place in range(length, length + _PADDING):
+        line[place] = 32 * 8 + SPACE
+    return length
+
+
+@compiled
+def _in_word(entry: int) -> bool:
+    return (entry & 7) == LETTER or (entry & 7) == DIGIT
+
+
+@compiled
+def _starts_with(line: np.ndarray, at: int, prefix: np.ndarray) -> bool:
+    matched = 0
+    while matched < len(prefix) and line[at + matched] >> 3 == prefix[matched]:
+        matched += 1
+    return matched == len(prefix)
+
+
+@compiled
+def _one_of(entry: int, choices: np.ndarray) -> bool:
+    found = False
+    for choice in choices:
+        found |= entry >> 3 == choice
+    return found
+
+
+@compiled
+def _handle_end(line: np.ndarray, at: int) -> int:
+    while _in_word(line[at]) or line[at] >> 3 == _UNDERSCORE:
+        at += 1
+    return at
+
+
+@compiled
+def _emoticon_end(line: np.ndarray, at: int) -> int:
+    """Where the emoticon that starts here ends, or `at` if there is none."""
+    end = at
+    if line[at] >> 3 == _LESS:
+        end += 2 if _starts_with(line, at, _HEART) else 3 if _starts_with(line, at, _BROKEN_HEART) else 0
+    elif _one_of(line[at], _EYES):
+        mouth = at + 1 + _one_of(line[at + 1], _NOSES)
+        if _one_of(line[mouth], _MOUTHS):
+            end = mouth + 1
+    return at if _in_word(line[end]) else end
+
+
+@compiled
+def _grown(array: np.ndarray, size: int) -> np.ndarray:
+    larger = np.empty(size, array.dtype)
+    for place in range(len(array)):
+        larger[place] = array[place]
+    return larger
+
+
+@compiled
+def _word_table(hashes: np.ndarray, n_words: int) -> np.ndarray:
+    """An open-addressing table from hash to word, with room for as many words as `hashes` can hold."""
+    slots = np.full(2 * len(hashes), -1, np.int32)
+    for word in range(n_words):
+        slot = np.int64(hashes[word]) & (len(slots) - 1)
+        while slots[slot] >= 0:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = word
+    return slots
+
+
+@compiled
+def _scan(
+    line: np.ndarray,
+    length: int,
+    slots: np.ndarray,
+    hashes: np.ndarray,
+    kinds: np.ndarray,
+    spelling_starts: np.ndarray,
+    spellings: np.ndarray,
+    words: np.ndarray,
+    n_tokens: int,
+    n_words: int,
+) -> tuple[int, int]:
+    """Append one post's tokens to `words`, and its new words to the vocabulary. Returns both new counts."""
+    at = 0
+    if _starts_with(line, 0, _RETWEET) and _handle_end(line, 4) > 4:
+        at = _handle_end(line, 4)
+        at += line[at] >> 3 == _COLON
+    while at < length:
+        entry = line[at]
+        code = entry >> 3
+        if (entry & 7) == SPACE:
+            at += 1
+            continue
+        # The spelling is written after the last known one, and stays only if the word is new.
+        first = last = spelling_starts[n_words]
+        kind = MARK
+        if (code == _H and (_starts_with(line, at, _HTTP) or _starts_with(line, at, _HTTPS))) or (
+            code == _W and _starts_with(line, at, _WWW)
+        ):
+            kind = PLACEHOLDER
+            while (line[at] & 7) != SPACE:
+                at += 1
+            for code in _LINK:
+                spellings[last] = code
+                last += 1
+        elif _in_word(entry):
+            kind = WORD
+            previous = before_previous = -1
+            while _in_word(entry) or (entry >> 3 == _APOSTROPHE and _in_word(line[at + 1])):
+                stretched = entry == previous and entry == before_previous and (entry & 7) == LETTER
+                spellings[last] = entry >> 3
+                last += not stretched and last - first < LONGEST_WORD
+                before_previous, previous = previous, entry
+                at += 1
+                entry = line[at]
+        elif code == _AT and _handle_end(line, at + 1) > at + 1:
+            kind = PLACEHOLDER
+            at = _handle_end(line, at + 1)
+            for code in _HANDLE:
+                spellings[last] = code
+                last += 1
+        else:
+            end = _emoticon_end(line, at) if _COLON <= code <= _EQUALS else at
+            if end > at:
+                following = end
+            else:
+                following = at + 1
+                while line[following] == entry:
+                    following += 1
+                end = min(following, at + 2)
+            for place in range(at, end):
+                spellings[last] = line[place] >> 3
+                last += 1
+            at = following
+
+        state = HASH_START
+        for place in range(first, last):
+            state = extend_hash(state, spellings[place])
+        state = mix(state)
+        slot = np.int64(state) & (len(slots) - 1)
+        while slots[slot] >= 0 and hashes[slots[slot]] != state:
+            slot = (slot + 1) & (len(slots) - 1)
+        if slots[slot] < 0:
+            slots[slot], hashes[n_words], kinds[n_words] = n_words, state, kind
+            n_words += 1
+            spelling_starts[n_words] = last
+        words[n_tokens] = slots[slot]
+        n_tokens += 1
+    return n_tokens, n_words
+
+
+@compiled
+def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
+    n_posts, n_bytes = len(starts) - 1, starts[-1] - starts[0]
+    longest = 0
+    for post in range(n_posts):
+        longest = max(longest, starts[post + 1] - starts[post])
+    line = np.empty(longest + _PADDING, np.int32)
+    post_starts = np.zeros(n_posts + 1, np.int64)
+    # A token takes at least a byte. Pages that are never written cost nothing.
+    words = np.empty(n_bytes, np.int32)
+    spellings = np.empty(n_bytes + 2 * LONGEST_WORD, np.int32)
+    kinds = np.empty(n_bytes, np.int8)
+    spelling_starts = np.empty(n_bytes + 1, np.int64)
+    spelling_starts[0] = 0
+    n_tokens = n_words = np.int64(0)
+    hashes = np.empty(1024, np.uint64)
+    slots = _word_table(hashes, n_words)
+    for post in range(n_posts):
+        length = _decode(data, starts[post], starts[post + 1], table, line)
+        while n_words + length > len(hashes):
+            hashes = _grown(hashes, 4 * len(hashes))
+            slots = _word_table(hashes, n_words)
+        n_tokens, n_words = _scan(
+            line, length, slots, hashes, kinds, spelling_starts, spellings, words, n_tokens, n_words
+        )
+        post_starts[post + 1] = n_tokens
+    spellings = spellings[: spelling_starts[n_words]]
+    return post_starts, words[:n_tokens], hashes[:n_words], kinds[:n_words], spelling_starts[: n_words + 1], spellings
+
+
+@compiled
+def post_keys(post_starts: np.ndarray, words: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """A non-negative hash of each post's tokens."""
+    keys = np.empty(len(post_starts) - 1, np.int64)
+    for post in range(len(keys)):
+        state = HASH_START
+        for token in range(post_starts[post], post_starts[post + 1]):
+            state = extend_hash(state, hashes[words[token]])
+        keys[post] = mix(state) >> np.uint64(1)
+    return keys
