@@ -1,0 +1,1 @@
+"""Posts from the X API, stored as pages that `run` reads."""
