@@ -209,11 +209,8 @@ def _body(response: requests.Response) -> dict[str, Any]:
 def _is_page(page: Any, route: str) -> bool:
     if not isinstance(page, dict) or not isinstance(results(page), list):
         return False
-    if route == "/2/tweets":
-        complete = "data" in page or "errors" in page
-    else:
-        # Errors without `meta` must not pass for the last page of a search.
-        complete = isinstance(page.get("meta"), dict)
+    # Errors without `meta` must not pass for the last page of a search.
+    complete = bool(page.keys() & {"data", "errors"}) if route == "/2/tweets" else isinstance(page.get("meta"), dict)
     if "/counts/" in route:
         return complete
     return complete and all(isinstance(post, dict) and str(post.get("id")).isdigit() for post in all_posts(page))

@@ -87,7 +87,8 @@ class Search:
         return total
 
     def _count_window(self, api: Api) -> int:
-        total, paging = 0, {}
+        total = 0
+        paging: dict[str, str] = {}
         while True:
             request = {"query": str(self._query.query), "granularity": "day"} | self._bounds() | paging
             try:
@@ -136,7 +137,8 @@ class Search:
         window = self._window
         since_id = None if window.too_old else self._since_id
         start = self._start if self._start and self._start > self._horizon() and not window.too_old else None
-        end = self._end if self._end <= window.top else None
+        # X refuses an end in the last 10 seconds, and by default stops 30 seconds ago.
+        end = self._end if self._end <= self._clock.time() - 20 else None
         if since_id is None and window.oldest is None:
             return {name: _stamp(time) for name, time in (("start_time", start), ("end_time", end)) if time}
         since_id = since_id or (first_id_at(start) - 1 if start else None)
@@ -186,7 +188,7 @@ class Search:
             start, end = _stamp(self._bottom), _stamp(reached)
             gaps = [*gaps, {"start_time": start, "end_time": end}]
             self.outcome.warnings.append(
-                f"Gap: posts from {start} to {end} had left recent search's seven days. "
+                f"Gap: any posts from {start} to {end} had left recent search's seven days. "
                 "A query with `archive = true` and those times can fetch them."
             )
         self._open_next_window()

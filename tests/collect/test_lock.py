@@ -1,0 +1,54 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tollspark.collect.collector import collect
+from tollspark.collect.lock import Lease
+from tollspark.collect.purge import purge_collected
+from tollspark.collect.storage import Folder
+from tollspark.errors import InputError
+
+
+def test_collectors_that_start_together_store_and_buy_each_post_once(account, x):
+    ids = x.add_many(60)
+    x.page_length = lambda asked: 10
+    with ThreadPoolExecutor(3) as pool:
+        runs = [pool.submit(collect, account.settings(), str(account.output)) for _ in range(3)]
+    assert all(run.exception() is None or "being written" in str(run.exception()) for run in runs)
+    assert (account.ids(), x.billed) == (sorted(ids), 60)
+
+
+def test_a_lease_outlasts_a_long_wait_and_keeps_others_out(account, x):
+    with Lease(Folder(str(account.output)), x) as lease:
+        lease.sleep(5000)
+        with pytest.raises(InputError, match="being written"):
+            account.run()
+        with pytest.raises(InputError, match="being written"):
+            purge_collected(str(account.output), {"1"})
+    assert x.requests == []
+
+
+def test_a_claim_from_another_host_holds_until_it_lapses(account, x):
+    claim = {"format_version": 1, "host": "elsewhere", "namespace": 0, "pid": 1, "expires": x.now + 600}
+    (account.output / "_locks").mkdir(parents=True)
+    (account.output / "_locks/other.json").write_text(json.dumps(claim))
+    with pytest.raises(InputError, match="elsewhere"):
+        account.run()
+    x.now += 600
+    assert account.run().status == "up to date"
+
+
+def test_a_stalled_collector_that_was_replaced_writes_nothing(account, x):
+    ids = x.add_many(3)
+
+    def stall():
+        x.on_request = lambda: None
+        x.now += 700
+        account.run()
+        x.add()
+
+    x.on_request = stall
+    with pytest.raises(InputError, match="took over"):
+        account.run()
+    assert account.ids() == sorted(ids)
