@@ -58,6 +58,7 @@ def test_an_edited_list_buys_only_its_new_ids_and_corrects_labels(account, x, li
     "content",
     [
         b"1823030000000000001,good\n7,bad",
+        b"sep=;\nKettles, March 2026\n\nid;label\n1823030000000000001;good\n7;bad",
         b"1823030000000000001\tsome topic\tgood\t\r\n\r\n7\tother\tbad\t\r\n",
         b'\xef\xbb\xbf"Topic";"Sentiment";"Tweet Id"\r"a;b";good;1823030000000000001\rc; bad ;7\r',
         "id,label\n1823030000000000001,good\n7,bad\n7,\n".encode("utf-16"),

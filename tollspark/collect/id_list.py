@@ -31,10 +31,10 @@ class IdList:
 
 
 def read_id_list(path: str) -> IdList:
-    text = _read_text(path)
-    first_line = text.lstrip().partition("\n")[0].partition("\r")[0]
-    separator = next((mark for mark in "\t;,|" if mark in first_line), ",")
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    skipped = _title_length(lines)
+    separator = _separator(next((line for line in lines[skipped:] if line.strip()), ""))
+    rows = csv.reader(["\n"] * skipped + lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
     found, columns = IdList(), None
     try:
         for row in rows:
@@ -68,6 +68,20 @@ def _read_text(path: str) -> str:
         return content.decode("cp1252", errors="replace")
 
 
+def _separator(line: str) -> str:
+    return next((mark for mark in "\t;,|" if mark in line), ",")
+
+
+def _title_length(lines: list[str]) -> int:
+    """How many lines stand above the header. A line that could hold a post is never among them."""
+    for index, line in enumerate(lines[:20]):
+        if re.search(r"\d{10}|^\W*\d+\W*([\t;,|]|$)", line):
+            break
+        if _named_columns(line.split(_separator(line))):
+            return index
+    return 0
+
+
 def _named_columns(cells: list[str]) -> tuple[int, int | None] | None:
     names = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     ids = [names.index(name) for name in _ID_HEADERS if name in names]
@@ -90,5 +104,7 @@ def _entry(cells: list[str], columns: tuple[int, int | None], place: str) -> tup
     if _ID.fullmatch(post_id):
         return str(int(post_id)), label
     if re.fullmatch(r"\d+([.,]\d+)?[eE]\+?\d+|\d+\.\d+", post_id):
-        raise InputError(f"{place}: the id {post_id} was rounded, as spreadsheets do. Export the ids again, as text.")
+        raise InputError(
+            f"{place}: the id {post_id} may be rounded, as in a spreadsheet. Export the ids again, as text."
+        )
     raise InputError(f"{place}: {post_id[:40]!r} is not a post id. Mend or remove that line. {_HEADER_FIX}")
