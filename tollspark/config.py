@@ -4,18 +4,75 @@ import difflib
 import tomllib
 import typing
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from tollspark.collect.settings import CollectSettings
 from tollspark.errors import InputError
+from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.learn.settings import Method
 from tollspark.settings import Settings
 from tollspark.store.files import file_system
 
 
-class Config(Settings):
-    seed: int = Field(0, ge=0, lt=2**31)
-    """Decides every sample and fold."""
+class OutputSettings(Settings):
+    text: bool = True
+    """Whether `scores/` holds the posts' texts. Without them the report shows none either."""
+    copies_in_shares: bool = True
+    """Whether retweets and other copies of a text each count in the shares, or only one of them."""
+    report: bool = True
+    """Whether each run has a `report.html`."""
+    report_texts: bool = True
+    """Whether the report quotes posts."""
+
+
+class RunSettings(Settings):
+    cache: str | None = None
+    """The folder for reusable work. Unset: `cache/` in the output folder."""
+    adapt_on: Literal["driver", "executors"] = "driver"
+    """Where TOLL and MSIDA run. The results are the same; `executors` suits hundreds of targets."""
+    driver_threads: int = Field(0, ge=0)
+    """How many targets the driver adapts at once. 0: one per core, at most 8."""
+
+
+class RefitSettings(Settings):
+    growth: float = Field(2.0, gt=1)
+    """Refit a target once its sample is this many times the one its model was adapted on."""
+    drift: float = Field(0.75, ge=0, le=1)
+    """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
+
+
+class GateSettings(Settings):
+    max_reject_share: float | None = Field(None, ge=0, le=1)
+    """Hold a run back when a larger share of either role's records is rejected."""
+    max_share_change: float | None = Field(None, ge=0, le=1)
+    """Hold a run back when any class share moves by more than this since the latest run."""
+    require_new_posts: bool = False
+    """Hold a run back when some target has no post that the latest run lacks."""
+    require_same_layout: bool = False
+    """Hold a run back when an input has a format, encoding or set of columns that the latest run did not see."""
+
+
+class RetentionSettings(Settings):
+    keep_runs: int = Field(30, ge=1)
+    """`tollspark runs prune` keeps this many of the newest published runs."""
+    keep_days: float = Field(0, ge=0)
+    """It also keeps every run younger than this."""
+
+
+class Config(Method):
+    sources: tuple[InputSpec, ...] = ()
+    """Labelled inputs, in addition to those of `--sources`."""
+    targets: tuple[InputSpec, ...] = ()
+    """Inputs to score, in addition to those of `--targets`."""
+    input: InputSettings = InputSettings()
+    output: OutputSettings = OutputSettings()
+    run: RunSettings = RunSettings()
+    refit: RefitSettings = RefitSettings()
+    gates: GateSettings = GateSettings()
+    retention: RetentionSettings = RetentionSettings()
+    collect: CollectSettings = CollectSettings()
 
 
 def load_config(path: str | None = None, overrides: Sequence[str] = ()) -> Config:

@@ -1,6 +1,7 @@
 """The compiled tokeniser: one pass over Arrow's buffers, linear in the length of the text.
 
-A token is a link, a handle, an emoticon, a word, or a symbol. Letters and symbols that repeat are cut to two.
+A token is a link, a handle, an emoticon, a word, or a symbol. Letters and ASCII symbols that repeat are cut to two,
+other symbols to one.
 A retweet's leading `RT @handle:` is dropped, so that it equals its original.
 """
 
@@ -215,7 +216,7 @@ def _scan(
                 following = at + 1
                 while line[following] == entry:
                     following += 1
-                end = min(following, at + 2)
+                end = min(following, at + 1 + (code < 128))
             for place in range(at, end):
                 spellings[last] = line[place] >> 3
                 last += 1

@@ -1,0 +1,37 @@
+"""A collection's sample, as learning sees it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from tollspark.text.features import keys_of, read, rows_of
+from tollspark.text.tokens import Texts, tokenize
+
+
+@dataclass(frozen=True)
+class Collection:
+    """Rows (n, N_FEATURES) in seeded random order, their text keys, and for a source their label ranks."""
+
+    rows: sparse.csr_matrix
+    keys: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Texts, labels: np.ndarray | None = None) -> "Collection":
+        tokens = tokenize(texts)
+        ranks = np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
+        return cls(rows_of(read(tokens)), keys_of(tokens), ranks)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+def quotas(sizes: np.ndarray, total: float) -> np.ndarray:
+    """Share out a total evenly, passing what the small cannot use to the rest."""
+    sizes = np.asarray(sizes, np.int64)
+    if sizes.sum() <= total:
+        return sizes
+    ordered = np.sort(sizes)
+    levels = (total - np.concatenate([[0], np.cumsum(ordered)[:-1]])) / np.arange(len(sizes), 0, -1)
+    return np.minimum(sizes, max(1, int(levels[np.argmax(levels < ordered)])))

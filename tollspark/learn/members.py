@@ -1,0 +1,81 @@
+"""The ensemble's members: the pooled classifier, and a classifier per chosen source and target."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tollspark.learn.classifier import class_mix, train_classifier
+from tollspark.learn.linear import Linear
+from tollspark.learn.sample import Sample, pool
+from tollspark.learn.settings import MemberSettings
+from tollspark.text.lexicon import WordTable, valence_table
+from tollspark.text.tokens import WORD, Tokens, tokenize
+
+_POOLED_BYTES_PER_POST = 150
+_PAIR_POSTS, _PAIR_BYTES = 4000, 2_000_000
+_FREQUENCY_POSTS = 10_000
+# A language is supported when the sources hold this share of posts in it, or this many.
+_LANGUAGE_SHARE, _LANGUAGE_POSTS = 0.05, 2000
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """The classifier on all sources, and what else a target's model needs to know about them."""
+
+    linear: Linear
+    class_mix: np.ndarray
+    vocabulary: np.ndarray
+    """Sorted hashes of the words that the sources use."""
+    languages: list[str]
+    common_columns: np.ndarray
+    common_shares: np.ndarray
+    """The share of source posts that hold each of `common_columns`; all other columns are rare."""
+
+    def knows(self, tokens: Tokens) -> np.ndarray:
+        """For each distinct word, whether the sources or the lexicon have it."""
+        seen = WordTable(self.vocabulary, np.ones(len(self.vocabulary), bool)).look_up(tokens)
+        return seen | (valence_table().look_up(tokens) != 0)
+
+
+@dataclass(frozen=True)
+class Member:
+    linear: Linear
+    pivots: np.ndarray
+
+
+def meaningful(tokens: Tokens) -> np.ndarray:
+    """For each distinct word, whether it is more than a link, a handle or plain punctuation."""
+    return (tokens.kinds == WORD) | (tokens.spellings[tokens.spelling_starts[:-1]] >= 0x2100)
+
+
+def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settings: MemberSettings) -> Pooled:
+    samples = pool(sources, n_posts, max(_POOLED_BYTES_PER_POST * n_posts, 2 * _PAIR_BYTES))
+    linear, _ = train_classifier([sample.collection() for sample in samples], n_classes, settings)
+    labels = np.concatenate([sample.labels for sample in samples])
+
+    words = [np.zeros(1, np.uint64)]  # Never empty, even if the sources hold only links.
+    languages: Counter[str] = Counter()
+    for sample in samples:
+        tokens = tokenize(sample.texts)
+        words.append(tokens.hashes[meaningful(tokens)])
+        languages.update(sample.post_languages().counts())
+    enough = min(_LANGUAGE_SHARE * len(labels), _LANGUAGE_POSTS)
+
+    some = [sample.head(-(-len(sample) * _FREQUENCY_POSTS // len(labels))).collection() for sample in samples]
+    columns, counts = np.unique(np.concatenate([part.rows.indices for part in some]), return_counts=True)
+    shares = counts / sum(map(len, some))
+    return Pooled(
+        linear,
+        class_mix(np.bincount(labels, minlength=n_classes)),
+        np.unique(np.concatenate(words)),
+        sorted(language for language, count in languages.items() if count >= enough),
+        columns[shares > 0.05].astype(np.int32),
+        shares[shares > 0.05],
+    )
+
+
+def train_member(sources: Sequence[Sample], target: Sample, n_classes: int, settings: MemberSettings) -> Member:
+    parts = [sample.collection() for sample in pool(sources, _PAIR_POSTS, _PAIR_BYTES)]
+    return Member(*train_classifier(parts, n_classes, settings, target.head(_PAIR_POSTS, _PAIR_BYTES).collection()))

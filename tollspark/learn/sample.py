@@ -1,0 +1,90 @@
+"""A collection's bounded sample: what learning reads in place of the corpus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from tollspark.learn.collection import Collection, quotas
+from tollspark.text.features import text_keys
+from tollspark.text.language import PostLanguages
+from tollspark.text.tokens import Texts, as_arrow, tokenize
+
+# Long reviews cost memory by their length, so every limit on posts is also one on bytes.
+BYTES_PER_POST = 600
+_XXHASH_PRIMES = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Distinct posts in seeded random order, so that any prefix is a random sample too.
+
+    `labels` holds ranks, and is empty for a target. `languages` holds what the input stated, or "".
+    """
+
+    content: np.ndarray
+    starts: np.ndarray
+    keys: np.ndarray
+    labels: np.ndarray
+    languages: np.ndarray
+
+    @classmethod
+    def of(cls, texts: Texts, labels: Sequence[int] | np.ndarray = (), languages: Sequence[str] = ()) -> "Sample":
+        array = as_arrow(texts)
+        _, offsets, content = array.buffers()
+        starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
+        data = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]].copy()
+        stated = np.array(languages if len(languages) else [""] * len(array), "U6")
+        return cls(data, starts - starts[0], text_keys(array), np.asarray(labels, np.int64), stated)
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def texts(self) -> pa.Array:
+        return pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.starts), pa.py_buffer(self.content))
+
+    def take(self, which: np.ndarray) -> "Sample":
+        """By indices or by a mask."""
+        posts = np.arange(len(self))[which]
+        labels = self.labels[posts] if len(self.labels) else self.labels
+        return Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist())
+
+    def head(self, count: int, n_bytes: int | None = None) -> "Sample":
+        limit = BYTES_PER_POST * count if n_bytes is None else n_bytes
+        count = min(count, len(self), max(1, int(np.searchsorted(self.starts, limit, side="right")) - 1))
+        content, starts = self.content[: self.starts[count]], self.starts[: count + 1]
+        return Sample(content, starts, self.keys[:count], self.labels[:count], self.languages[:count])
+
+    def collection(self) -> Collection:
+        return Collection.of(self.texts, self.labels)
+
+    def post_languages(self) -> PostLanguages:
+        return PostLanguages.of(tokenize(self.texts), pa.array(self.languages, pa.string()))
+
+
+def sample_order(keys: np.ndarray, seed: int) -> np.ndarray:
+    """Where each text stands in the seeded order. It equals Spark's `xxhash64(key ^ seed)`, which draws the samples."""
+    one, two, three, four, five = map(np.uint64, _XXHASH_PRIMES)
+
+    def rotated(values: np.ndarray, bits: int) -> np.ndarray:
+        return values << np.uint64(bits) | values >> np.uint64(64 - bits)
+
+    state = (five + np.uint64(42 + 8)) ^ rotated((keys ^ seed).view(np.uint64) * two, 31) * one
+    state = rotated(state, 27) * one + four
+    for shift, prime in ((33, two), (29, three)):
+        state = (state ^ state >> np.uint64(shift)) * prime
+    return (state ^ state >> np.uint64(32)).view(np.int64)
+
+
+def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
+    """An even share of each sample, within both limits. A text that several hold stays with the first."""
+    post_quotas = quotas(np.array([len(sample) for sample in samples]), n_posts)
+    byte_quotas = quotas(np.array([len(sample.content) for sample in samples]), n_bytes)
+    heads = [sample.head(*limits) for sample, *limits in zip(samples, post_quotas, byte_quotas, strict=True)]
+    keys = np.concatenate([head.keys for head in heads])
+    first = np.zeros(len(keys), bool)
+    first[np.unique(keys, return_index=True)[1]] = True
+    kept = np.split(first, np.cumsum([len(head) for head in heads])[:-1])
+    return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]

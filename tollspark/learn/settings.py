@@ -1,0 +1,124 @@
+"""The method's settings. One default serves all data; `conf/paper.toml` holds the papers' literal choices."""
+
+from typing import Literal
+
+from pydantic import Field, model_validator
+
+from tollspark.settings import Settings
+
+MAX_COMBINED_SOURCES = 6
+
+
+class SamplingSettings(Settings):
+    collection_posts: int = Field(10_000, ge=10, le=100_000)
+    """The most distinct posts of one collection that learning reads. Every target post is still scored."""
+    pooled_posts: int = Field(200_000, ge=100, le=2_000_000)
+    """The most posts in the pooled classifier, shared out evenly among the sources."""
+
+
+class SelectionSettings(Settings):
+    n_sources: int = Field(5, ge=0, le=200)
+    """How many sources get a classifier of their own for each target: the K of top-K."""
+    strategy: Literal["greedy", "similar", "complementary", "random"] = "greedy"
+    """`greedy` wants similarity and complementarity; the others are the MSIDA paper's baselines."""
+    min_complementarity: float = Field(0.05, ge=0, le=1)
+    """The share of a source's pivots that no chosen source may have."""
+    merge_below: int = Field(1500, ge=0)
+    """A chosen source with fewer posts is joined by the next most similar ones until it has this many."""
+
+
+class MemberSettings(Settings):
+    pooled: bool = True
+    """Whether the classifier on all sources anchors the ensemble. Without it, members start with equal weight."""
+    combinations: bool = False
+    """Train a member for every combination of the chosen sources, as the TOLL paper does."""
+    classifier: Literal["multinomial", "ordinal"] = "multinomial"
+    """A weight vector per class, or the TOLL paper's one vector with thresholds."""
+    representation: Literal["scl", "sfa", "mvpca", "common", "none"] = "scl"
+    """The features that a source and a target share."""
+    n_pivots: int = Field(300, ge=1, le=2000)
+    """Pivots per source-target pair."""
+    n_components: int = Field(30, ge=1, le=200)
+    """Dimensions of the shared representation."""
+    neutralise_search_terms: bool = True
+    """Give no weight to terms that are in many of a target's posts and few of the sources'."""
+
+
+class TollSettings(Settings):
+    enabled: bool = True
+    """Whether TOLL weighs the members and vets the first pseudo-labels."""
+    class_sizes: Literal["estimated", "equal"] = "estimated"
+    """What the candidates' class sizes are centred on."""
+    band: float = Field(0.05, ge=0, lt=1)
+    """How far a class's size may stray from that centre, as a fraction: the paper's β."""
+    cost: float = Field(2.0, gt=1)
+    """The margin's cost c: no row weighs more than c times the average."""
+    influence: float = Field(0.15, ge=0, le=1)
+    """How far member weights move from their starting split towards TOLL's."""
+    max_posts: int = Field(2000, ge=10, le=100_000)
+    """The most posts that TOLL reads; its vote is extended to the rest."""
+
+
+class MsidaSettings(Settings):
+    enabled: bool = True
+    """Whether a classifier learns the target's own vocabulary from pseudo-labels."""
+    first_threshold: float = Field(0.5, ge=0, le=1)
+    """The confidence that the first pseudo-labels must pass: the paper's θ1."""
+    later_threshold: float = Field(0.1, ge=0, le=1)
+    """The confidence that later pseudo-labels must pass: the paper's θ2."""
+    per_class: bool = True
+    """Measure confidence as a percentile within the predicted class, so that no class starves."""
+    residual: bool = True
+    """The target classifier corrects the starting ensemble, and does not start from nothing."""
+    folds: int = Field(4, ge=1, le=10)
+    """Each post is scored by the one of so many target classifiers that never saw it. 1 turns this off."""
+    max_rounds: int = Field(2, ge=0, le=100)
+    """Rounds after the first pseudo-labels."""
+
+
+class TransferSettings(Settings):
+    adapt: bool = True
+    """False scores every target with the pooled classifier alone."""
+    validate_on_sources: bool = True
+    """Hold out sources to decide the three amounts below, and to calibrate. False uses them as they stand."""
+    members: float = Field(1.0, ge=0, le=2)
+    """How far to move from the pooled classifier (0) to the weighted ensemble (1)."""
+    self_training: float = Field(1.0, ge=0, le=8)
+    """A factor on the weight that MSIDA gives its target classifier."""
+    class_mix: float = Field(0.15, ge=0, le=1)
+    """How much labels lean towards classes that are more common in the target than in the sources."""
+
+
+class LabelSettings(Settings):
+    decision: Literal["balanced", "most_probable"] = "balanced"
+    """`balanced` treats the classes as equally important; `most_probable` makes the fewest errors."""
+    from_targets: bool = False
+    """Learn from labels found in the targets' own label column."""
+    random: bool = False
+    """Declare that labels without a `part` column are a random draw, so that they may correct the shares."""
+
+
+class Method(Settings):
+    """Everything that a model depends on, apart from the posts."""
+
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides every sample."""
+    sampling: SamplingSettings = SamplingSettings()
+    selection: SelectionSettings = SelectionSettings()
+    members: MemberSettings = MemberSettings()
+    toll: TollSettings = TollSettings()
+    msida: MsidaSettings = MsidaSettings()
+    transfer: TransferSettings = TransferSettings()
+    labels: LabelSettings = LabelSettings()
+
+    @model_validator(mode="after")
+    def _has_a_workable_ensemble(self) -> "Method":
+        if self.members.combinations and self.selection.n_sources > MAX_COMBINED_SOURCES:
+            raise ValueError(f"members.combinations needs selection.n_sources of at most {MAX_COMBINED_SOURCES}")
+        if not self.members.pooled and self.selection.n_sources == 0:
+            raise ValueError("members.pooled = false needs selection.n_sources of at least 1")
+        return self
+
+    def method(self) -> "Method":
+        """These settings alone, without what a subclass adds."""
+        return Method(**{name: getattr(self, name) for name in Method.model_fields})

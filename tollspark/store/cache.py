@@ -1,0 +1,95 @@
+"""Artifacts stored by fingerprint, so that stages can be reused and resumed."""
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+import numpy as np
+from pydantic import BaseModel
+
+from tollspark.store.bundles import Stored, is_whole, pack, unpack
+from tollspark.store.files import file_system
+
+CACHE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Ref(Generic[Stored]):
+    """The name and type of an artifact."""
+
+    kind: type[Stored]
+    key: str
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.kind.__name__.lower()}-{self.key}.npz"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Ref):
+        return value.key
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, bytes | np.ndarray):
+        return hashlib.sha256(value if isinstance(value, bytes) else value.tobytes()).hexdigest()
+    if isinstance(value, np.generic):
+        return value.item()
+    raise TypeError(f"cannot fingerprint a {type(value).__name__}")
+
+
+def fingerprint(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=_plain, sort_keys=True).encode()).hexdigest()[:24]
+
+
+@functools.cache
+def code_version() -> str:
+    """A hash of the code that computes artifacts, so that no change to it is missed."""
+    package = Path(__file__).parent.parent
+    modules = [path for folder in ("text", "learn", "inputs", "stages") for path in (package / folder).rglob("*.py")]
+    return fingerprint([path.read_bytes() for path in sorted([*modules, package / "scale.py"])])
+
+
+class Cache:
+    """Each artifact is one file, written whole or not at all. One that fails its checksums counts as missing."""
+
+    def __init__(self, folder: str) -> None:
+        self.files = file_system(folder)
+        self.folder = f"{self.files.absolute(folder)}/v{CACHE_VERSION}"
+        self.used: set[str] = set()
+        """Names that this run has checked or written."""
+
+    def path(self, ref: Ref) -> str:
+        return f"{self.folder}/{ref.file_name}"
+
+    def has(self, ref: Ref) -> bool:
+        if ref.file_name not in self.used:
+            try:
+                whole = is_whole(self.read(ref))
+            except OSError:
+                return False
+            if whole:
+                self.used.add(ref.file_name)
+        return ref.file_name in self.used
+
+    def read(self, ref: Ref) -> bytes:
+        return self.files.read(self.path(ref))
+
+    def load(self, ref: Ref[Stored]) -> Stored:
+        return unpack(self.read(ref), ref.kind, self.path(ref))
+
+    def write(self, ref: Ref, content: bytes) -> None:
+        self.files.write(self.path(ref), content)
+        self.used.add(ref.file_name)
+
+    def add(self, kind: type[Stored], content: bytes) -> Ref[Stored]:
+        """Store an artifact under the fingerprint of its own content."""
+        ref = Ref(kind, fingerprint(content))
+        if not self.has(ref):
+            self.write(ref, content)
+        return ref
+
+    def add_value(self, value: Stored) -> Ref[Stored]:
+        return self.add(type(value), pack(value))

@@ -1,0 +1,80 @@
+"""What is known of a word before any training: its VADER valence, and its part in negation."""
+
+import functools
+import importlib.resources
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tollspark.text.compiled import compiled
+from tollspark.text.tokens import Tokens, tokenize
+
+PLAIN, NEGATOR, CLAUSE_END = range(3)
+
+_CONTRACTED = "ai are ca could did does do had has have is must should was were wo would".split()  # noqa: SIM905
+NEGATORS = frozenset(
+    "n't not no never cannot without nothing none nor neither nobody hardly barely".split()  # noqa: SIM905
+    + [verb + ending for verb in _CONTRACTED for ending in ("n't", "nt")]
+)
+CLAUSE_ENDS = frozenset([mark * times for mark in ".,!?;:" for times in (1, 2)] + ["but", "…"])
+
+
+class WordTable(NamedTuple):
+    """Values by word, searchable for a whole batch at once."""
+
+    hashes: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, entries: Mapping[str, float], dtype: type) -> "WordTable":
+        """Entries that are not a single token are left out."""
+        tokens = tokenize(list(entries))
+        single = np.flatnonzero(np.diff(tokens.post_starts) == 1)
+        hashes, first = np.unique(tokens.hashes[tokens.words[tokens.post_starts[single]]], return_index=True)
+        return cls(hashes, np.array(list(entries.values()), dtype)[single][first])
+
+    def look_up(self, tokens: Tokens) -> np.ndarray:
+        """A value for each distinct word, zero where the table has none."""
+        places = _find(self.hashes, tokens.hashes)
+        return np.where(places >= 0, self.values[places], self.values.dtype.type(0))
+
+
+@compiled
+def _find(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted hash's place in the sorted `known`, or -1. Without branches, it beats np.searchsorted."""
+    places = np.empty(len(wanted), np.int64)
+    for index in range(len(wanted)):
+        low, size = 0, len(known)
+        while size > 1:
+            half = size // 2
+            low += half * (known[low + half] <= wanted[index])
+            size -= half
+        places[index] = low if known[low] == wanted[index] else -1
+    return places
+
+
+def _vader_rows(name: str) -> list[list[str]]:
+    text = importlib.resources.files("vaderSentiment").joinpath(name).read_text("utf-8")
+    return [line.split("\t") for line in text.splitlines() if line]
+
+
+def valences() -> dict[str, float]:
+    """VADER's words and emoticons, and its emoji, each worth the sum of the words that describe it."""
+    words = {row[0].lower(): float(row[1]) for row in _vader_rows("vader_lexicon.txt")}
+    emoji = {
+        symbol: sum(words.get(word, 0.0) for word in description.split())
+        for symbol, description in _vader_rows("emoji_utf8_lexicon.txt")
+        if len(symbol) == 1
+    }
+    return {word: valence for word, valence in (words | emoji).items() if word not in NEGATORS}
+
+
+@functools.cache
+def valence_table() -> WordTable:
+    return WordTable.of(valences(), np.float32)
+
+
+@functools.cache
+def role_table() -> WordTable:
+    return WordTable.of(dict.fromkeys(NEGATORS, NEGATOR) | dict.fromkeys(CLAUSE_ENDS, CLAUSE_END), np.int8)
