@@ -1,0 +1,95 @@
+"""What every reader yields: a batch of records, by field, before any cleaning."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+MAX_ROWS, MAX_CHARACTERS = 10_000, 8 << 20
+MAX_RECORD = 64 << 20
+"""Characters in one line or JSON value."""
+MAX_RAW = 10_000
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass
+class Batch:
+    unit: str
+    """What positions count, such as "line"."""
+    positions: np.ndarray
+    fields: dict[str, pa.Array]
+    raw: Callable[[int], str]
+    """A record as the file has it."""
+    broken: list[tuple[int, str, str]] = field(default_factory=list)
+    """Position, reason and content of records that could not be parsed."""
+    filtered: Counter[str] = field(default_factory=Counter)
+    """Records that are no posts, by reason."""
+    repairs: Counter[str] = field(default_factory=Counter)
+    empty_pages: int = 0
+
+
+class Builder:
+    """Gathers the records of a reader that parses them one at a time."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit = unit
+        self._reset()
+
+    def _reset(self) -> None:
+        self._positions: list[int] = []
+        self._values: list[dict[str, Any]] = []
+        self._records: list[Any] = []
+        self._broken: list[tuple[int, str, str]] = []
+        self.filtered: Counter[str] = Counter()
+        self.repairs: Counter[str] = Counter()
+        self.empty_pages = self.characters = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self._values) + len(self._broken) >= MAX_ROWS or self.characters >= MAX_CHARACTERS
+
+    def add(self, position: int, values: dict[str, Any], record: Any) -> None:
+        self._positions.append(position)
+        self._values.append(values)
+        self._records.append(record)
+
+    def reject(self, position: int, reason: str, record: Any) -> None:
+        self._broken.append((position, reason, as_raw(record)))
+
+    def take(self) -> Batch:
+        values, records = self._values, self._records
+        fields = {name: self._strings([one.get(name) for one in values]) for name in set().union(*values)}
+        batch = Batch(
+            self.unit, np.array(self._positions, np.int64), fields, lambda row: as_raw(records[row]),
+            self._broken, self.filtered, self.repairs, self.empty_pages,
+        )  # fmt: skip
+        self._reset()
+        return batch
+
+    def _strings(self, values: Sequence[Any]) -> pa.Array:
+        texts = [value if value is None or type(value) is str else as_string(value) for value in values]
+        try:
+            return pa.array(texts, pa.string())
+        except UnicodeEncodeError:
+            self.repairs["lone_surrogate"] += sum(bool(text and _SURROGATE.search(text)) for text in texts)
+            return pa.array([text and _SURROGATE.sub("\ufffd", text) for text in texts], pa.string())
+
+
+def as_string(value: Any) -> str:
+    if isinstance(value, dict) and len(value) == 1 and next(iter(value)) in ("$numberLong", "$date", "$oid"):
+        return as_string(next(iter(value.values())))
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        return str(int(value))
+    return str(value)
+
+
+def as_raw(record: Any) -> str:
+    return as_string(record).rstrip("\r\n")[:MAX_RAW].encode("utf-8", "backslashreplace").decode()

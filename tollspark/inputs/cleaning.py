@@ -1,0 +1,250 @@
+"""From a reader's batches to staged rows: each record becomes a post, a reject or a count."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.errors import InputError
+from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
+from tollspark.inputs.batches import Batch
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.fields import clean_ids, cut_texts, is_blank, language_code, repair_texts, repost_marks
+from tollspark.inputs.layout import INGESTED, Layout
+from tollspark.inputs.matching import matches
+from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
+from tollspark.scale import Scale, canonical, has_known_order
+
+POST, REJECT, TALLY = range(3)
+MAX_LABELS = 200
+"""Different spellings counted per file, so that a column of free text cannot fill the driver."""
+
+# A record meets the first of these that applies. Those that filter come first, except where the text is missing.
+_FATES = (
+    "", "other_collection", "excluded_collection", "language", "outside_period", "ignored_label",
+    "empty_text", "unlabelled", "label_off_scale",
+)  # fmt: skip
+_REJECTED = [_FATES.index("empty_text"), _FATES.index("label_off_scale")]
+
+
+@dataclass(frozen=True)
+class Rules:
+    role: str
+    settings: InputSettings
+    collections: tuple[str, ...] = ()
+    excluded: frozenset[str] = frozenset()
+    kept_types: dict[str, pa.DataType] = field(default_factory=dict)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """Of the staged rows. A post's `id` is null where it must be derived; a tally is JSON in `raw`."""
+        texts = (
+            "unit",
+            "collection",
+            "id",
+            "source_id",
+            "text",
+            "label",
+            "lang",
+            "first_id",
+            "version",
+            "reason",
+            "raw",
+        )
+        return pa.schema(
+            [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_())]
+            + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
+            + [(name, pa.string()) for name in texts]
+            + [(f"kept_{place}", kind) for place, kind in enumerate(self.kept_types.values())]
+        )
+
+
+class Cleaner:
+    """Cleans one file's batches, and counts by (what, collection, name)."""
+
+    def __init__(self, layout: Layout, file: int, rules: Rules) -> None:
+        self._layout, self._file, self._rules, self._schema = layout, file, rules, rules.schema
+        settings = rules.settings
+        self._scale = Scale(settings.scale) if settings.scale else None
+        self._map = {canonical(old): str(new) for old, new in (layout.options.label_map or {}).items()}
+        self._ignored = {canonical(label) for label in settings.ignore_labels}
+        self._labels: set[str] = set()
+        self.tally: Counter[tuple[str, str, str]] = Counter()
+
+    def stage(self, batches: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
+        """The staged rows, and last their tally. Bad input travels to the driver in the tally, as a message."""
+        try:
+            for batch in batches:
+                yield from self._clean(batch)
+        except InputError as error:
+            self.tally["error", "", str(error)] += 1
+        except AmbiguousDate as date:
+            message = (
+                f"{self._layout.name} has the date {str(date)!r}, and its other dates do not settle whether the day or "
+                "the month comes first. Set input.day_first to true or false."
+            )
+            self.tally["error", "", message] += 1
+        counts = [[*key, count] for key, count in self.tally.items() if count]
+        yield self._rows(TALLY, 1, raw=[json.dumps(counts)])
+
+    def _rows(self, kind: int, size: int, **columns: Any) -> pa.RecordBatch:
+        columns |= {"kind": np.full(size, kind, np.int32), "file": np.full(size, self._file, np.int32)}
+        arrays = [columns.get(one.name, pa.nulls(size, one.type)) for one in self._schema]
+        return pa.record_batch(arrays, schema=self._schema)
+
+    def _clean(self, batch: Batch) -> Iterator[pa.RecordBatch]:
+        if batch.broken:
+            positions, reasons, raws = map(list, zip(*batch.broken, strict=True))
+            size, collection = len(raws), self._layout.collection
+            self.tally.update(("broken", collection, reason) for reason in reasons)
+            yield self._rows(
+                REJECT, size, unit=[batch.unit] * size, position=positions, collection=[collection] * size,
+                reason=reasons, raw=raws,
+            )  # fmt: skip
+        if len(batch.positions):
+            yield from self._sort_out(batch)
+        self.tally.update({("filtered", "", reason): count for reason, count in batch.filtered.items()})
+        self.tally.update({("repair", "", name): count for name, count in batch.repairs.items()})
+        self.tally["note", "", "empty_pages"] += batch.empty_pages
+
+    def _strings(self, batch: Batch, name: str) -> pa.Array:
+        if name in batch.fields:
+            return as_strings(batch.fields[name], batch.repairs)
+        return pa.repeat(pa.scalar(self._layout.constants.get(name), pa.string()), len(batch.positions))
+
+    def _sort_out(self, batch: Batch) -> Iterator[pa.RecordBatch]:
+        columns, spelled = self._columns(batch), self._strings(batch, "label")
+        columns["label"] = by_value(spelled, lambda label: canonical(self._mapped(label)), pa.string())
+        fates = self._fates(columns, spelled)
+        self._count(columns["collection"], spelled, fates)
+        rejected = np.flatnonzero(np.isin(fates, _REJECTED))
+        if len(rejected):
+            yield self._rows(
+                REJECT, len(rejected), reason=[_FATES[fate] for fate in fates[rejected]],
+                raw=[batch.raw(row) for row in rejected],
+                **{name: columns[name].take(rejected) for name in ("unit", "position", "collection")},
+            )  # fmt: skip
+        if not fates.all():
+            if fates.any():
+                columns = {name: column.filter(fates == 0) for name, column in columns.items()}
+            yield self._rows(POST, len(columns["text"]), **self._finished(columns, batch.repairs))
+
+    def _columns(self, batch: Batch) -> dict[str, pa.Array]:
+        layout, size = self._layout, len(batch.positions)
+        columns = {name: self._strings(batch, name) for name in ("id", "text", "is_repost", "first_id", "version")}
+        if "long_text" in batch.fields:
+            long_texts = self._strings(batch, "long_text")
+            columns["text"] = pc.if_else(is_blank(long_texts), columns["text"], long_texts)
+        if "source_id" in batch.fields:
+            columns["source_id"] = self._strings(batch, "source_id")
+        named = pa.nulls(size, pa.string()) if layout.input_name else self._strings(batch, "collection")
+        columns["collection"] = by_value(named, lambda name: (name or "").strip() or layout.collection, pa.string())
+        columns["lang"] = by_value(self._strings(batch, "lang"), language_code, pa.string())
+        times = batch.fields["created_at"] if "created_at" in batch.fields else self._strings(batch, "created_at")
+        columns["created_at"] = parse_times(times, layout.options.time_zone, layout.day_first)
+        if columns["created_at"].null_count > times.null_count:
+            unread = as_strings(times.filter(columns["created_at"].is_null()))
+            batch.repairs["unreadable_time"] += int((~is_blank(unread)).sum())
+        for place, (name, kind) in enumerate(self._rules.kept_types.items()):
+            typed = kind != pa.string() and KEPT + name in batch.fields
+            values = batch.fields[KEPT + name] if typed else self._strings(batch, KEPT + name)
+            columns[f"kept_{place}"] = values.cast(kind, safe=False)
+            self.tally["note", "", KEPT + name] += size - values.null_count
+        return columns | {"unit": pa.repeat(batch.unit, size), "position": pa.array(batch.positions, pa.int64())}
+
+    def _mapped(self, label: str | None) -> str | None:
+        return self._map.get(canonical(label), label)
+
+    def _label_fate(self, label: str | None) -> int:
+        key = canonical(self._mapped(label))
+        if key is None:
+            return _FATES.index("unlabelled")
+        if self._scale and self._scale.rank_of(key) is not None:
+            return 0
+        if key in self._ignored:
+            return _FATES.index("ignored_label")
+        return 0 if self._scale is None and has_known_order(key) else _FATES.index("label_off_scale")
+
+    def _collection_fate(self, name: str) -> int:
+        if not matches(name, self._rules.collections):
+            return _FATES.index("other_collection")
+        return _FATES.index("excluded_collection") if name in self._rules.excluded else 0
+
+    def _fates(self, columns: dict[str, pa.Array], labels: pa.Array) -> np.ndarray:
+        """Each record's place in `_FATES`; 0 for a usable post."""
+        settings, times = self._rules.settings, columns["created_at"]
+        verdicts = [by_value(columns["collection"], self._collection_fate, pa.int64()).to_numpy()]
+        verdicts.append(is_blank(columns["text"]) * _FATES.index("empty_text"))
+        if settings.languages:
+            wanted = {None, *map(language_code, settings.languages)}
+            foreign = by_value(columns["lang"], lambda code: code not in wanted, pa.bool_())
+            verdicts.append(as_mask(foreign) * _FATES.index("language"))
+        if self._rules.role == "sources":
+            verdicts.append(by_value(labels, self._label_fate, pa.int64()).to_numpy())
+        else:
+            for bound, outside in ((settings.since, pc.less), (settings.until, pc.greater_equal)):
+                if bound:
+                    verdicts.append(as_mask(outside(times, micros_of(bound))) * _FATES.index("outside_period"))
+        return np.min([np.where(verdict, verdict, len(_FATES)) for verdict in verdicts], axis=0) % len(_FATES)
+
+    def _count(self, collections: pa.Array, labels: pa.Array, fates: np.ndarray) -> None:
+        (names, name_places), (spellings, label_places) = distinct(collections), distinct(labels)
+        combined = (name_places.astype(np.int64) * len(spellings) + label_places) * len(_FATES) + fates
+        for code, count in zip(*(part.tolist() for part in np.unique(combined, return_counts=True)), strict=True):
+            pair, fate = divmod(code, len(_FATES))
+            name, label = names[pair // len(spellings)], spellings[pair % len(spellings)]
+            self.tally["rejected" if fate in _REJECTED else "filtered" if fate else "usable", name, _FATES[fate]] += (
+                count
+            )
+            if label is not None and _FATES[fate] in ("", "ignored_label", "label_off_scale"):
+                self._count_label(name, label.strip()[:100], _FATES[fate], count)
+
+    def _count_label(self, collection: str, label: str, fate: str, count: int) -> None:
+        mapped = self._mapped(label)
+        if mapped is None or canonical(mapped) is None:
+            return
+        # Usable source labels make the scale, so junk must not crowd them out.
+        essential = self._rules.role == "sources" and not fate
+        if label not in self._labels and len(self._labels) >= MAX_LABELS * (1 + essential):
+            if essential:
+                raise InputError(
+                    f"{self._layout.name} has hundreds of different labels, such as {label!r}, which no scale can "
+                    "hold. Check input.columns.label, or round the labels to a few classes."
+                )
+            return
+        self._labels.add(label)
+        self.tally[fate or "label", collection, mapped] += count
+        self.tally["mapping", label, mapped] = 1
+
+    def _finished(self, columns: dict[str, pa.Array], repairs: Counter[str]) -> dict[str, pa.Array]:
+        from tollspark.text.features import text_keys
+
+        settings, texts = self._rules.settings, columns["text"]
+        if self._layout.flavour == INGESTED:
+            ids, source_ids = columns["id"], columns["source_id"]
+        else:
+            texts = repair_texts(texts, repairs)
+            own_ids, ruined = clean_ids(columns["id"])
+            ids, source_ids = (
+                pc.if_else(ruined, NO_TEXT, own_ids),
+                pc.coalesce(columns.get("source_id", NO_TEXT), own_ids),
+            )
+            repairs["ruined_id"] += int(ruined.sum())
+            repairs["missing_id"] += own_ids.null_count
+        texts = cut_texts(texts, settings.max_text_length, repairs)
+        self.tally["note", "", "edited"] += len(texts) - columns["version"].null_count
+        self.tally["note", "", "without_time"] += columns["created_at"].null_count
+        self.tally["note", "", "without_language"] += columns["lang"].null_count
+        return columns | {
+            "id": ids,
+            "source_id": source_ids,
+            "text": texts,
+            "is_repost": repost_marks(columns["is_repost"], texts),
+            "text_key": pa.array(text_keys(texts), pa.int64()),
+        }

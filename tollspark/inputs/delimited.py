@@ -1,0 +1,178 @@
+"""CSV and TSV. One bad quote costs at most its own line."""
+
+import csv
+import functools
+import io
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TextIO
+
+from tollspark.inputs.batches import MAX_RECORD, Batch, Builder
+from tollspark.inputs.layout import Dialect, Layout
+from tollspark.inputs.streams import mend_bytes
+from tollspark.inputs.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
+
+_DELIMITERS = "\t,;|"
+_WHOLE_LINE = "\n"
+_SAMPLE_LINES = 400
+_MAX_LINES_PER_RECORD = 5_000
+
+
+class _Lines:
+    """Lines for the csv module, which can be handed back when a record turns out to be no record."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = iter(lines)
+        self._returned: deque[str] = deque()
+        self.taken: list[str] = []
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        if len(self.taken) >= _MAX_LINES_PER_RECORD:
+            raise csv.Error("a quote is never closed")
+        self.taken.append(self._returned.popleft() if self._returned else next(self._lines))
+        return self.taken[-1]
+
+    def keep_only_first(self) -> None:
+        self._returned.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+
+
+def _records(text: Iterable[str], dialect: Dialect, width: int = 0) -> Iterator[tuple[int, list[str], str, bool]]:
+    """Each record's line number, cells and raw text, and whether its quotes were sound."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    lines, number = _Lines(text), 1
+    reader: Any = (line.rstrip("\n").split(dialect.delimiter) for line in lines)
+    if dialect.quotes:
+        escape = "\\" if dialect.backslashes else None
+        reader = csv.reader(
+            lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=dialect.padded, escapechar=escape
+        )
+    while True:
+        lines.taken.clear()
+        try:
+            cells = next(reader)
+            sound = len(lines.taken) == 1 or not _swallowed_records(cells, lines.taken, dialect, width)
+        except StopIteration:
+            return
+        except csv.Error:
+            sound = False
+        if not sound:
+            lines.keep_only_first()
+            cells = _split_leniently(lines.taken[0].rstrip("\n"), dialect)
+        if any(map(str.strip, cells)):
+            yield number, cells, "".join(lines.taken), sound
+        number += len(lines.taken)
+
+
+def _swallowed_records(cells: list[str], lines: list[str], dialect: Dialect, width: int) -> bool:
+    """Whether two stray quotes, on different lines, only happened to pair up."""
+    if width < 2:
+        return False
+    whole = [len(trimmed(line.split(dialect.delimiter))) == width for line in lines]
+    return len(trimmed(cells)) > width or (all(whole) and (dialect.delimiter == "\t" or len(cells) != width))
+
+
+@functools.cache
+def _lenient_field(delimiter: str) -> re.Pattern[str]:
+    end = re.escape(delimiter)
+    return re.compile(f'(?: *"(.*?)" *|([^{end}]*))({end}|$)')
+
+
+def _split_leniently(line: str, dialect: Dialect) -> list[str]:
+    """A quote encloses a field only if its partner stands right before a delimiter."""
+    cells = []
+    # Looking for partners takes quadratic time.
+    if line.count('"') > 1000:
+        return line.split(dialect.delimiter)
+    for field in _lenient_field(dialect.delimiter).finditer(line):
+        cells.append(field[2] if field[1] is None else re.sub(r'["\\]"', '"', field[1]))
+        if not field[3]:
+            break
+    return cells
+
+
+def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
+    return [(number, cells) for number, cells, _, _ in _records(lines, dialect)]
+
+
+def describe_delimited(layout: Layout, head: str) -> None:
+    """Fill in the layout's dialect, header and columns."""
+    lines, options = io.StringIO(head).readlines()[:_SAMPLE_LINES], layout.options
+
+    def fitness(dialect: Dialect) -> tuple[int, bool, float]:
+        rows = _sample(lines, dialect)
+        header = find_header(rows, options)
+        width = len(trimmed(header[0][1])) if header else usual_width(rows)
+        even = sum(len(trimmed(cells)) == width for _, cells in rows) / max(len(rows), 1)
+        return header[1] if header else 0, width > 1 and even > 0.6, even if width > 1 or header else 0
+
+    dialects = [_dialect(lines, delimiter, options.quotes) for delimiter in options.delimiter or _DELIMITERS]
+    layout.dialect = max(dialects, key=fitness)
+    if options.header is False and not options.delimiter and not fitness(layout.dialect)[1]:
+        layout.dialect = Dialect(_WHOLE_LINE, quotes=False)
+    rows = _sample(lines, layout.dialect)
+    if rows:
+        describe_table(layout, rows)
+
+
+def _dialect(lines: list[str], delimiter: str, quotes: bool | None) -> Dialect:
+    def flaws(dialect: Dialect) -> int:
+        return sum(not sound for *_, sound in _records(lines, dialect))
+
+    delimited = [line for line in lines if delimiter in line]
+    padded = bool(delimited) and delimiter != "\t" and not re.search(f"{re.escape(delimiter)}[^ \n]", delimited[0])
+    dialect = Dialect(delimiter, quotes is not False, padded)
+    if dialect.quotes and any('\\"' in line for line in lines):
+        escaping = replace(dialect, backslashes=True)
+        dialect = escaping if flaws(escaping) < flaws(dialect) else dialect
+    if quotes is None and delimiter == "\t":
+        # A writer that quotes fields doubles the quotes inside them, and never leaves one bare.
+        cells = [cell for line in lines for cell in line.rstrip("\n").split("\t") if '"' in cell]
+        bare = sum(cell[0] != '"' and '"' in cell[:-1].replace('""', "") for cell in cells)
+        enclosed = sum(bool(re.fullmatch(r'"([^"]|"")*"', cell)) for cell in cells)
+        if not dialect.backslashes and bare > enclosed:
+            return replace(dialect, quotes=False)
+    return dialect
+
+
+def read_delimited(text: TextIO, layout: Layout) -> Iterator[Batch]:
+    assert layout.dialect
+    builder = Builder("line")
+    mapper, width = RowMapper(layout, builder), len(layout.names)
+    text_place = layout.names.index(layout.columns["text"])
+    for line, cells, raw, sound in _records(_mended(text, builder), layout.dialect, width):
+        if line <= layout.header_line:
+            continue
+        builder.characters += len(raw)
+        if len(cells) > width:
+            cells = cells[:width] + trimmed(cells[width:])
+        if len(cells) > width and text_place == width - 1:
+            cells[text_place:] = [layout.dialect.delimiter.join(cells[text_place:])]
+            builder.repairs["unquoted_delimiter"] += 1
+        if len(cells) > width:
+            builder.reject(line, "too_many_fields", raw)
+        elif len(cells) < width and (len(cells) <= text_place or not sound):
+            builder.reject(line, "too_few_fields", raw)
+        elif not sound and not raw.endswith("\n") and cells[-1].count('"') == 1 and cells[-1].startswith('"'):
+            builder.reject(line, "cut_off", raw)
+        else:
+            if not sound:
+                builder.repairs["stray_quote"] += 1
+            mapper.add(line, cells, raw)
+        if builder.full:
+            yield builder.take()
+    yield builder.take()
+
+
+def _mended(text: TextIO, builder: Builder) -> Iterator[str]:
+    for line in text:
+        mended = mend_bytes(line)
+        if mended is not line:
+            builder.repairs["bad_bytes"] += 1
+        # Joined files keep their byte order marks, and DOS ended a file with Ctrl-Z.
+        yield mended.lstrip("\ufeff\x1a")

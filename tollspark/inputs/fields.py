@@ -1,0 +1,86 @@
+"""Cleaning a column of texts, ids, languages or repost marks."""
+
+import html
+import re
+from collections import Counter
+from html.entities import html5
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.inputs.arrays import NO_TEXT, as_mask, by_value, changed, fits
+
+# Only with the semicolon: `&copy=1` in a link is no entity.
+_ENTITY = r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
+# UTF-8 that was once read as Windows-1252 or Latin-1: a lead byte, then a continuation byte.
+_MOJIBAKE = "[Â-ßâãïð][\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”„†‡•…‰‹›€™]"
+_NOTHING = r"^(?i:|nan|null|none|n/?a|<na>|#n/a|\\n)$"
+_RUINED_ID = r"^(-?\d[.,]\d+[eE]\+?\d\d|\d[eE]\+\d\d|\d{16,}[.,]0+)$"
+_DRESSED_ID = r"""^(="[^"]*"|'\d+|\d{1,15}[.,]0+)$"""
+_LANGUAGES = {
+    "english": "en", "spanish": "es", "french": "fr", "german": "de", "portuguese": "pt", "italian": "it",
+    "dutch": "nl", "japanese": "ja", "chinese": "zh", "russian": "ru", "arabic": "ar", "eng": "en",
+}  # fmt: skip
+_NO = {"", "false", "f", "no", "n", "0", "0.0", "nan", "null", "none", "na", "n/a"}
+
+
+def _decode_entities(text: str) -> str:
+    def decoded(entity: re.Match[str]) -> str:
+        return html.unescape(entity[0]) if entity[1][0] == "#" else html5.get(entity[1] + ";", entity[0])
+
+    return re.sub(_ENTITY, decoded, text)
+
+
+def _undo_mojibake(text: str) -> str:
+    import ftfy
+
+    return ftfy.fix_encoding(text)
+
+
+def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:
+    """Mend wrong decodings, and decode HTML entities once. Other texts are never looked at one by one."""
+    suspect = fits(texts, f"{_ENTITY}|{_MOJIBAKE}")
+    if not suspect.any():
+        return texts
+    some = texts.filter(suspect)
+    for name, pattern, repair in (
+        ("mojibake", _MOJIBAKE, _undo_mojibake),
+        ("html_entities", _ENTITY, _decode_entities),
+    ):
+        before, some = some, changed(some, fits(some, pattern), repair)
+        repairs[name] += int(as_mask(pc.not_equal(before, some)).sum())
+    return pc.replace_with_mask(texts, pa.array(suspect), some)
+
+
+def cut_texts(texts: pa.Array, limit: int, repairs: Counter[str]) -> pa.Array:
+    if not as_mask(pc.greater(pc.binary_length(texts), limit)).any():
+        return texts
+    repairs["text_truncated"] += int(as_mask(pc.greater(pc.utf8_length(texts), limit)).sum())
+    return pc.utf8_slice_codeunits(texts, 0, limit)
+
+
+def is_blank(texts: pa.Array) -> np.ndarray:
+    return ~fits(texts, r"[^\s\p{Z}\x{feff}\x{200b}\x00]")
+
+
+def clean_ids(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The ids as the file means them, and which of them a spreadsheet or a float has ruined."""
+    ids = pc.utf8_trim_whitespace(ids)
+    odd = fits(ids, f"{_NOTHING}|{_DRESSED_ID}|{_RUINED_ID}")
+    if not odd.any():
+        return ids, odd
+    # People write ="123" or '123 to protect an id from a spreadsheet.
+    bare = pc.replace_substring_regex(ids, r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$""", r"\1\2\3")
+    return pc.if_else(fits(bare, _NOTHING), NO_TEXT, bare), fits(bare, _RUINED_ID)
+
+
+def language_code(text: str | None) -> str | None:
+    """`en` for en-GB, EN or English."""
+    found = re.search(r"[a-z]{2,}", (text or "").lower())
+    return None if found is None or found[0] in ("nan", "null", "none") else _LANGUAGES.get(found[0], found[0])
+
+
+def repost_marks(marks: pa.Array, texts: pa.Array) -> pa.Array:
+    marked = by_value(marks, lambda mark: (mark or "").strip().lower() not in _NO, pa.bool_())
+    return pc.or_(marked, pc.starts_with(texts, "RT @").fill_null(False))

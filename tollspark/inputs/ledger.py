@@ -1,0 +1,280 @@
+"""The driver's account of an ingest: adds up the executors' tallies, and judges them."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from tollspark.errors import InputError
+from tollspark.inputs.cleaning import MAX_LABELS, Rules
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.matching import matches
+from tollspark.inputs.planning import no_labels
+from tollspark.inputs.summary import Counts, FileSummary, Ingested
+from tollspark.scale import Scale, canonical, infer_scale, usual_spellings
+
+Tally = Counter[tuple[str, str, str]]
+"""Counts by (what, collection, name)."""
+
+_OUTCOMES = {"usable": "kept", "rejected": "rejected", "broken": "rejected", "merged": "merged", "filtered": "filtered"}
+_WARNED_REPAIRS = {
+    "ruined_id": "ids were ruined by a spreadsheet or a float (as in 1.82303E+18), so these posts got derived ids. "
+    "Export the id column as text to keep them",
+    "shared_id": "posts share their id with a different text, so they got derived ids",
+    "unreadable_time": "times could not be read and were left empty. Check input.columns.created_at",
+    "text_truncated": "texts were cut at input.max_text_length",
+    "bad_bytes": "lines or values were not valid UTF-8, and were read as Windows-1252. If that is wrong, set "
+    "input.encoding",
+}
+
+
+def _by_name(tallies: Iterable[Tally], *kinds: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for tally in tallies:
+        for (kind, _, name), count in tally.items():
+            if kind in kinds and count:
+                counts[name] += count
+    return counts
+
+
+def _collections(tallies: Iterable[Tally], *kinds: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for tally in tallies:
+        for (kind, collection, _), count in tally.items():
+            if kind in kinds and collection and count:
+                counts[collection] += count
+    return counts
+
+
+def _counts(tallies: Sequence[Tally]) -> Counts:
+    found = {
+        outcome: dict(sorted(_by_name(tallies, *(kind for kind in _OUTCOMES if _OUTCOMES[kind] == outcome)).items()))
+        for outcome in ("kept", "rejected", "merged", "filtered")
+    }
+    totals = {outcome: sum(reasons.values()) for outcome, reasons in found.items()}
+    return Counts(
+        read=sum(totals.values()),
+        reasons={outcome: reasons for outcome, reasons in found.items() if reasons and outcome != "kept"},
+        repairs=dict(sorted(_by_name(tallies, "repair").items())),
+        **totals,
+    )
+
+
+def _some(names: Iterable[str], most: int = 30) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _reasons(counts: Counter[str]) -> str:
+    return _some((f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda one: (-one[1], one[0]))), 8)
+
+
+class Ledger:
+    def __init__(self, layouts: Sequence[Layout], rules: Rules, staged: Iterable[tuple[int, str]]) -> None:
+        self._layouts, self._rules = layouts, rules
+        self._tallies: list[Tally] = [Counter() for _ in layouts]
+        for file, counts in staged:
+            self._tallies[file].update({(what, where, name): n for what, where, name, n in json.loads(counts)})
+        if errors := _by_name(self._tallies, "error"):
+            raise InputError(min(errors))
+        self._require_posts_in_every_file()
+        self._require_matching_globs()
+        self.scale = self._settle_scale() if rules.role == "sources" else None
+        self.check()
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(_by_name(self._tallies, "note")["edited"])
+
+    @property
+    def has_rejects(self) -> bool:
+        return bool(_by_name(self._tallies, "rejected", "broken"))
+
+    @property
+    def spellings(self) -> dict[str, str]:
+        """How the posts table spells each canonical label. For sources, those left out are off the scale."""
+        labels = _by_name(self._tallies, "label")
+        if self.scale is None:
+            return usual_spellings(labels) if len(labels) < MAX_LABELS else {}
+        ranks = {canonical(label) or "": self.scale.rank_of(label) for label in labels}
+        return {key: str(self.scale.values[rank]) for key, rank in ranks.items() if rank is not None}
+
+    def move(self, file: int, collection: str, outcome: str, reason: str, count: int) -> None:
+        """Record that some posts which seemed usable are not kept after all."""
+        self._tallies[file]["usable", collection, ""] -= count
+        self._tallies[file][outcome, collection, reason] += count
+
+    def note_repair(self, file: int, name: str, count: int) -> None:
+        self._tallies[file]["repair", "", name] += count
+
+    def _require_posts_in_every_file(self) -> None:
+        for layout, tally in zip(self._layouts, self._tallies, strict=True):
+            counts = _counts([tally])
+            # A search that found nothing leaves an empty page, and Spark leaves empty parts.
+            expected = tally["note", "", "empty_pages"] or (layout.file.name.startswith("part-") and not counts.read)
+            no_posts = counts.rejected + sum(tally["filtered", "", name] for name in ("not_a_post", "repeated_header"))
+            off_scale = _by_name([tally], "rejected")["label_off_scale"]
+            if counts.read == no_posts - off_scale and not expected:
+                unusable = _by_name([tally], "rejected", "broken", "filtered")
+                cause = (
+                    f"none of its {counts.read:,} records is one ({_reasons(unusable)})" if unusable else "it is empty"
+                )
+                raise InputError(
+                    f"{layout.name} holds no posts: {cause}. Leave it out of the input, or check its format and "
+                    "input.columns.text."
+                )
+
+    def _require_matching_globs(self) -> None:
+        existing = sorted(_collections(self._tallies, "usable", "rejected", "filtered"))
+        for glob in self._rules.collections:
+            if not any(matches(name, [glob]) for name in existing):
+                raise InputError(
+                    f"--{self._rules.role[:-1]}-collections {glob!r} matches no collection in {self._inputs()}. The "
+                    f"collections are: {_some(existing) or 'none'}. Names are case-sensitive."
+                )
+
+    def _inputs(self) -> str:
+        return _some(dict.fromkeys(layout.name for layout in self._layouts), 3)
+
+    def _settle_scale(self) -> Scale | None:
+        sources: dict[tuple[str, str], Counter[str]] = {}
+        for layout, tally in zip(self._layouts, self._tallies, strict=True):
+            for (kind, collection, label), count in tally.items():
+                if kind == "label":
+                    sources.setdefault((layout.name, collection), Counter())[label] += count
+        if not sources:
+            if self._has_only("unlabelled"):
+                raise no_labels(self._inputs(), self._layouts[0])
+            return None
+        self._require_few_rejects()
+        scale = Scale(self._rules.settings.scale) if self._rules.settings.scale else infer_scale(sources)
+        for file, tally in enumerate(self._tallies):
+            for (kind, collection, label), count in list(tally.items()):
+                if kind == "label" and scale.rank_of(label) is None:
+                    self.move(file, collection, "rejected", "label_off_scale", count)
+                    tally["label_off_scale", collection, label] += count
+        present = {scale.rank_of(label) for counts in sources.values() for label in counts} - {None}
+        if len(present) < 2:
+            raise InputError(
+                f"The sources ({self._inputs()}) hold only one class, {scale.values[present.pop() or 0]}, so there is "
+                "nothing to learn. Add posts of another class, or check the label maps."
+            )
+        return scale
+
+    def _has_only(self, reason: str) -> bool:
+        labelled = _by_name(self._tallies, "label_off_scale", "ignored_label")
+        return bool(_by_name(self._tallies, "filtered")[reason]) and not labelled
+
+    def check(self) -> None:
+        """Refuse an ingest that lost too much, or kept nothing."""
+        self._require_few_rejects()
+        if not _counts(self._tallies).kept:
+            lost = _by_name(self._tallies, "rejected", "broken", "filtered")
+            existing = sorted(_collections(self._tallies, "usable", "rejected", "filtered"))
+            raise InputError(
+                f"No {self._rules.role[:-1]} posts are left of {self._inputs()} ({_reasons(lost) or 'all are empty'}). "
+                f"The collections are: {_some(existing) or 'none'}. Check the paths, the collection globs and the "
+                f"filters under [input].{self._label_advice()}"
+            )
+
+    def _require_few_rejects(self) -> None:
+        counts, limit = _counts(self._tallies), self._rules.settings.max_reject_share
+        filtered, broken = _by_name(self._tallies, "filtered"), _by_name(self._tallies, "broken").total()
+        chosen = counts.read - filtered["other_collection"] - filtered["excluded_collection"]
+        # Annotators who disagree are no fault of the file. A broken record may belong to any collection.
+        faulty = counts.rejected - broken - _by_name(self._tallies, "rejected")["conflicting_labels"]
+        share = broken / max(counts.read, 1) + faulty / max(chosen, 1)
+        if share > limit + 1e-12 and limit < 1:
+            worst = max(range(len(self._layouts)), key=lambda file: _counts([self._tallies[file]]).rejected)
+            raise InputError(
+                f"{share:.1%} of the {self._rules.role[:-1]} records are unusable "
+                f"({_reasons(_by_name(self._tallies, 'rejected', 'broken'))}), most of them in "
+                f"{self._layouts[worst].name}, and input.max_reject_share allows {limit:.1%}. Mend the input, or raise "
+                f"that setting and look at the rejects table.{self._label_advice()}"
+            )
+
+    def _label_advice(self) -> str:
+        labels = _by_name(self._tallies, "label_off_scale")
+        if not labels:
+            return ""
+        return (
+            f" These labels are not on the scale: {_reasons(labels)}. Name all classes, lowest first, in input.scale, "
+            "translate labels with a label_map, or list them in input.ignore_labels."
+        )
+
+    def summary(self) -> Ingested:
+        spellings = self.spellings
+        return Ingested(
+            counts=_counts(self._tallies),
+            collections=dict(sorted(_collections(self._tallies, "usable").items())),
+            scale=list(self.scale.values) if self.scale else None,
+            files=[
+                self._file(layout, tally, spellings) for layout, tally in zip(self._layouts, self._tallies, strict=True)
+            ],
+            warnings=list(self._warnings()),
+        )
+
+    def _file(self, layout: Layout, tally: Tally, spellings: dict[str, str]) -> FileSummary:
+        names = list(_collections([tally], "usable", "rejected", "merged", "filtered")) or [layout.collection]
+        fates = dict.fromkeys(_by_name([tally], "ignored_label"), "(filtered)")
+        fates |= dict.fromkeys(_by_name([tally], "label_off_scale"), "(rejected)")
+        mapping = {old: new for kind, old, new in sorted(tally) if kind == "mapping"}
+        return FileSummary(
+            path=layout.name,
+            format="tsv" if layout.dialect and layout.dialect.delimiter == "\t" else layout.format,
+            flavour=layout.flavour,
+            compression=layout.compression,
+            encoding=layout.encoding,
+            delimiter=layout.dialect.delimiter if layout.dialect else None,
+            sheet=layout.sheet,
+            columns={
+                field: name for field, name in layout.columns.items() if field != "collection" or not layout.input_name
+            },
+            collection=names[0] if len(names) == 1 else None,
+            n_collections=len(names),
+            label_mapping={
+                old: fates.get(new) or spellings.get(canonical(new) or "", new) for old, new in mapping.items()
+            },
+            counts=_counts([tally]),
+        )
+
+    def _where(self, name: str, *kinds: str) -> tuple[int, str]:
+        """How often something was counted, and in which files."""
+        counts = {
+            layout.name: _by_name([tally], *kinds)[name]
+            for layout, tally in zip(self._layouts, self._tallies, strict=True)
+        }
+        return sum(counts.values()), _some((file for file, count in counts.items() if count), 3)
+
+    def _warnings(self) -> Iterator[str]:
+        settings, is_source = self._rules.settings, self._rules.role == "sources"
+        for reason in sorted(_by_name(self._tallies, "rejected", "broken")):
+            count, files = self._where(reason, "rejected", "broken")
+            advice = self._label_advice() if reason == "label_off_scale" else ""
+            if reason == "damaged_compression":
+                yield f"{files}: the compressed data is damaged or cut off, and all after that place is missing."
+            else:
+                yield f"{files}: {count:,} records were rejected as {reason}.{advice}"
+        notices = [("repair", name, text) for name, text in _WARNED_REPAIRS.items()]
+        notices.append(("filtered", "unlabelled", "posts have no label, and are not learned from"))
+        if not is_source and (settings.since or settings.until):
+            notices.append(("note", "without_time", "posts have no time, and were kept despite since or until"))
+        if settings.languages:
+            notices.append(
+                ("note", "without_language", "posts name no language, and were kept despite input.languages")
+            )
+        for kind, name, text in notices:
+            count, files = self._where(name, kind)
+            if count:
+                yield f"{files}: {count:,} {text}."
+        for name in () if is_source else settings.keep_columns:
+            if not _by_name(self._tallies, "note")[KEPT + name]:
+                yield f"input.keep_columns names {name!r}, which no post has a value for."
+        present = _collections(self._tallies, "usable", "rejected", "filtered").keys() - self._rules.excluded
+        emptied = [
+            name
+            for name in present - _collections(self._tallies, "usable").keys()
+            if matches(name, self._rules.collections)
+        ]
+        if emptied:
+            yield f"Every post of these collections was rejected or filtered: {_some(sorted(emptied))}."

@@ -1,0 +1,124 @@
+"""From a path as typed to its files, and what the path says about them."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from tollspark.errors import InputError, require_readable
+from tollspark.inputs.matching import alternatives
+from tollspark.inputs.settings import InputSpec
+from tollspark.store.files import FileInfo, FileSystem, file_system, is_local, walk
+
+MANIFEST, MANIFEST_KIND, MANIFEST_VERSION = "_manifest.json", "tollspark ingest", 1
+
+_WILDCARD = re.compile(r"\*+|\?|\[[^\]]+\]|\{[^}]*,[^}]*\}")
+_COMPRESSED = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|zip|snappy)$", re.IGNORECASE)
+_DATA = re.compile(r"\.(parquet|csv|tsv|json|jsonl|ndjson)$", re.IGNORECASE)
+_ARCHIVED_POSTS = re.compile(r"(^|/)data/(tweets?|note-tweet)(-part\d+)?\.js$")
+# What Windows and Office leave beside a user's files.
+_LITTER = re.compile(r"~\$.*|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ResolvedInput:
+    spec: InputSpec
+    files: list[FileInfo]
+    collection: str
+    """For posts whose collection neither the input's name nor a column gives."""
+    applied_label_maps: tuple[dict[str, Any], ...] = ()
+    """For the output of `tollspark ingest`: the maps that its labels have already been through."""
+
+
+def resolve(specs: "list[InputSpec] | tuple[InputSpec, ...]") -> list[ResolvedInput]:
+    """Expand each input to its files."""
+    try:
+        return [_resolve(spec) for spec in specs]
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
+        ) from None
+
+
+def _resolve(spec: InputSpec) -> ResolvedInput:
+    system = file_system(spec.path)
+    exact = system.info(spec.path)
+    patterns = alternatives(spec.path) if _WILDCARD.search(spec.path) else []
+    roots = [exact] if exact else [found for one in patterns for found in system.glob(one) if _is_shown(found.name)]
+    if not roots:
+        raise InputError(
+            f"{'Nothing matches' if patterns else 'There is no file or folder'} {spec.path}. Check the path."
+        )
+    files: dict[str, FileInfo] = {}
+    maps: list[dict[str, Any]] = []
+    for root in roots:
+        found = [root]
+        if root.is_folder:
+            manifest = read_manifest(system, root.path)
+            found = walk(system, f"{root.path}/posts" if manifest else root.path)
+            if root.name == "posts":
+                manifest = manifest or read_manifest(system, root.path.removesuffix("/posts"))
+            maps += manifest.get("label_maps", []) if manifest else []
+            found = _holding_posts(found)
+        files |= {file.path: file for file in found}
+    if not files:
+        raise InputError(f"{spec.path} holds no files (names that begin with . or _ are skipped). Check the path.")
+    return ResolvedInput(spec, [files[path] for path in sorted(files)], _last_part(spec.path, exact), tuple(maps))
+
+
+def _is_shown(name: str) -> bool:
+    return not name.startswith((".", "_")) and not _LITTER.fullmatch(name)
+
+
+def _holding_posts(files: list[FileInfo]) -> list[FileInfo]:
+    paths = set(post_files([file.path for file in files]))
+    return [file for file in files if file.path in paths]
+
+
+def post_files(paths: list[str]) -> list[str]:
+    """Of a folder's or zip's files, those to read. An X account archive holds many others beside its posts."""
+    shown = [path for path in paths if _is_shown(path.rsplit("/", 1)[-1])]
+    archives = tuple(path[: found.end(1)] for path in shown if (found := re.search(r"(^|/)data/account\.js$", path)))
+    return [path for path in shown if not path.startswith(archives) or _ARCHIVED_POSTS.search(path)]
+
+
+def read_manifest(system: FileSystem, folder: str) -> dict[str, Any] | None:
+    """The manifest that `tollspark ingest` wrote in this folder, if it did."""
+    try:
+        manifest = json.loads(system.read(f"{folder}/{MANIFEST}"))
+    except (OSError, ValueError):
+        return None
+    if not isinstance(manifest, dict) or manifest.get("kind") != MANIFEST_KIND:
+        return None
+    require_readable(manifest.get("format_version"), MANIFEST_VERSION, f"{folder}/{MANIFEST}")
+    return manifest
+
+
+def _last_part(path: str, exact: FileInfo | None) -> str:
+    """The path's last part, without extension. A glob's wildcards are dropped, and its folder named if need be."""
+    parts = [part for part in path.split("/") if part]
+    if is_local(path) and (not parts or parts[-1] in (".", "..", "~")):
+        parts = os.path.abspath(os.path.expanduser(path)).split("/")
+    name = parts.pop()
+    if exact and exact.is_folder:
+        return _DATA.sub("", name) or name or "posts"
+    name = os.path.splitext(_COMPRESSED.sub("", name))[0] or name
+    if exact:
+        return name
+    for part in (name, *reversed(parts), os.path.basename(os.getcwd())):
+        if plain := _WILDCARD.sub("", part).strip("-_. "):
+            return plain
+    return "posts"
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    """The columns that Hive-style folders directly above a file give it, such as `collection=007`."""
+    values: dict[str, str | None] = {}
+    for folder in reversed(path.split("/")[:-1]):
+        key, equals, value = folder.partition("=")
+        if not (key and equals):
+            break
+        values.setdefault(unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) or None)
+    return values

@@ -1,0 +1,75 @@
+"""Excel workbooks."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Iterator
+from datetime import date
+from typing import Any, BinaryIO
+
+from tollspark.errors import InputError
+from tollspark.inputs.batches import Batch, Builder, as_string
+from tollspark.inputs.columns import find
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.tables import Row, RowMapper, describe_table, find_header
+
+_SAMPLE_ROWS = 200
+
+
+def _open(stream: BinaryIO, layout: Layout) -> Any:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About styles and extensions, which hold no posts.
+            return openpyxl.load_workbook(io.BytesIO(stream.read()), read_only=True, data_only=True)
+    except Exception as error:
+        raise InputError(f"{layout.name} is a damaged workbook ({error}). Save it again, as xlsx or CSV.") from None
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, int | float) and abs(value) >= 1e15:
+        # A spreadsheet keeps 15 digits of a number, so as an id this one is ruined.
+        return f"{value:.14E}"
+    return "" if value is None else as_string(value).replace("_x000D_", "")
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some writers state a wrong size, and rows beyond it would be lost.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = [_cell(value) for value in values]
+        if any(map(str.strip, cells)):
+            yield number, cells
+
+
+def describe_workbook(layout: Layout, stream: BinaryIO) -> None:
+    """Fill in the layout's sheet, header and columns."""
+    heads = {
+        sheet.title: list(itertools.islice(_rows(sheet), _SAMPLE_ROWS)) for sheet in _open(stream, layout).worksheets
+    }
+    if layout.options.sheet is not None:
+        wanted = layout.options.sheet
+        titles = [title] if (title := find(list(heads), wanted) or find(list(heads), str(wanted))) else []
+    else:
+        filled = [title for title, rows in heads.items() if rows]
+        titles = [title for title in filled if find_header(heads[title], layout.options)] or filled or list(heads)[:1]
+    if len(titles) != 1:
+        cause = "has several sheets that could hold the posts" if titles else f"has no sheet {layout.options.sheet!r}"
+        raise InputError(f"{layout.name} {cause}. Set input.sheet to one of: {', '.join(titles or heads)}.")
+    layout.sheet = titles[0]
+    if heads[layout.sheet]:
+        describe_table(layout, heads[layout.sheet])
+
+
+def read_workbook(stream: BinaryIO, layout: Layout) -> Iterator[Batch]:
+    builder = Builder("row")
+    mapper = RowMapper(layout, builder)
+    for number, cells in _rows(_open(stream, layout)[layout.sheet]):
+        if number > layout.header_line:
+            builder.characters += sum(map(len, cells))
+            mapper.add(number, cells, cells)
+        if builder.full:
+            yield builder.take()
+    yield builder.take()

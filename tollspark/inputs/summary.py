@@ -1,0 +1,87 @@
+"""What an ingest found: the counts, and a line about each file."""
+
+from pydantic import BaseModel
+
+
+class Counts(BaseModel):
+    """read = kept + rejected + merged + filtered."""
+
+    read: int = 0
+    kept: int = 0
+    rejected: int = 0
+    merged: int = 0
+    filtered: int = 0
+    reasons: dict[str, dict[str, int]] = {}
+    """Under `rejected`, `merged` and `filtered`: how many records for each reason."""
+    repairs: dict[str, int] = {}
+
+
+class FileSummary(BaseModel):
+    path: str
+    format: str
+    flavour: str | None = None
+    """The tool or platform whose layout the file has."""
+    compression: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    columns: dict[str, str]
+    """The column found for each field."""
+    collection: str | None
+    """None where a column names several."""
+    n_collections: int
+    label_mapping: dict[str, str]
+    """What became of each label as the file spells it."""
+    counts: Counts
+
+
+class Ingested(BaseModel):
+    counts: Counts
+    collections: dict[str, int]
+    """Kept posts in each."""
+    scale: list[int] | list[float] | list[str] | None
+    files: list[FileSummary]
+    warnings: list[str]
+
+
+def _counted(counts: Counts) -> list[str]:
+    parts = [f"{counts.read:,} read", f"{counts.kept:,} kept"]
+    for outcome, reasons in counts.reasons.items():
+        parts.append(f"{sum(reasons.values()):,} {outcome} ({_itemised(reasons)})")
+    return [
+        f"counts      {', '.join(parts)}",
+        *([f"repairs     {_itemised(counts.repairs)}"] if counts.repairs else []),
+    ]
+
+
+def _itemised(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _some(items: list[str], most: int = 20) -> str:
+    return ", ".join(items[:most]) + (f", and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def _describe_file(file: FileSummary) -> list[str]:
+    details = [file.format, file.flavour, file.compression, file.encoding]
+    details += [file.delimiter and f"delimiter {file.delimiter!r}", file.sheet and f"sheet {file.sheet!r}"]
+    lines = [
+        f"format      {', '.join(filter(None, details))}",
+        f"columns     {', '.join(f'{field}={name}' for field, name in file.columns.items())}",
+        f"collection  {file.collection or f'{file.n_collections:,}, from a column'}",
+    ]
+    if file.label_mapping:
+        lines.append(f"labels      {_some([f'{old} -> {new}' for old, new in file.label_mapping.items()])}")
+    return [file.path, *(f"  {line}" for line in lines + _counted(file.counts))]
+
+
+def describe(ingested: Ingested, each_file: bool = True) -> str:
+    """Plain text: how each file was read, then the totals and warnings."""
+    lines = [line for file in ingested.files if each_file for line in _describe_file(file)]
+    totals = [f"collections {_some([f'{name} ({count:,})' for name, count in ingested.collections.items()])}"]
+    if ingested.scale:
+        totals.append(f"scale       {' < '.join(map(str, ingested.scale))}")
+    lines += ["In all", *(f"  {line}" for line in totals + _counted(ingested.counts))]
+    lines += [f"Warning: {warning}" for warning in ingested.warnings]
+    # Names and labels come from the files, and must not steer a terminal.
+    return "\n".join("".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in line) for line in lines)

@@ -1,0 +1,157 @@
+"""Rows of cells, from CSV or a sheet: finding the header, or the columns where there is none."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tollspark.errors import InputError
+from tollspark.inputs.batches import Builder
+from tollspark.inputs.columns import choose, fold
+from tollspark.inputs.layout import SEMEVAL, TWARC_CSV, Layout
+from tollspark.inputs.settings import ReadOptions
+from tollspark.scale import canonical, has_known_order
+
+Row = tuple[int, list[str]]
+"""A line number, and the cells that start there."""
+
+_TITLE_ROWS = 30
+_ID = re.compile(r"\d{5,}|\d([.,]\d+)?[eE]\+\d+")
+_TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].{4,24})?|\w{3} \w{3} \d\d \d\d:\d\d:\d\d \S+ \d{4}")
+
+
+def trimmed(cells: Sequence[str]) -> list[str]:
+    """Without the empty cells at the end."""
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return list(cells[:end])
+
+
+def usual_width(rows: Sequence[Row]) -> int:
+    widths = Counter(len(trimmed(cells)) for _, cells in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def find_header(rows: Sequence[Row], options: ReadOptions) -> tuple[Row, int] | None:
+    """The row that names the text column and most others, and how many it names."""
+    best: tuple[Row, int] | None = None
+    widest = 0
+    for row in rows[:_TITLE_ROWS] if options.header is not False else []:
+        cells = trimmed(row[1])
+        # A position would fit any row, and a sentence that ends in "text" is no name.
+        named = {field for field, wish in options.columns if isinstance(wish, str)}
+        by_name = options.columns.model_copy(update={field: None for field, _ in options.columns if field not in named})
+        found = choose([cell for cell in cells if len(cell.split()) <= 3 or named], by_name)
+        has_text = "text" in found or (isinstance(options.columns.text, int) and found)
+        # A post may consist of one word such as "review"; but nothing as wide as a header stands above it.
+        if has_text and (len(found) > 1 or len(cells) > widest) and (best is None or len(found) > best[1]):
+            best = row, len(found)
+        widest = max(widest, len(cells))
+    return best
+
+
+def describe_table(layout: Layout, rows: Sequence[Row]) -> None:
+    """Fill in the layout's header and columns from a table's first rows."""
+    options, width = layout.options, usual_width(rows)
+    found = find_header(rows, options)
+    first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
+    if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
+        layout.header_line, cells = found[0] if found else first
+        names = [cell.strip().lstrip("\ufeff") for cell in trimmed(cells)]
+        layout.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
+        layout.columns = choose(layout.names, options.columns, layout.keep)
+        if "referenced_tweets.retweeted.id" in layout.names:
+            layout.flavour = TWARC_CSV
+        for name in layout.columns.values():
+            if [fold(other) for other in layout.names].count(fold(name)) > 1:
+                _choose_among_namesakes(layout, name)
+    else:
+        layout.names = tuple(f"column {place}" for place in range(1, width + 1))
+        layout.columns = choose(layout.names, options.columns, layout.keep)
+        _guess_columns(layout, [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width])
+
+
+def _choose_among_namesakes(layout: Layout, name: str) -> None:
+    if layout.names.count(name) == 1:
+        return
+    places = [place for place, other in enumerate(layout.names, 1) if other == name]
+    field = next(field for field, column in layout.columns.items() if column == name)
+    if not isinstance(getattr(layout.options.columns, field, None), int):
+        raise InputError(
+            f"{layout.name} has {len(places)} columns called {name!r}. Rename all but one, or give the right one's "
+            f"position, such as input.columns.{field}={places[0]}."
+        )
+    layout.names = tuple(f"{name} ({place})" if place in places else own for place, own in enumerate(layout.names, 1))
+    layout.columns = choose(layout.names, layout.options.columns, layout.keep)
+
+
+def _is_label(cell: str) -> bool:
+    key = canonical(cell)
+    return key is not None and has_known_order(key) and not re.fullmatch(r"-?\d{3,}", key)
+
+
+def _looks_like_a_post(cells: list[str]) -> bool:
+    return len(cells) > 1 and any(_is_label(cell) or _ID.fullmatch(cell.strip()) for cell in cells)
+
+
+def _guess_columns(layout: Layout, rows: list[list[str]]) -> None:
+    """Tell unnamed columns by their content: the wordiest is the text."""
+    cells = dict(zip(layout.names, zip(*rows, strict=True), strict=True))
+    free = [name for name in layout.names if name not in layout.columns.values()]
+
+    def assign(field: str, names: list[str]) -> None:
+        if field in layout.columns or getattr(layout.options.columns, field) is not None or not names:
+            return
+        if len(names) > 1 and field == "label":
+            raise InputError(
+                f"{layout.name} has no header, and {' and '.join(names)} could each be the label. Give its position, "
+                f"such as input.columns.label={layout.names.index(names[0]) + 1}, or add a header."
+            )
+        layout.columns[field] = names[0]
+        free.remove(names[0])
+
+    def mostly(test: Callable[[str], Any]) -> list[str]:
+        return [name for name in free if sum(bool(test(cell.strip())) for cell in cells[name]) > len(rows) / 2]
+
+    assign("created_at", mostly(_TIME.fullmatch))
+    assign("id", mostly(_ID.fullmatch))
+    labels = mostly(_is_label)
+    counters = [name for name in labels if len(set(cells[name])) == len(rows) and all(map(str.isdigit, cells[name]))]
+    if len(labels) > 1 or len(rows) > 11:
+        assign("id", counters[:1])
+    assign("label", [name for name in labels if name in free and (name not in counters or len(rows) <= 11)])
+    assign("text", sorted(free, key=lambda name: -sum(len(cell.split()) for cell in set(cells[name]))))
+    places = [layout.columns.get(field) for field in ("id", "label", "text")]
+    if places == ["column 1", "column 3", "column 4"]:
+        assign("collection", [name for name in free if name == "column 2"])
+    if places in (["column 1", "column 3", "column 4"], ["column 1", "column 2", "column 3"]):
+        layout.flavour = SEMEVAL
+
+
+class RowMapper:
+    """Adds a table's rows to a builder."""
+
+    def __init__(self, layout: Layout, builder: Builder) -> None:
+        self._layout, self._builder = layout, builder
+        self._places = {
+            field: layout.names.index(name) for field, name in layout.columns.items() if name in layout.names
+        }
+        self._text = self._places["text"]
+
+    def add(self, line: int, cells: list[str], raw: Any) -> None:
+        layout, text = self._layout, cells[self._text] if self._text < len(cells) else ""
+        if layout.header_line and text == layout.names[self._text] and self._is_header(cells):
+            self._builder.filtered["repeated_header"] += 1
+        elif layout.flavour == SEMEVAL and text == "Not Available":
+            # The download script's mark for a tweet that has been deleted.
+            self._builder.filtered["text_not_available"] += 1
+        else:
+            values = {field: cells[place] or None for field, place in self._places.items() if place < len(cells)}
+            if layout.flavour == TWARC_CSV:
+                values |= {key: old.replace("\\n", "\n") for key in ("text", "long_text") if (old := values.get(key))}
+            self._builder.add(line, values, raw)
+
+    def _is_header(self, cells: list[str]) -> bool:
+        names = self._layout.names
+        return len(names) > 1 and all(fold(cell) in ("", fold(name)) for cell, name in zip(cells, names, strict=False))

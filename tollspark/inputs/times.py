@@ -1,0 +1,134 @@
+"""Times in the spellings that people and tools use, as microseconds since 1970 in UTC."""
+
+import math
+import re
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+
+from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, fits
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_FIRST, _LAST = -62_135_510_400_000_000, 253_402_214_400_000_000
+_ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_X = r"^\w{3} \w{3} \d\d \d\d:\d\d:\d\d [+-]\d{4} \d{4}$"
+_SHORT_DATE = r"(?:^|[\s,])(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?:$|[\sT,])"
+_ZONE_HOURS = {
+    "UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "JST": 9,
+    "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+}  # fmt: skip
+
+
+class AmbiguousDate(Exception):
+    """A date such as 01/02/2026, with nothing to tell which number is the day."""
+
+
+def micros_of(moment: datetime) -> int:
+    return (moment - _EPOCH) // timedelta(microseconds=1)
+
+
+def _order(first: int, mark: str, second: int) -> bool | None:
+    """True if the day must come first, False if the month must."""
+    if first > 12 or second > 12:
+        return first > 12
+    return True if mark == "." else None
+
+
+def date_orders(values: pa.Array) -> set[bool | None]:
+    """What these dates say about their order; None stands for those that could be read both ways."""
+    found = pc.extract_regex(as_strings(values), _SHORT_DATE).drop_null()
+    dates = pa.Table.from_struct_array(found).group_by(["first", "mark", "second"], use_threads=False).aggregate([])
+    numbers = [(int(date["first"]), date["mark"], int(date["second"])) for date in dates.to_pylist()]
+    return {_order(*date) for date in numbers if date[0] != date[2] and min(date[0], date[2]) <= 12}
+
+
+def _from_number(text: str) -> datetime | None:
+    if re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?", text):
+        return datetime.strptime(text.ljust(14, "0"), "%Y%m%d%H%M%S")
+    number = float(text.replace(",", "."))
+    if 20_000 <= number < 80_000:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
+    if number < 1e8:
+        return None
+    # Seconds, milli-, micro- or nanoseconds: only one of them gives a time between 1973 and 5138.
+    per_second = 1000 ** int((math.log10(number) - 8) // 3)
+    micros = int(text) * 1_000_000 // per_second if text.isdigit() else round(number * 1_000_000 / per_second)
+    return _EPOCH + timedelta(microseconds=micros)
+
+
+def _zone_offset(name: str | None, offset: int | None) -> int | None:
+    if offset is None and name is not None and name not in _ZONE_HOURS:
+        raise ValueError(f"unknown zone {name}")
+    return offset if offset is not None or name is None else _ZONE_HOURS[name] * 3600
+
+
+def _from_words(text: str, day_first: bool | None) -> datetime | None:
+    order = False
+    if short := re.search(_SHORT_DATE, text):
+        first, second = int(short["first"]), int(short["second"])
+        if day_first is None and first != second and _order(first, short["mark"], second) is None:
+            raise AmbiguousDate(text)
+        order = bool(_order(first, short["mark"], second)) if day_first is None else day_first
+    # The parser reads GMT+1 as POSIX does, as an hour behind; people mean an hour ahead.
+    text = re.sub(r"(GMT|UTC)(?=[+-]\d)|(?<=\d) \([A-Za-z ]+\)$", "", text)
+    moment = parser.parse(text, default=datetime(4, 1, 1), dayfirst=order, tzinfos=_zone_offset)
+    return None if moment.year == 4 else moment
+
+
+def parse_time(text: str | None, zone: str | None, day_first: bool | None) -> int | None:
+    """One time in any spelling; None if it is none."""
+    text = " ".join((text or "").split())
+    if not text or len(text) > 80:
+        return None
+    try:
+        is_number = re.fullmatch(r"\d+([.,]\d+)?([eE]\+?\d\d)?", text)
+        moment = _from_number(text) if is_number else _from_words(text, day_first)
+        return moment and micros_of(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone or "UTC")))
+    except (ValueError, ArithmeticError):
+        return None
+
+
+def _from_timestamps(values: pa.Array, zone: str | None) -> pa.Array:
+    known = getattr(values.type, "tz", None)
+    values = values.cast(pa.timestamp("us", known), safe=False)
+    if zone and not known:
+        # In the hour that a clock change repeats or skips, take the offset from before it, as `datetime` does.
+        early, late = (
+            pc.assume_timezone(values, zone, ambiguous="earliest", nonexistent=way) for way in ("earliest", "latest")
+        )
+        skipped = pc.not_equal(early, late)
+        offset = pc.subtract(pc.local_timestamp(early).cast(pa.int64()), early.cast(pa.int64()))
+        return pc.if_else(skipped, pc.subtract(values.cast(pa.int64()), offset), early.cast(pa.int64()))
+    return values.cast(pa.int64())
+
+
+def parse_times(values: pa.Array, zone: str | None, day_first: bool | None) -> pa.Array:
+    """A column of times. The spellings that machines write are parsed as a whole."""
+    if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+        micros = _from_timestamps(values, zone)
+    else:
+        micros = _from_strings(as_strings(values), zone, day_first)
+    return pc.if_else(pc.and_(pc.greater(micros, _FIRST), pc.less(micros, _LAST)), micros, None)
+
+
+def _from_strings(strings: pa.Array, zone: str | None, day_first: bool | None) -> pa.Array:
+    micros = pa.nulls(len(strings), pa.int64())
+    spellings = (
+        (_ISO + r"(Z|[+-]\d\d:?\d\d))$", lambda some: some.cast(pa.timestamp("us", "UTC"))),
+        (_ISO + ")?$", lambda some: some.cast(pa.timestamp("us"))),
+        (_X, lambda some: pc.strptime(some, "%a %b %d %H:%M:%S %z %Y", "us")),
+        (r"^1\d{9}$", lambda some: some.cast(pa.int64()).cast(pa.timestamp("s", "UTC"))),
+        (r"^1\d{12}$", lambda some: some.cast(pa.int64()).cast(pa.timestamp("ms", "UTC"))),
+    )
+    for pattern, parse in spellings:
+        if strings.null_count < len(strings) and (rows := fits(strings, pattern)).any():
+            try:
+                micros = pc.coalesce(micros, _from_timestamps(parse(pc.if_else(rows, strings, NO_TEXT)), zone))
+            except pa.ArrowInvalid:
+                continue  # Such as 30 February: these rows are parsed one by one.
+            strings = pc.if_else(as_mask(micros.is_valid()), NO_TEXT, strings)
+    return pc.coalesce(micros, by_value(strings, lambda text: parse_time(text, zone, day_first), pa.int64()))

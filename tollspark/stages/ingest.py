@@ -1,0 +1,179 @@
+"""Files or a DataFrame to the `posts` and `rejects` tables.
+
+One Python pass parses and cleans everything into a staging table, whose last rows hold the counts. The rest runs in
+the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
+"""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
+
+from tollspark.inputs.cleaning import POST, REJECT, TALLY, Rules
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.ledger import Ledger
+from tollspark.inputs.parquet import describe_schema
+from tollspark.inputs.paths import ResolvedInput, resolve
+from tollspark.inputs.planning import check, kept_types, plan
+from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.inputs.summary import Ingested, describe
+from tollspark.session import SQL_SETTINGS
+from tollspark.stages import copies
+from tollspark.stages.reading import stage_files, stage_frame
+from tollspark.store.files import FileInfo, file_system, literal_uri
+
+__all__ = ["Ingested", "ResolvedInput", "describe", "ingest", "ingest_frame", "resolve"]
+
+Role = Literal["sources", "targets"]
+
+REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
+
+
+def ingest(
+    spark: SparkSession,
+    inputs: Sequence[ResolvedInput],
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    collections: Sequence[str] = (),
+    excluded: Sequence[str] = (),
+) -> Ingested:
+    """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
+    layouts = plan(inputs, role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
+    return _publish(stage_files(spark, layouts, rules), layouts, rules, folder)
+
+
+def ingest_frame(
+    frame: DataFrame,
+    spec: InputSpec,
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    collections: Sequence[str] = (),
+    excluded: Sequence[str] = (),
+) -> Ingested:
+    """The same for a DataFrame. The spec's `path` names it in messages, and is its default collection."""
+    options = settings.options_for(spec)
+    layout = Layout(
+        FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
+        input_name=spec.name, default_collection=spec.path, day_first=options.day_first,
+    )  # fmt: skip
+    describe_schema(layout, pa.schema([(column.name, _arrow_type(column.dataType)) for column in frame.schema]))
+    check([(spec, [layout])], role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([layout], settings.keep_columns))
+    return _publish(stage_frame(frame, layout, rules), [layout], rules, folder)
+
+
+def _arrow_type(kind: Any) -> pa.DataType:
+    try:
+        return to_arrow_type(kind)
+    except TypeError:  # Arrow need not know a column that is not read.
+        return pa.null()
+
+
+def _own_session(spark: SparkSession) -> SparkSession:
+    """One that writes times as other readers expect, without changing a caller's."""
+    if all(spark.conf.get(key) == value for key, value in SQL_SETTINGS.items()):
+        return spark
+    own, partitions = spark.newSession(), "spark.sql.shuffle.partitions"
+    for key, value in (SQL_SETTINGS | {partitions: spark.conf.get(partitions) or "200"}).items():
+        own.conf.set(key, value)
+    return own
+
+
+def _publish(staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str) -> Ingested:
+    files, spark, scratch = file_system(folder), _own_session(staged.sparkSession), f"{folder}/_staging"
+
+    def stored(frame: DataFrame, name: str) -> DataFrame:
+        frame.write.mode("overwrite").parquet(files.uri(f"{scratch}/{name}"))
+        return spark.read.schema(frame.schema).parquet(literal_uri(files, f"{scratch}/{name}"))
+
+    try:
+        rows = stored(staged, "rows")
+        ledger = Ledger(layouts, rules, rows.where(F.col("kind") == TALLY).select("file", "raw").collect())
+        posts, rejects = copies.with_ids(rows.where(F.col("kind") == POST)), rows.where(F.col("kind") == REJECT)
+        posts, rejects = _with_final_labels(posts, rejects, ledger)
+        repeated = copies.repeated_families(posts, ledger.has_edits)
+        if not repeated.isEmpty():
+            posts = posts.withColumn("family", copies.family())
+            contested = posts.join(repeated, "family", "left_semi")
+            settled = stored(copies.settle(contested, rules.role, ledger.has_edits), "settled")
+            _count_settled(settled, ledger)
+            alone = posts.join(settled.select("family").distinct(), "family", "left_anti")
+            posts = alone.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
+            tied = settled.where(F.col("outcome") == copies.CONFLICT)
+            rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))
+        _posts_table(posts, ledger, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
+        if ledger.has_rejects:
+            _rejects_table(rejects, layouts).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
+        else:
+            files.delete(f"{folder}/rejects")
+            files.write(f"{folder}/rejects/part-00000.parquet", _no_rejects())
+        return ledger.summary()
+    finally:
+        files.delete(scratch)
+
+
+def _looked_up(key: str, values: Mapping[str, Any], otherwise: Column) -> Column:
+    result: Any = F
+    for old, new in values.items():
+        result = result.when(F.col(key) == old, new)
+    return result.otherwise(otherwise) if values else otherwise
+
+
+def _as_rejects(posts: DataFrame, reason: str) -> DataFrame:
+    raw = F.to_json(F.struct(F.col("source_id").alias("id"), "text", "label"))
+    return posts.withColumns({"reason": F.lit(reason), "raw": raw})
+
+
+def _with_final_labels(posts: DataFrame, rejects: DataFrame, ledger: Ledger) -> tuple[DataFrame, DataFrame]:
+    """Spell each label one way, and reject the source labels that the inferred scale left out."""
+    spellings = ledger.spellings
+    if ledger.scale:
+        on_scale = F.col("label").isin(list(spellings))
+        posts, rejects = (
+            posts.where(on_scale),
+            rejects.unionByName(_as_rejects(posts.where(~on_scale), "label_off_scale")),
+        )
+    respelled = {key: spelling for key, spelling in spellings.items() if key != spelling}
+    return posts.withColumn("label", _looked_up("label", respelled, F.col("label"))), rejects
+
+
+def _count_settled(settled: DataFrame, ledger: Ledger) -> None:
+    counts = settled.groupBy("file", "collection", "outcome", "shared", "disputed").count().collect()
+    for file, collection, outcome, shared, disputed, count in counts:
+        if outcome != copies.KEPT:
+            ledger.move(file, collection, "rejected" if outcome == copies.CONFLICT else "merged", outcome, count)
+        ledger.note_repair(file, "shared_id", count * shared)
+        ledger.note_repair(file, "label_conflict", count * disputed)
+    ledger.check()
+
+
+def _posts_table(posts: DataFrame, ledger: Ledger, rules: Rules) -> DataFrame:
+    ranks = {str(value): rank for rank, value in enumerate(ledger.scale.values)} if ledger.scale else {}
+    return posts.select(
+        "collection", "id", "source_id", "text", "label",
+        _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
+        F.timestamp_micros("created_at").alias("created_at"),
+        "lang", "is_repost", "text_key",
+        *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
+    )  # fmt: skip
+
+
+def _rejects_table(rejects: DataFrame, layouts: Sequence[Layout]) -> DataFrame:
+    # One literal, however many files there are.
+    names = F.split(F.lit("\x1f".join(layout.name for layout in layouts)), "\x1f")
+    located = rejects.withColumns({"file": names[F.col("file")], "position": F.concat_ws(" ", "unit", "position")})
+    return located.select(*REJECT_COLUMNS)
+
+
+def _no_rejects() -> bytes:
+    content = io.BytesIO()
+    pq.write_table(pa.schema([(name, pa.string()) for name in REJECT_COLUMNS]).empty_table(), content)
+    return content.getvalue()
