@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.learn.pivots import presence
-from tollspark.learn.scl import SCL, top_directions
+from tollspark.learn.scl import SCL, may_predict, top_directions
 
 
 class SFA(SCL):
@@ -13,6 +13,7 @@ class SFA(SCL):
     def _directions(self, terms: sparse.csr_matrix, pivots: np.ndarray) -> np.ndarray:
         held = presence(terms)
         together = (held.T @ held[:, pivots]).toarray()
+        together *= may_predict(held, pivots, together)
         together[pivots] = 0
         degrees = np.outer(together.sum(axis=1), together.sum(axis=0))
         return top_directions(together / np.sqrt(np.maximum(degrees, 1)), self.n_components)
@@ -27,6 +28,8 @@ class MVPCA(SCL):
     def _directions(self, terms: sparse.csr_matrix, pivots: np.ndarray) -> np.ndarray:
         pivot_view = terms[:, pivots].toarray()
         covariance = terms.T @ (pivot_view - pivot_view.mean(axis=0))
+        held = presence(terms)
+        covariance *= may_predict(held, pivots, (held.T @ held[:, pivots]).toarray())
         covariance[pivots] = 0
         return top_directions(covariance, self.n_components)
 

@@ -66,13 +66,17 @@ class SCL(TransformerMixin, BaseEstimator):
     def _fit_predictors(self, terms: sparse.csr_matrix, pivots: np.ndarray) -> np.ndarray:
         held = presence(terms)
         wanted = held[:, pivots].toarray()
-        counts = np.bincount(held.indices, minlength=held.shape[1]).astype(np.float32)
-        together = held.T @ wanted
-        # A term that contains a pivot, or is part of it, never occurs without the other: it would give the answer away.
-        allowed = together < np.minimum(counts[:, None], counts[pivots])
+        allowed = may_predict(held, pivots, held.T @ wanted)
         wanted -= wanted.mean(axis=0)
         wanted /= wanted.std(axis=0)
         return _masked_ridge(terms, wanted, allowed, self.penalty, self.n_steps)
+
+
+def may_predict(held: sparse.csr_matrix, pivots: np.ndarray, together: np.ndarray) -> np.ndarray:
+    """Which terms may predict which pivots, given how many posts hold each such pair (terms, pivots)."""
+    counts = np.bincount(held.indices, minlength=held.shape[1]).astype(np.float32)
+    # A term that contains a pivot, or is part of it, never occurs without the other: it would give the answer away.
+    return together < np.minimum(counts[:, None], counts[pivots])
 
 
 def top_directions(matrix: np.ndarray, count: int) -> np.ndarray:

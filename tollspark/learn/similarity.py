@@ -15,6 +15,8 @@ from tollspark.text.compiled import compiled
 
 # Every pair is compared in blocks of one size, or large sources would look less similar just for being large.
 BLOCK_POSTS, MAX_BLOCKS = 100, 5
+# With fewer posts nearly every term passes for a search term, and any two collections would look identical.
+_MIN_POSTS = 10
 # A term in this share of one side's posts, and far rarer in the other's, is taken for the search term.
 _SEARCH_TERM_SHARE, _SEARCH_TERM_RATIO = 0.2, 5
 
@@ -29,7 +31,7 @@ class HSimilarity:
         """Twice the held-out error, in [0, 1]."""
         sizes = source.shape[0], target.shape[0]
         block = min(*sizes, BLOCK_POSTS)
-        if block < 2:
+        if block < _MIN_POSTS:
             return 0.0
         arrays = (*csr_arrays(source)[:2], *csr_arrays(target)[:2])
         separations = [
@@ -60,6 +62,7 @@ def _separation(
         for term in terms[side][starts[side][0] : starts[side][size]]:
             counts[side, term] += 1
     separation = variance = 0.0
+    overlap = False
     for side in range(2):
         total = squares = 0.0
         for post in range(size):
@@ -67,6 +70,7 @@ def _separation(
             held = terms[side][starts[side][post] : starts[side][post + 1]]
             for term in held:
                 own, other = counts[side, term] - 1, counts[1 - side, term]
+                overlap |= other > 0
                 most, least = max(own, other), min(own, other)
                 if most < _SEARCH_TERM_SHARE * size or most < _SEARCH_TERM_RATIO * least:
                     score += logs[own] - logs[other]
@@ -78,4 +82,6 @@ def _separation(
     for side in range(2):
         for term in terms[side][starts[side][0] : starts[side][size]]:
             counts[side, term] = 0
+    if not overlap:
+        return math.inf
     return separation / math.sqrt(max(variance, 1e-12))

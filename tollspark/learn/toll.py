@@ -60,8 +60,12 @@ class TOLL(BaseEstimator):
             raise ValueError("cost must be above 1, or no α sums to one.")
         if not scores.shape[1] == len(known) == X.shape[0] > 0:
             raise ValueError("X, scores and known must describe the same posts, and at least one.")
-        rows = ColumnIndex.of(column_counts(X)[0], X.shape[1]).select(X)
+        if not np.isin(known[~np.isnan(known)], np.arange(self.n_classes)).all():
+            raise ValueError("known must hold label ranks from 0 to n_classes - 1, or NaN.")
         shares = np.ones(self.n_classes) if self.shares is None else np.asarray(self.shares, float)
+        if shares.shape != (self.n_classes,) or shares.min() < 0 or not shares.sum() > 0:
+            raise ValueError("shares must hold a number for each class, none negative and not all zero.")
+        rows = ColumnIndex.of(column_counts(X)[0], X.shape[1]).select(X)
         space = LabelSpace(scores, shares / shares.sum(), self.band, known)
 
         signs = self._cut_planes(rows, space)

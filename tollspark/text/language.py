@@ -34,7 +34,8 @@ _FUNCTION_WORDS = {
     "sv": "och att det som är på för med inte jag har av den ett om min mycket så var från också",
     "pl": "nie się na że jest z w jak ale bardzo mój tak już tylko czy dla mnie jestem był po od ze",
     "tr": "bir ve bu için çok ile ama değil daha gibi ben benim hiç var yok ne kadar en da de mi sonra",
-    "id": "yang dan di ini itu tidak saya aku dengan untuk dari ada sangat sudah bisa ke juga lagi tapi sekali ga banget",
+    "id": "yang dan di ini itu tidak saya aku dengan untuk dari ada sangat sudah bisa ke juga lagi tapi sekali"
+    " ga banget",
     "tl": "ang ng mga sa na ako ko hindi naman lang ka yung ito talaga kasi niya siya pero",
     "vi": "và của là không có tôi này rất được cho một với những quá",
 }
@@ -133,5 +134,19 @@ def _detect(post_starts: np.ndarray, words: np.ndarray, marks: np.ndarray, is_wo
         # A name such as "de la Cruz" or a face made of letters is too small a part of its post.
         needed = n_words * (0.15 if best < _FIRST_SCRIPT else 0.4)
         if hits[best] >= max(2, needed) and hits[best] > english:
-            found[post] = best + 1
+            post_words = words[post_starts[post] : post_starts[post + 1]]
+            if best >= _FIRST_SCRIPT or _has_two_words_of(best, post_words, marks):
+                found[post] = best + 1
     return found
+
+
+@compiled
+def _has_two_words_of(language: int, words: np.ndarray, marks: np.ndarray) -> bool:
+    """One function word that repeats, as in "o.O" or "la la", shows nothing."""
+    seen = -1
+    for word in words:
+        if marks[word] >> language & 1:
+            if seen >= 0 and word != seen:
+                return True
+            seen = word
+    return False

@@ -18,6 +18,8 @@ NEGATORS = frozenset(
     + [verb + ending for verb in _CONTRACTED for ending in ("n't", "nt")]
 )
 CLAUSE_ENDS = frozenset([mark * times for mark in ".,!?;:" for times in (1, 2)] + ["but", "…"])
+# The words that describe these two sum to a positive valence.
+_MISREAD_EMOJI = {"💔": "heartbroken", "😔": "sad"}
 
 
 class WordTable(NamedTuple):
@@ -63,7 +65,7 @@ def valences() -> dict[str, float]:
     """VADER's words and emoticons, and its emoji, each worth the sum of the words that describe it."""
     words = {row[0].lower(): float(row[1]) for row in _vader_rows("vader_lexicon.txt")}
     emoji = {
-        symbol: sum(words.get(word, 0.0) for word in description.split())
+        symbol: sum(words.get(word, 0.0) for word in _MISREAD_EMOJI.get(symbol, description).split())
         for symbol, description in _vader_rows("emoji_utf8_lexicon.txt")
         if len(symbol) == 1
     }
