@@ -1,0 +1,75 @@
+import functools
+
+import numpy as np
+import pytest
+
+from tests import synthetic
+from tollspark.learn.adaptation import adapt, search_columns
+from tollspark.learn.finishing import finish
+from tollspark.learn.linear import Linear, fold
+from tollspark.learn.members import train_member, train_pooled
+from tollspark.learn.model import Batch
+from tollspark.learn.planning import Selection
+from tollspark.learn.policy import Policy
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+from tollspark.text.features import term_names
+
+METHOD = Method()
+
+
+@functools.cache
+def ensemble(n_classes):
+    shares = np.full(n_classes, 1 / n_classes)
+    sources = [Sample.of(*synthetic.posts(400, topic, shares)) for topic in ("cars", "films")]
+    texts, labels = synthetic.posts(500, "phones", shares)
+    target = Sample.of([f"acmephone {text}" for text in texts])
+    members = [train_member([source], target, n_classes, METHOD.members) for source in sources]
+    return target, labels, train_pooled(sources, n_classes, 1000, METHOD.members), members
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("kind", ["random", "inverted", "silent"])
+def test_a_bad_member_is_weighted_down(kind, n_classes):
+    target, _, pooled, (good, other) = ensemble(n_classes)
+    weights = other.linear.weights
+    spoilt = {"random": np.random.default_rng(0).permutation(weights), "inverted": -weights, "silent": 0 * weights}
+    members = [good.linear, Linear(other.linear.columns, spoilt[kind])]
+    found = adapt(target.collection(), pooled, members, [0.5, 0.5], METHOD).weights
+    assert found.sum() == pytest.approx(1)
+    assert found[2] < 0.4 * found[1]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_adapting_beats_the_pooled_classifier(n_classes):
+    target, labels, pooled, members = ensemble(n_classes)
+    outputs = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.5], METHOD).outputs
+    before, after = (np.mean(odds.argmax(axis=1) == labels) for odds in (outputs.pooled, outputs.mixed(1, 1)))
+    assert after > before + 0.03
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+@pytest.mark.parametrize("policy", [Policy(0, 0, 0), Policy(1, 1, 0.15), Policy(1.5, 3, 0.15, temperature=0.7)])
+def test_the_folded_model_equals_its_ensemble(policy, n_classes):
+    target, _, pooled, members = ensemble(n_classes)
+    selection = Selection({"cars": 0.5, "films": 0.4}, [], [["cars"], ["films"]], [0.5, 0.4], pooled.class_mix)
+    adaptation = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
+    model, batch = finish(target, pooled, "id", members, selection, policy, METHOD), Batch(target.texts)
+    folded, expected = model.log_odds(pooled, batch, np.arange(len(target))), policy.log_odds(adaptation.outputs)
+    np.testing.assert_allclose(folded - folded[:, :1], expected - expected[:, :1], atol=1e-3)
+    np.testing.assert_allclose(
+        model.predict(pooled, batch).probabilities.mean(axis=0), model.estimator.shares, atol=1e-3
+    )
+
+
+def test_the_search_term_is_found_but_not_a_common_or_a_sentiment_word():
+    target, _, pooled, _ = ensemble(2)
+    target = Sample.of([f"{text} terrible" for text in target.texts.to_pylist()])
+    names = set(term_names(target.texts, search_columns(target.collection().rows, pooled)))
+    assert "acmephone" in names
+    assert not names & {"the", "terrible"}
+
+
+def test_folding_is_a_weighted_sum():
+    one, other = Linear(np.array([0, 5]), np.array([[1], [2]])), Linear(np.array([5, 9]), np.array([[3], [4]]))
+    assert fold([(2, one), (-1, other)]).weights_at(np.array([9, 7, 5, 0])).ravel().tolist() == [-4, 0, 1, 2]

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from tests import synthetic
+from tollspark.learn.adaptation import Outputs
+from tollspark.learn.policy import Trial, choose_policy, group_similar
+from tollspark.learn.settings import TransferSettings
+
+
+def policy_for(outputs_of, n_classes):
+    """`outputs_of` takes the pooled classifier's log-odds, and independent evidence on the same posts."""
+    mix, trials = np.full(n_classes, 1 / n_classes), []
+    for seed in range(4):
+        labels, pooled = synthetic.calibrated_log_odds(500, mix, 1.2, seed)
+        evidence = 1.5 * np.eye(n_classes)[labels] + np.random.default_rng(seed + 9).normal(size=pooled.shape)
+        trials.append(Trial(Outputs(*outputs_of(pooled, evidence)), labels, mix, mix))
+    return choose_policy(trials, TransferSettings())
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_no_transfer_when_it_hurts(n_classes):
+    policy = policy_for(lambda pooled, evidence: (pooled, pooled - evidence, -evidence), n_classes)
+    assert (policy.members, policy.self_training, policy.n_held_out) == (0, 0, 4)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_more_transfer_when_it_helps(n_classes):
+    policy = policy_for(lambda pooled, evidence: (pooled, pooled, 0.2 * evidence), n_classes)
+    assert policy.self_training > TransferSettings().self_training
+    assert policy.gain > 0.05
+
+
+def test_overconfidence_is_undone_and_a_tie_keeps_the_defaults():
+    policy = policy_for(lambda pooled, evidence: (2 * pooled, 2 * pooled, 0 * evidence), 3)
+    assert (policy.members, policy.self_training) == (1, 1)
+    assert policy.temperature == pytest.approx(0.5, abs=0.06)
+    assert abs(policy.accuracy_offset) < 0.03
+
+
+def test_similar_sources_are_held_out_together():
+    family = np.arange(9) % 3
+    groups = group_similar(np.where(family[:, None] == family, 0.8, 0.1))
+    assert sorted(map(sorted, groups)) == [[0, 3, 6], [1, 4, 7], [2, 5, 8]]
