@@ -9,7 +9,10 @@ import click
 from tollspark.errors import EXIT_USAGE, InputError
 from tollspark.version import __version__
 
-COMMANDS = ("run", "score", "ingest", "collect")
+COMMANDS = (
+    "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "report", "explain", "export", "runs",
+    "purge", "doctor", "pack",
+)  # fmt: skip
 
 
 class _Commands(click.Group):

@@ -1,5 +1,6 @@
 """The typed configuration: defaults, then a TOML file, then `--set key=value`."""
 
+import copy
 import difflib
 import tomllib
 import typing
@@ -11,7 +12,7 @@ from pydantic import BaseModel, Field, ValidationError
 from tollspark.collect.settings import CollectSettings
 from tollspark.errors import InputError
 from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.learn.settings import Method
+from tollspark.learn.settings import Method, RefitSettings
 from tollspark.settings import Settings
 from tollspark.store.files import file_system
 
@@ -34,13 +35,6 @@ class RunSettings(Settings):
     """Where TOLL and MSIDA run. The results are the same; `executors` suits hundreds of targets."""
     driver_threads: int = Field(0, ge=0)
     """How many targets the driver adapts at once. 0: one per core, at most 8."""
-
-
-class RefitSettings(Settings):
-    growth: float = Field(2.0, gt=1)
-    """Refit a target once its sample is this many times the one its model was adapted on."""
-    drift: float = Field(0.75, ge=0, le=1)
-    """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
 
 
 class GateSettings(Settings):
@@ -75,9 +69,9 @@ class Config(Method):
     collect: CollectSettings = CollectSettings()
 
 
-def load_config(path: str | None = None, overrides: Sequence[str] = ()) -> Config:
-    """Read a TOML file, if one is given, and apply `key=value` overrides to it."""
-    values = _read_toml(path) if path else {}
+def load_config(path: str | None = None, overrides: Sequence[str] = (), start: dict[str, Any] | None = None) -> Config:
+    """Read a TOML file, or without one take `start`, and apply `key=value` overrides."""
+    values = _read_toml(path) if path else copy.deepcopy(start or {})
     for override in overrides:
         _apply(values, override)
     try:

@@ -1,17 +1,30 @@
 """Options that several commands share."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
 import click
+
+from tollspark.errors import InputError
+
+if TYPE_CHECKING:
+    from tollspark.inputs.paths import ResolvedInput
+    from tollspark.inputs.settings import InputSpec
+
+
+def config_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--config` and `--set`, as `config_path` and `overrides`."""
+    file = click.option("--config", "config_path", metavar="FILE.toml", help="A configuration file.")
+    keys = click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Override one setting. Repeats.")
+    return file(keys(command))
 
 
 def with_config(command: Callable[..., None]) -> Callable[..., None]:
     """Add `--config` and `--set`, and hand the command the resulting `config`."""
 
-    @click.option("--config", "config_path", metavar="FILE.toml", help="A configuration file.")
-    @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Override one setting. Repeats.")
+    @config_options
     @functools.wraps(command)
     def configured(config_path: str | None, overrides: tuple[str, ...], **arguments: Any) -> None:
         from tollspark.config import load_config
@@ -19,3 +32,31 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
         command(config=load_config(config_path, overrides), **arguments)
 
     return configured
+
+
+def with_targets(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that `run` and `score` share. Those for times become settings, so `with_config` goes below."""
+
+    @click.option("--targets", multiple=True, metavar="[NAME=]PATH", help="Posts to score. Repeats.")
+    @click.option("--target-collections", multiple=True, metavar="GLOB", help="Score only these collections. Repeats.")
+    @click.option("--output", required=True, metavar="DIR", help="The folder for runs.")
+    @click.option("--since", metavar="TIME", help="Leave out target posts written before this date or time.")
+    @click.option("--until", metavar="TIME", help="Leave out target posts written at or after this date or time.")
+    @click.option("--as-of", type=click.DateTime(["%Y-%m-%d"]), metavar="DATE", help="Backfill: run as on this day.")
+    @functools.wraps(command)
+    def targeted(since: str | None, until: str | None, as_of: datetime | None, **arguments: Any) -> None:
+        times = [f"input.{name}={time}" for name, time in (("since", since), ("until", until)) if time]
+        arguments["overrides"] = (*arguments["overrides"], *times)
+        command(as_of=as_of and as_of.date(), **arguments)
+
+    return targeted
+
+
+def inputs_of(role: str, arguments: Sequence[str], configured: "Sequence[InputSpec]" = ()) -> "list[ResolvedInput]":
+    """The files of a role, from the configuration and the command line."""
+    from tollspark.inputs.paths import resolve
+    from tollspark.inputs.settings import InputSpec
+
+    if not arguments and not configured:
+        raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in a --config file.")
+    return resolve([*configured, *map(InputSpec.parse, arguments)])

@@ -13,15 +13,14 @@ from tollspark.learn.linear import Linear, fold
 from tollspark.learn.logistic import fit_logistic, softmax
 from tollspark.learn.members import Member, Pooled
 from tollspark.learn.model import UNSUPPORTED_LANGUAGE, Batch, TargetModel
+from tollspark.learn.planning import Selection, similarity_words
 from tollspark.learn.policy import Policy
 from tollspark.learn.sample import Sample
-from tollspark.learn.planning import Selection
 from tollspark.learn.settings import Method
 from tollspark.learn.shares import ShareEstimator, estimate_shares, offsets_for, powered_by_labels
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import INTERCEPT, N_FEATURES, term_names
 
-REMEMBERED_POSTS = 1000
 _LOW_SIMILARITY, _MIN_KNOWN_WORDS = 0.15, 0.5
 _LABEL_PENALTY, _MIN_RANDOM_LABELS = 1.0, 10
 _SHOWN_PIVOTS = 20
@@ -78,7 +77,7 @@ def finish(
         "member_disagrees": min(adaptation.diagnostics.get("agreement", [1])) < 0.1,
     }
     codes = [code for code, applies in warnings.items() if applies]
-    return replace(model, sample_keys=sample.keys[:REMEMBERED_POSTS], warnings=codes, diagnostics=diagnostics)
+    return replace(model, adapted_on=similarity_words(sample), warnings=codes, diagnostics=diagnostics)
 
 
 def pooled_model(pooled: Pooled, pooled_id: str, policy: Policy, method: Method) -> TargetModel:
@@ -98,7 +97,7 @@ def pooled_model(pooled: Pooled, pooled_id: str, policy: Policy, method: Method)
         policy=policy,
         given_keys=nothing,
         given_ranks=nothing,
-        sample_keys=nothing,
+        adapted_on=None,
         warnings=[],
         diagnostics={},
     )

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from scipy import sparse
 
 from tollspark.learn.decisions import decide
 from tollspark.learn.linear import Linear
@@ -81,8 +82,8 @@ class TargetModel:
     policy: Policy
     given_keys: np.ndarray
     given_ranks: np.ndarray
-    sample_keys: np.ndarray
-    """Of the first posts that it was adapted on, to tell later how much the collection has changed."""
+    adapted_on: sparse.csr_matrix | None
+    """The hashed words of some posts that it was adapted on, to tell later whether the collection has drifted."""
     warnings: list[str]
     diagnostics: dict[str, Any]
 

@@ -21,6 +21,11 @@ _MIX_POWER = 8
 _PROFILE_TERMS = 5000
 
 
+def similarity_words(sample: Sample) -> sparse.csr_matrix:
+    """The rows that H-similarity reads."""
+    return words_of(sample.head(BLOCK_POSTS * MAX_BLOCKS, len(sample.content)).collection().rows)[:, :FIRST_PAIR]
+
+
 @dataclass(frozen=True)
 class Profile:
     """What selection needs to know of a collection."""
@@ -34,8 +39,7 @@ class Profile:
         rows = sample.collection().rows
         labels = sample.labels if len(sample.labels) else None
         statistics = PivotStatistics.of(terms_of(rows), labels, n_classes).most_frequent(_PROFILE_TERMS)
-        words = words_of(rows[: BLOCK_POSTS * MAX_BLOCKS])[:, :FIRST_PAIR]
-        return cls(statistics, np.bincount(sample.labels, minlength=n_classes), words)
+        return cls(statistics, np.bincount(sample.labels, minlength=n_classes), similarity_words(sample))
 
 
 @dataclass(frozen=True)

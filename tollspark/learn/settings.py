@@ -98,6 +98,13 @@ class LabelSettings(Settings):
     """Declare that labels without a `part` column are a random draw, so that they may correct the shares."""
 
 
+class RefitSettings(Settings):
+    growth: float = Field(2.0, gt=1)
+    """Refit a target once its sample is this many times the one its model was adapted on."""
+    drift: float = Field(0.75, ge=0, le=1)
+    """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
+
+
 class Method(Settings):
     """Everything that a model depends on, apart from the posts."""
 

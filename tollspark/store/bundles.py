@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from tollspark.errors import require_readable
+from tollspark.errors import InputError, require_readable
 
 BUNDLE_VERSION = 1
 Stored = TypeVar("Stored")
@@ -20,7 +20,7 @@ Stored = TypeVar("Stored")
 _hints = functools.cache(typing.get_type_hints)
 
 
-class DamagedBundle(ValueError):
+class DamagedBundle(InputError):
     """The bytes are not a whole bundle."""
 
 
@@ -38,7 +38,7 @@ def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Store
             arrays = dict(archive)
         document = json.loads(arrays["document"].tobytes())
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError) as error:
-        raise DamagedBundle(f"{name} is damaged ({error})") from None
+        raise DamagedBundle(f"{name} is damaged ({error}). Restore it, or use another run.") from None
     require_readable(document.get("format_version"), BUNDLE_VERSION, name)
     return _rebuild(document["value"], kind, arrays)
 
@@ -71,7 +71,7 @@ def _flatten(value: Any, path: str, arrays: dict[str, Any]) -> Any:
 def _rebuild(value: Any, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
     if value is None:
         return None
-    if isinstance(kind, types.UnionType):
+    if isinstance(kind, types.UnionType) or typing.get_origin(kind) is typing.Union:
         kind = typing.get_args(kind)[0]
     if kind is np.ndarray:
         return arrays[value]

@@ -3,6 +3,9 @@
 import functools
 import hashlib
 import json
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -93,3 +96,16 @@ class Cache:
 
     def add_value(self, value: Stored) -> Ref[Stored]:
         return self.add(type(value), pack(value))
+
+
+@contextmanager
+def scratch_cache(parent: str) -> Iterator[Cache]:
+    """A cache that is gone afterwards. It lies in a folder that the executors can reach."""
+    files = file_system(parent)
+    existed, folder = files.info(parent) is not None, f"{parent}/_scratch-{secrets.token_hex(6)}"
+    try:
+        yield Cache(folder)
+    finally:
+        files.delete(folder)
+        if not existed and not files.children(parent):
+            files.delete(parent)

@@ -1,0 +1,72 @@
+"""`tollspark run`: the main job."""
+
+from datetime import date
+from typing import TYPE_CHECKING
+
+import click
+
+from tollspark.commands.options import inputs_of, with_config, with_targets
+
+if TYPE_CHECKING:
+    from tollspark.config import Config
+    from tollspark.request import Request
+
+
+@click.command("run")
+@click.option("--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts. Repeats.")
+@click.option("--source-collections", multiple=True, metavar="GLOB", help="Learn only from these. Repeats.")
+@click.option("--labels", multiple=True, metavar="PATH", help="Labels for some target posts, as from `sample`.")
+@click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
+@click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")
+@with_targets
+@with_config
+def command(
+    config: "Config",
+    sources: tuple[str, ...],
+    targets: tuple[str, ...],
+    labels: tuple[str, ...],
+    source_collections: tuple[str, ...],
+    target_collections: tuple[str, ...],
+    output: str,
+    as_of: date | None,
+    refit: bool,
+    dry_run: bool,
+) -> None:
+    """Learn from labelled sources, and score every post of the targets."""
+    from tollspark.commands.terminal import finish, start_progress
+    from tollspark.request import Request
+    from tollspark.session import spark_session
+
+    request = Request(
+        config=config,
+        output=output,
+        sources=inputs_of("sources", sources, config.sources),
+        targets=inputs_of("targets", targets, config.targets),
+        labels=inputs_of("labels", labels) if labels else [],
+        source_collections=source_collections,
+        target_collections=target_collections,
+        refit=refit,
+        as_of=as_of,
+    )
+    request.check_folders()
+    if dry_run:
+        _show_inputs(request)
+        return
+    spark = spark_session()
+    from tollspark import pipeline
+
+    finish(pipeline.run(spark, request, start_progress()))
+
+
+def _show_inputs(request: "Request") -> None:
+    from tollspark.inputs.summary import describe
+    from tollspark.session import spark_session
+    from tollspark.stages.roles import read_sources, read_targets
+    from tollspark.store.cache import scratch_cache
+
+    with scratch_cache(request.output) as cache:
+        targets, failed = read_targets(spark_session(), cache, request)
+        click.echo(f"TARGETS\n{describe(targets.ingested)}")
+        for cause in dict.fromkeys(failed.values()):
+            click.echo(f"Unusable: {cause}")
+        click.echo(f"\nSOURCES\n{describe(read_sources(spark_session(), cache, request, targets).ingested)}")

@@ -1,0 +1,41 @@
+"""`tollspark score`: saved models on new posts."""
+
+from datetime import date
+
+import click
+
+from tollspark.commands.options import config_options, inputs_of, with_targets
+
+
+@click.command("score")
+@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@with_targets
+@config_options
+def command(
+    config_path: str | None,
+    overrides: tuple[str, ...],
+    run_path: str,
+    targets: tuple[str, ...],
+    target_collections: tuple[str, ...],
+    output: str,
+    as_of: date | None,
+) -> None:
+    """Score posts with a run's saved models, without training.
+
+    Without --config, the run's own settings for reading and writing apply.
+    """
+    from tollspark.commands.terminal import finish, start_progress
+    from tollspark.config import load_config
+    from tollspark.request import Request
+    from tollspark.session import spark_session
+    from tollspark.store.output import find_run
+
+    saved = find_run(run_path)
+    config = load_config(config_path, overrides, saved.manifest.lasting_settings())
+    inputs = inputs_of("targets", targets, config.targets)
+    request = Request(config, output, inputs, target_collections=target_collections, as_of=as_of)
+    request.check_folders()
+    spark = spark_session()
+    from tollspark import pipeline
+
+    finish(pipeline.score(spark, request, saved, start_progress()))

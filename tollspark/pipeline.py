@@ -1,0 +1,61 @@
+"""The stages, in order."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from pyspark.sql import SparkSession
+
+from tollspark.progress import Progress
+from tollspark.request import Request
+from tollspark.stages import modelling, publishing, results, roles
+from tollspark.stages.job import Job
+from tollspark.stages.posts import Posts
+from tollspark.store.output import Output
+from tollspark.store.run import RunFolder
+
+
+def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
+    """Learn from the sources, and score the targets."""
+    with _job(spark, request, progress) as job:
+        with progress.stage("ingest", "reading the sources and targets"):
+            targets = _read_targets(job)
+            sources = roles.read_sources(spark, job.cache, request, targets)
+        with progress.stage("sample", "a bounded sample of each collection"):
+            plan = modelling.sample_collections(job, sources, targets)
+        assignments = modelling.assign_models(job, plan)  # profile, validate, select, train, adapt
+        _score_and_publish(job, assignments, {"sources": sources, "targets": targets})
+    return job.run
+
+
+def score(spark: SparkSession, request: Request, saved: RunFolder, progress: Progress) -> RunFolder:
+    """Score the targets with a saved run's models."""
+    with _job(spark, request, progress) as job:
+        with progress.stage("ingest", "reading the targets"):
+            targets = _read_targets(job)
+        _score_and_publish(job, modelling.saved_models(job, saved, targets), {"targets": targets})
+    return job.run
+
+
+def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Mapping[str, Posts]) -> None:
+    targets = inputs["targets"]
+    with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
+        results.write_scores(job, targets, assignments)
+    with job.progress.stage("summarise", "shares, trends and trust"):
+        tables = results.summarise(job, targets, assignments)
+        stale = results.carry_over_failed(job, assignments, tables)
+        results.write_tables(job, assignments, tables, inputs)
+    manifest = publishing.describe_run(job, assignments, stale, inputs, tables["summary"])
+    publishing.publish(job, manifest, targets)
+
+
+def _read_targets(job: Job) -> Posts:
+    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, job.previous and job.previous.manifest)
+    return posts
+
+
+@contextmanager
+def _job(spark: SparkSession, request: Request, progress: Progress) -> Iterator[Job]:
+    request.check_folders()
+    output = Output(request.output)
+    with output.new_run(request.as_of) as folder:
+        yield Job(spark, request, output, folder, progress)

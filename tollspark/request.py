@@ -1,0 +1,65 @@
+"""What a job is asked to do, checked as far as is possible before Spark starts."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from typing import TYPE_CHECKING
+
+from tollspark.config import Config
+from tollspark.errors import InputError
+from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.settings import InputSettings
+from tollspark.store.files import file_system
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    output: str
+    targets: "list[ResolvedInput] | DataFrame"
+    sources: "list[ResolvedInput] | DataFrame" = field(default_factory=list)
+    labels: "list[ResolvedInput] | DataFrame" = field(default_factory=list)
+    source_collections: tuple[str, ...] = ()
+    target_collections: tuple[str, ...] = ()
+    refit: bool = False
+    as_of: date | None = None
+
+    @property
+    def cache_folder(self) -> str:
+        return self.config.run.cache or f"{self.output}/cache"
+
+    @property
+    def target_settings(self) -> InputSettings:
+        """A backfill does not see posts written after its day."""
+        settings = self.config.input
+        if self.as_of is None:
+            return settings
+        end = datetime.combine(self.as_of + timedelta(days=1), time.min, UTC)
+        return settings.model_copy(update={"until": min(end, settings.until or end)})
+
+    @property
+    def source_settings(self) -> InputSettings:
+        """Without what only concerns targets, so that a moving time window leaves the sources cached."""
+        return self.config.input.model_copy(update={"since": None, "until": None, "keep_columns": ()})
+
+    def check_folders(self) -> None:
+        """Refuse to write among the inputs, where results would be read as posts or replace them."""
+        inputs = [one for role in (self.sources, self.targets, self.labels) if isinstance(role, list) for one in role]
+        for folder in (self.output, self.cache_folder):
+            files = file_system(folder)
+            if (info := files.info(folder)) and not info.is_folder:
+                raise InputError(f"{folder} is a file, so results cannot be written in it. Name a folder.")
+            for one in inputs:
+                _refuse_overlap(files.absolute(folder), one)
+
+
+def _refuse_overlap(folder: str, one: ResolvedInput) -> None:
+    files = file_system(one.spec.path)
+    for path in map(files.absolute, (one.spec.path, *(file.path for file in one.files))):
+        if f"{path}/".startswith(f"{folder}/") or f"{folder}/".startswith(f"{path.rstrip('/')}/"):
+            raise InputError(
+                f"The output {folder} overlaps the input {one.spec.path}. Choose an output folder (and run.cache) that "
+                "neither holds an input nor lies inside one."
+            )

@@ -1,0 +1,72 @@
+"""Cross-source validation: groups of similar sources take turns as targets."""
+
+import numpy as np
+
+from tollspark.learn.adaptation import MIN_POSTS, adapt
+from tollspark.learn.members import Member, Pooled
+from tollspark.learn.planning import Selection
+from tollspark.learn.policy import MIN_SOURCES, Policy, Trial, choose_policy, group_similar
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+from tollspark.stages.ensembles import Problem, Sampled, Sources, profile, select, train
+from tollspark.stages.tasks import Task, Workshop
+from tollspark.store.bundles import pack
+from tollspark.store.cache import Ref, code_version, fingerprint
+
+_HELD_OUT_SOURCES, _HELD_OUT_POSTS, _POOLED_POSTS = 15, 1500, 60_000
+
+
+def validate(workshop: Workshop, sources: Sources, n_classes: int, method: Method) -> Policy:
+    """The policy for these sources. It depends on no target, so it is cached apart from them."""
+    held_out = _draw(sources, method.seed)
+    if not method.transfer.validate_on_sources or len(held_out) < MIN_SOURCES:
+        return Policy.unvalidated(method.transfer)
+    ref = Ref(Policy, fingerprint({name: source.ref for name, source in sources.items()}, method, code_version()))
+    if not workshop.cache.has(ref):
+        trials = _trials(workshop, _problems(workshop, sources, held_out, n_classes, method))
+        workshop.cache.write(ref, pack(choose_policy(trials, method.transfer)))
+    return workshop.cache.load(ref)
+
+
+def _draw(sources: Sources, seed: int) -> list[str]:
+    """Large sources are likelier to be drawn, since they say more."""
+    names = sorted(name for name, source in sources.items() if source.n_posts >= MIN_POSTS)
+    sizes = np.array([min(sources[name].n_posts, _HELD_OUT_POSTS) for name in names])
+    order = np.argsort(np.random.default_rng(seed).exponential(size=len(names)) / sizes)
+    return [names[index] for index in order[:_HELD_OUT_SOURCES]]
+
+
+def _problems(workshop: Workshop, sources: Sources, names: list[str], n_classes: int, method: Method) -> list[Problem]:
+    heads = {}
+    for name in names:
+        head = workshop.cache.load(sources[name].ref).head(_HELD_OUT_POSTS)
+        heads[name] = Sampled(workshop.cache.add_value(head), len(head))
+    profile(workshop, [*sources.values(), *heads.values()], n_classes)
+    among = select(workshop, [Problem(head, heads, n_classes, method) for head in heads.values()])
+    similarities = [workshop.require(ref).similarities for ref in among]
+    groups = group_similar(np.array([[row[name] for name in names] for row in similarities]))
+
+    smaller = method.sampling.model_copy(update={"pooled_posts": min(method.sampling.pooled_posts, _POOLED_POSTS)})
+    method, problems = method.model_copy(update={"sampling": smaller}), []
+    for group in groups:
+        held = [names[index] for index in group]
+        rest = {name: source for name, source in sources.items() if name not in held}
+        problems += [Problem(heads[name], rest, n_classes, method) for name in held]
+    return problems
+
+
+def _trials(workshop: Workshop, problems: list[Problem]) -> list[Trial]:
+    selections = select(workshop, problems)
+    members = train(workshop, problems, selections)
+    tasks = [
+        Task(_trial, (problem.target.ref, problem.pooled.result, *parts, problem.method), problem.target.n_posts)
+        for problem, *parts in zip(problems, members, selections, strict=True)
+    ]
+    workshop.build(tasks)
+    return [workshop.require(task.result) for task in tasks]
+
+
+def _trial(held_out: Sample, pooled: Pooled, members: list[Member], selection: Selection, method: Method) -> Trial:
+    linears = [member.linear for member in members]
+    adaptation = adapt(held_out.collection(), pooled, linears, selection.member_similarities, method)
+    return Trial(adaptation.outputs, held_out.labels, selection.expected_mix, pooled.class_mix)

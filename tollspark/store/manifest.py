@@ -1,0 +1,76 @@
+"""`manifest.json`: what a run read, how it was configured, and what came of it."""
+
+from datetime import date, datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tollspark.inputs.summary import Counts, FileSummary
+
+RUN_VERSION = 1
+
+
+class ModelEntry(BaseModel):
+    model_id: str
+    pooled_id: str
+    since: str
+    """The run that built it."""
+    basis: dict[str, str] = {}
+    """Fingerprints of the sources, settings and labels that it was built from."""
+    n_posts: int = 0
+    """The size of the sample that it was adapted on."""
+    left_out: int = 0
+    """Source posts that it did not train on, because this target holds them too."""
+
+
+class InputRecord(BaseModel):
+    fingerprint: str
+    files: list[FileSummary]
+    digests: dict[str, str]
+    collections: dict[str, int]
+
+
+class Alerts(BaseModel):
+    """The figures that monitoring needs."""
+
+    n_posts: int = 0
+    n_targets: int = 0
+    failed_targets: dict[str, str] = {}
+    reject_share: float = 0
+    max_share_change: float | None = None
+    newest_post: datetime | None = None
+    models_replaced: int = 0
+    targets_with_warnings: int = 0
+    gates_failed: list[str] = []
+
+
+class Manifest(BaseModel):
+    format_version: int = RUN_VERSION
+    feature_version: int
+    tollspark_version: str
+    spark_version: str
+    run_id: str
+    command: Literal["run", "score"]
+    started_at: datetime
+    as_of: date | None = None
+    previous_run: str | None = None
+    scale: list[int] | list[float] | list[str]
+    config: dict[str, Any]
+    inputs: dict[str, InputRecord]
+    counts: dict[str, Counts]
+    models: dict[str, ModelEntry]
+    fallback: ModelEntry
+    """The pooled model, for collections without one of their own."""
+    warnings: list[str] = []
+    alerts: Alerts = Alerts()
+    timings: dict[str, float] = {}
+    computed: dict[str, int] = {}
+    """How many artifacts of each kind the cache lacked."""
+    cache_entries: list[str] = []
+
+    def lasting_settings(self) -> dict[str, Any]:
+        """The configuration without what belonged to this run alone: its inputs, time window, cache and gates."""
+        lasting = {
+            name: value for name, value in self.config.items() if name not in ("sources", "targets", "run", "gates")
+        }
+        return lasting | {"input": self.config["input"] | {"since": None, "until": None}}

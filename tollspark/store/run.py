@@ -1,0 +1,90 @@
+"""One run's folder."""
+
+import io
+import json
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tollspark.errors import InputError, require_readable
+from tollspark.scale import Scale
+from tollspark.store.files import FileSystem, file_system, literal_uri, walk
+from tollspark.store.manifest import RUN_VERSION, Manifest
+
+
+def parquet_bytes(table: pa.Table) -> bytes:
+    stream = io.BytesIO()
+    pq.write_table(table, stream)
+    return stream.getvalue()
+
+
+class RunFolder:
+    """A run is whole once it has a manifest, which is written last."""
+
+    def __init__(self, folder: str, files: FileSystem | None = None) -> None:
+        self.files = files or file_system(folder)
+        self.folder = self.files.absolute(folder)
+        self.id = self.folder.rsplit("/", 1)[-1]
+
+    def path(self, name: str) -> str:
+        return f"{self.folder}/{name}"
+
+    def uri(self, name: str) -> str:
+        """For Spark to read."""
+        return literal_uri(self.files, self.path(name))
+
+    def is_whole(self) -> bool:
+        return self.files.info(self.path("manifest.json")) is not None
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        path = self.path("manifest.json")
+        try:
+            document = json.loads(self.files.read(path))
+            require_readable(document.get("format_version"), RUN_VERSION, path)
+            return Manifest.model_validate(document)
+        except InputError:
+            raise
+        except FileNotFoundError:
+            raise InputError(
+                f"{self.folder} is not a finished run: it has no manifest.json. Choose another run."
+            ) from None
+        except (ValueError, AttributeError):
+            raise InputError(f"{path} is damaged. Restore it, or go back with `tollspark runs rollback`.") from None
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(tuple(self.manifest.scale))
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        self.files.write(self.path("manifest.json"), manifest.model_dump_json(indent=1).encode())
+        self.manifest = manifest
+
+    def write_table(self, name: str, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> None:
+        table = pa.Table.from_pylist([row | {"run_id": self.id} for row in rows], schema)
+        self.files.write(self.path(f"{name}/part-00000.parquet"), parquet_bytes(table))
+
+    def parts(self, name: str) -> list[str]:
+        return [file.path for file in walk(self.files, self.path(name)) if file.name.endswith(".parquet")]
+
+    def batches(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """A table of any size, a piece at a time."""
+        for part in self.parts(name):
+            with self.files.open(part) as stream:
+                yield from pq.ParquetFile(stream, pre_buffer=False).iter_batches(columns=columns)
+
+    def rows(self, name: str) -> list[dict[str, Any]]:
+        """One of the small tables."""
+        return [row for batch in self.batches(name) for row in batch.to_pylist()]
+
+    def model_path(self, model_id: str) -> str:
+        return self.path(f"models/{model_id}.npz")
+
+    def read_model(self, model_id: str) -> bytes:
+        try:
+            return self.files.read(self.model_path(model_id))
+        except FileNotFoundError:
+            raise InputError(f"{self.model_path(model_id)} is missing. Restore it, or use another run.") from None
