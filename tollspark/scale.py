@@ -24,8 +24,17 @@ _DEGREES = {"": 2, "very ": 3, "extremely ": 4, "strongly ": 3, "highly ": 3, "s
 _WORDS = {
     **{degree + "negative": -level for degree, level in _DEGREES.items()},
     **{degree + "positive": level for degree, level in _DEGREES.items()},
-    **{"neutral": 0, "objective": 0, "objective or neutral": 0},
-    **{"very bad": -3, "bad": -2, "good": 2, "very good": 3, "no": -2, "yes": 2, "false": -2, "true": 2},
+    "neutral": 0,
+    "objective": 0,
+    "objective or neutral": 0,
+    "very bad": -3,
+    "bad": -2,
+    "good": 2,
+    "very good": 3,
+    "no": -2,
+    "yes": 2,
+    "false": -2,
+    "true": 2,
 }
 _ADVICE = (
     'Name the labels, lowest first, in input.scale (such as ["negative", "neutral", "positive"]), and give each '
@@ -187,6 +196,12 @@ def _without_strays(common: set[float], numbers: set[float]) -> set[float]:
 def _require_agreement(held: dict[tuple[str, str], set[float]]) -> None:
     """Sources that lack a class are fine; those that give one number different meanings are not."""
     union = set().union(*held.values())
+    if min(union) >= 0 or max(union) + min(union) < 3:
+        # A file for each class is common, and says little about the scale.
+        held = {source: numbers for source, numbers in held.items() if len(numbers) > 1}
+        union = set().union(*held.values())
+    if not held:
+        return
     low, high = min(union), max(union)
     lowest, highest = (next(source for source in held if end in held[source]) for end in (low, high))
     files: dict[str, set[float]] = {}

@@ -127,7 +127,7 @@ class Cleaner:
         if len(rejected):
             yield self._rows(
                 REJECT, len(rejected), reason=[_FATES[fate] for fate in fates[rejected]],
-                raw=[batch.raw(row) for row in rejected],
+                raw=[batch.raw(row) for row in rejected.tolist()],
                 **{name: columns[name].take(rejected) for name in ("unit", "position", "collection")},
             )  # fmt: skip
         if not fates.all():

@@ -16,6 +16,7 @@ from tollspark.inputs.tables import Row, RowMapper, describe_table, find_header,
 
 _DELIMITERS = "\t,;|"
 _WHOLE_LINE = "\n"
+_LONG_ID = re.compile(r"\d{5,}")
 _SAMPLE_LINES = 400
 _MAX_LINES_PER_RECORD = 5_000
 
@@ -73,8 +74,12 @@ def _swallowed_records(cells: list[str], lines: list[str], dialect: Dialect, wid
     """Whether two stray quotes, on different lines, only happened to pair up."""
     if width < 2:
         return False
-    whole = [len(trimmed(line.split(dialect.delimiter))) == width for line in lines]
-    return len(trimmed(cells)) > width or (all(whole) and (dialect.delimiter == "\t" or len(cells) != width))
+    if len(trimmed(cells)) > width:
+        return True
+    rows = [trimmed(line.split(dialect.delimiter)) for line in lines]
+    if all(len(row) >= width and _LONG_ID.fullmatch(row[0]) for row in rows):
+        return True
+    return all(len(row) == width for row in rows) and (dialect.delimiter == "\t" or len(cells) != width)
 
 
 @functools.cache

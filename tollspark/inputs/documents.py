@@ -41,7 +41,8 @@ def _parse_line(line: str | bytes, builder: Builder) -> list[Any]:
         pass
     # The quick parser refuses what can be mended: bad bytes, lone surrogates, joined lines.
     text = line.decode("utf-8", "surrogateescape") if isinstance(line, bytes) else line
-    mended, values, place = mend_bytes(text), [], 0
+    values: list[Any] = []
+    mended, place = mend_bytes(text), 0
     if mended is not text:
         builder.repairs["bad_bytes"] += 1
     while (place := _skip(_BETWEEN, mended, place)) < len(mended):

@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections import Counter
 from html.entities import html5
 
@@ -64,6 +65,12 @@ def is_blank(texts: pa.Array) -> np.ndarray:
     return ~fits(texts, r"[^\s\p{Z}\x{feff}\x{200b}\x00]")
 
 
+def _digits_if_intact(text: str) -> str:
+    """A long id with `.0` is intact if no float or spreadsheet could have produced its digits."""
+    digits = text.rstrip("0")[:-1]
+    return text if digits.endswith("00") or int(float(digits)) == int(digits) else digits
+
+
 def clean_ids(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The ids as the file means them, and which of them a spreadsheet or a float has ruined."""
     ids = pc.utf8_trim_whitespace(ids)
@@ -72,12 +79,13 @@ def clean_ids(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
         return ids, odd
     # People write ="123" or '123 to protect an id from a spreadsheet.
     bare = pc.replace_substring_regex(ids, r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$""", r"\1\2\3")
+    bare = changed(bare, fits(bare, r"^\d{16,30}[.,]0+$"), _digits_if_intact)
     return pc.if_else(fits(bare, _NOTHING), NO_TEXT, bare), fits(bare, _RUINED_ID)
 
 
 def language_code(text: str | None) -> str | None:
     """`en` for en-GB, EN or English."""
-    found = re.search(r"[a-z]{2,}", (text or "").lower())
+    found = re.search(r"[a-z]{2,}", unicodedata.normalize("NFKC", text or "").lower())
     return None if found is None or found[0] in ("nan", "null", "none") else _LANGUAGES.get(found[0], found[0])
 
 

@@ -127,11 +127,11 @@ def _require_mapped(layouts: list[Layout], mapping: Columns, role: str, section:
 
 
 def _unknown_column(layout: Layout, wish: str | int, setting: str) -> InputError:
-    nearest = difflib.get_close_matches(str(wish), layout.names, 1)
+    nearest = "".join(f"; the nearest is {name!r}" for name in difflib.get_close_matches(str(wish), layout.names, 1))
     scope = " A mapping for only some inputs belongs in their [[sources]] or [[targets]] entry."
     return InputError(
-        f"{layout.name} has no column {wish!r}, which {setting} names{f'; the nearest is {nearest[0]!r}' if nearest else ''}. "
-        f"Choose one of {_listed(layout.names)}.{scope if setting.startswith('input.columns') else ''}"
+        f"{layout.name} has no column {wish!r}, which {setting} names{nearest}. Choose one of {_listed(layout.names)}."
+        f"{scope if setting.startswith('input.columns') else ''}"
     )
 
 

@@ -139,7 +139,7 @@ class RecordMapper:
             yield value, {}, {}
         elif isinstance(value.get("tweet"), dict) and "text" not in self._wishes:
             yield value | {"tweet": None} | value["tweet"], {}, {}
-        elif flavour_of(value.get("post") if isinstance(value.get("post"), dict) else {}) == "Bluesky":
+        elif isinstance(value.get("post"), dict) and flavour_of(value["post"]) == "Bluesky":
             yield value | value["post"], {}, {}
         elif (listed := self._listed(value)) is None:
             yield value, {}, {}

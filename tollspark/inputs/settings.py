@@ -121,7 +121,7 @@ class InputSpec(ReadOptions):
         whole = not equals or re.search(r"[/\\]", name) or os.path.lexists(argument) or any(glob.iglob(argument))
         if not argument.strip() or not (whole or (name.strip() and path)):
             raise InputError(f"{argument!r} is not an input. Write PATH or NAME=PATH, such as acme=data/acme.csv.")
-        return cls(path=argument) if whole else cls(path=path, name=name.strip())
+        return cls(path=argument, name=None) if whole else cls(path=path, name=name.strip())
 
 
 class InputSettings(ReadOptions):

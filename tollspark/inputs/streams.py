@@ -43,7 +43,7 @@ class Unpacked(io.RawIOBase):
         self._compressed = compression is not None
         self._read: Any = stream.read
         if compression == "zip":
-            self._read = zipfile.ZipFile(stream).open(member or "").read1  # type: ignore[attr-defined]
+            self._read = zipfile.ZipFile(stream).open(member or "").read1  # type: ignore[attr-defined]  # noqa: SIM115
         elif compression == "zstd":
             self._read = pa.CompressedInputStream(pa.PythonFile(_Unclosed(stream), "r"), "zstd").read
         elif compression:

@@ -16,7 +16,7 @@ Row = tuple[int, list[str]]
 """A line number, and the cells that start there."""
 
 _TITLE_ROWS = 30
-_ID = re.compile(r"\d{5,}|\d([.,]\d+)?[eE]\+\d+")
+_ID = re.compile(r"\d{5,}([.,]0)?|\d([.,]\d+)?[eE]\+\d+")
 _TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].{4,24})?|\w{3} \w{3} \d\d \d\d:\d\d:\d\d \S+ \d{4}")
 
 

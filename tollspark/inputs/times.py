@@ -87,7 +87,9 @@ def parse_time(text: str | None, zone: str | None, day_first: bool | None) -> in
     try:
         is_number = re.fullmatch(r"\d+([.,]\d+)?([eE]\+?\d\d)?", text)
         moment = _from_number(text) if is_number else _from_words(text, day_first)
-        return moment and micros_of(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone or "UTC")))
+        if moment is None:
+            return None
+        return micros_of(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone or "UTC")))
     except (ValueError, ArithmeticError):
         return None
 

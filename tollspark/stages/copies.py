@@ -1,11 +1,15 @@
 """Making `(collection, id)` unique. Only posts whose id repeats are ever shuffled with their text."""
 
-from pyspark.sql import Column, DataFrame, Window
+from collections.abc import Callable
+
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 KEPT, COPY, EARLIER_VERSION, CONFLICT = "kept", "copy", "earlier_version", "conflicting_labels"
 
 _KEY = ["collection", "id"]
+# How many repeated ids go into a plain filter, and how many are sent to every executor, before a shuffle is cheaper.
+_MAX_LISTED, _MAX_BROADCAST = 2_000, 2_000_000
 
 
 def _digest(*parts: Column) -> Column:
@@ -19,22 +23,41 @@ def with_ids(posts: DataFrame) -> DataFrame:
     return posts.withColumn("id", F.coalesce("id", derived))
 
 
-def family(column: str = "id") -> Column:
+def _family(column: str = "id") -> Column:
     """Equal for posts that may end up with one id, including those that an earlier ingest told apart with `~`."""
     return F.xxhash64("collection", F.substring_index(column, "~", 1))
 
 
-def repeated_families(posts: DataFrame, has_edits: bool) -> DataFrame:
-    families = posts.select(family().alias("family"))
+def _repeated_families(posts: DataFrame, has_edits: bool) -> DataFrame:
+    families = posts.select(_family().alias("family"))
     if has_edits:
         # An edit is always looked at, together with its first version.
         edits = posts.where(F.col("version").isNotNull()).withColumn("first_id", F.coalesce("first_id", "id"))
-        families = families.union(edits.select(family())).union(edits.select(family("first_id")))
+        families = families.union(edits.select(_family())).union(edits.select(_family("first_id")))
     return families.groupBy("family").count().where(F.col("count") > 1).select("family")
 
 
+def split_off_repeats(
+    posts: DataFrame, has_edits: bool, stored: Callable[[DataFrame, str], DataFrame]
+) -> tuple[DataFrame, DataFrame] | None:
+    """The posts whose id is theirs alone, and the others; None if no id repeats."""
+    repeated = _repeated_families(posts, has_edits)
+    listed = [str(row.family) for row in repeated.limit(_MAX_LISTED + 1).collect()]
+    if not listed:
+        return None
+    marked = posts.withColumn("family", _family())
+    if len(listed) <= _MAX_LISTED:
+        # As one expression, since `isin` calls the JVM for each value.
+        repeats = F.expr(f"family IN ({'L, '.join(listed)}L)")
+        return marked.where(~repeats).drop("family"), marked.where(repeats).drop("family")
+    repeated = stored(repeated, "repeated")
+    repeated = F.broadcast(repeated) if repeated.count() <= _MAX_BROADCAST else repeated
+    alone, others = (marked.join(repeated, "family", how).drop("family") for how in ("left_anti", "left_semi"))
+    return alone, others
+
+
 def settle(posts: DataFrame, role: str, has_edits: bool) -> DataFrame:
-    """Give each post an `outcome`, a `repair`, and its final id and label."""
+    """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`."""
     posts = _mark_earlier_versions(posts) if has_edits else posts.withColumn("earlier", F.lit(False))
     return _choose_copies(_split_shared_ids(posts), role)
 
@@ -62,31 +85,35 @@ def _split_shared_ids(posts: DataFrame) -> DataFrame:
 
 def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
     """Keep the earliest and most complete copy, with the label that most copies have. Labels never pick the copy."""
-    copies = Window.partitionBy(*_KEY, "earlier")
-    kept_columns = [name for name in posts.columns if name.startswith("kept_")]
-    order = [F.col(name).asc_nulls_last() for name in ("created_at", "lang", "source_id")]
-    order += [F.col("is_repost").desc(), *(F.col(name).asc_nulls_last() for name in [*kept_columns, "text", "file"])]
-    # Sorted within the window of all copies, which needs no second shuffle.
-    alike = copies.orderBy("label").rangeBetween(Window.currentRow, Window.currentRow)
-    favourite = F.when(F.col("votes") == F.col("most"), F.col("label"))
-    voted = (
-        posts.withColumn("votes", F.count("label").over(alike))
-        .withColumn("most", F.max("votes").over(copies))
-        .withColumn("disputed", F.coalesce(F.min("label").over(copies) != F.max("label").over(copies), F.lit(False)))
-        .withColumn("winner", F.max(favourite).over(copies))
-        .withColumn("tied", F.coalesce(F.min(favourite).over(copies) != F.col("winner"), F.lit(False)))
-        .withColumn("place", F.row_number().over(copies.orderBy(*order)))
+    copies = "PARTITION BY collection, id, earlier"
+    details = [name for name in posts.columns if name.startswith("kept_")]
+    order = ["created_at", "lang", "source_id", "is_repost DESC", *details, "text", "file", "position"]
+    preference = ", ".join(f"{name} NULLS LAST" for name in order)
+    # Ordered within the window of all copies, which needs no second shuffle.
+    counted = posts.selectExpr(
+        "*",
+        f"count(label) OVER ({copies} ORDER BY label RANGE BETWEEN CURRENT ROW AND CURRENT ROW) AS votes",
+        f"row_number() OVER ({copies} ORDER BY {preference}) AS place",
     )
+    # With a tie, the first and the last of the most frequent labels differ.
+    voted = counted.selectExpr(
+        "*",
+        f"(max(struct(votes, label)) OVER ({copies})).label AS winner",
+        f"(min(struct(-votes, label)) OVER ({copies})).label AS rival",
+        f"max(votes) OVER ({copies}) < count(label) OVER ({copies}) AS disputed",
+    )
+    tied = ~F.col("winner").eqNullSafe(F.col("rival"))
     outcome = (
         F.when(F.col("earlier"), EARLIER_VERSION)
-        .when(F.col("tied") & F.lit(role == "sources"), CONFLICT)
+        .when(tied & F.lit(role == "sources"), CONFLICT)
         .when(F.col("place") > 1, COPY)
         .otherwise(KEPT)
     )
-    is_kept = F.col("outcome") == KEPT
-    return (
-        voted.withColumn("outcome", outcome)
-        .withColumn("label", F.when(~is_kept, F.col("label")).when(~F.col("tied"), F.col("winner")))
-        .withColumns({"shared": F.col("shared") & is_kept, "disputed": F.col("disputed") & is_kept})
-        .drop("earlier", "votes", "most", "winner", "tied", "place")
-    )
+    is_kept = outcome == KEPT
+    verdict = {
+        "outcome": outcome,
+        "label": F.when(~is_kept, F.col("label")).when(~tied, F.col("winner")),
+        "shared": F.col("shared") & is_kept,
+        "disputed": F.col("disputed") & is_kept,
+    }
+    return voted.withColumns(verdict).drop("earlier", "votes", "place", "winner", "rival")

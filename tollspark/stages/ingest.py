@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql import types as T
 
 from tollspark.inputs.cleaning import POST, REJECT, TALLY, Rules
 from tollspark.inputs.layout import Layout
@@ -32,6 +32,15 @@ __all__ = ["Ingested", "ResolvedInput", "describe", "ingest", "ingest_frame", "r
 Role = Literal["sources", "targets"]
 
 REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
+_SIMPLE_TYPES = {
+    T.IntegralType: pa.int64(),
+    T.DoubleType: pa.float64(),
+    T.FloatType: pa.float64(),
+    T.BooleanType: pa.bool_(),
+    T.DateType: pa.date32(),
+    T.TimestampType: pa.timestamp("us", "UTC"),
+    T.TimestampNTZType: pa.timestamp("us"),
+}
 
 
 def ingest(
@@ -64,17 +73,17 @@ def ingest_frame(
         FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
         input_name=spec.name, default_collection=spec.path, day_first=options.day_first,
     )  # fmt: skip
-    describe_schema(layout, pa.schema([(column.name, _arrow_type(column.dataType)) for column in frame.schema]))
+    describe_schema(layout, pa.schema(_arrow_type(frame.schema)))
     check([(spec, [layout])], role, settings)
     rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([layout], settings.keep_columns))
     return _publish(stage_frame(frame, layout, rules), [layout], rules, folder)
 
 
-def _arrow_type(kind: Any) -> pa.DataType:
-    try:
-        return to_arrow_type(kind)
-    except TypeError:  # Arrow need not know a column that is not read.
-        return pa.null()
+def _arrow_type(kind: T.DataType) -> pa.DataType:
+    """Only as exact as choosing columns needs. Spark's own conversion is private, and differs between releases."""
+    if isinstance(kind, T.StructType):
+        return pa.struct([(member.name, _arrow_type(member.dataType)) for member in kind])
+    return next((arrow for spark, arrow in _SIMPLE_TYPES.items() if isinstance(kind, spark)), pa.string())
 
 
 def _own_session(spark: SparkSession) -> SparkSession:
@@ -99,13 +108,10 @@ def _publish(staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder:
         ledger = Ledger(layouts, rules, rows.where(F.col("kind") == TALLY).select("file", "raw").collect())
         posts, rejects = copies.with_ids(rows.where(F.col("kind") == POST)), rows.where(F.col("kind") == REJECT)
         posts, rejects = _with_final_labels(posts, rejects, ledger)
-        repeated = copies.repeated_families(posts, ledger.has_edits)
-        if not repeated.isEmpty():
-            posts = posts.withColumn("family", copies.family())
-            contested = posts.join(repeated, "family", "left_semi")
+        if repeated := copies.split_off_repeats(posts, ledger.has_edits, stored):
+            alone, contested = repeated
             settled = stored(copies.settle(contested, rules.role, ledger.has_edits), "settled")
             _count_settled(settled, ledger)
-            alone = posts.join(settled.select("family").distinct(), "family", "left_anti")
             posts = alone.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
             tied = settled.where(F.col("outcome") == copies.CONFLICT)
             rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))

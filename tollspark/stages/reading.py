@@ -17,8 +17,6 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
 
 from tollspark.errors import InputError
 from tollspark.inputs.batches import Batch
@@ -34,13 +32,22 @@ MAX_WHOLE_FILE = 256 << 20
 _TASK_BYTES = 8 << 20
 _PATH, _PLACE = "_tollspark_path", "_tollspark_place"
 _HADOOP_CODECS = {"gzip": ".gz", "bzip2": ".bz2"}
+_SQL_TYPES = {
+    pa.string(): "string",
+    pa.int32(): "int",
+    pa.int64(): "bigint",
+    pa.float64(): "double",
+    pa.bool_(): "boolean",
+    pa.date32(): "date",
+    pa.timestamp("us", "UTC"): "timestamp",
+}
 
 Batches = Iterable[pa.RecordBatch]
 Files = dict[int, Layout]
 
 
-def staged_schema(rules: Rules) -> StructType:
-    return from_arrow_schema(rules.schema)
+def staged_schema(rules: Rules) -> str:
+    return ", ".join(f"{column.name} {_SQL_TYPES[column.type]}" for column in rules.schema)
 
 
 def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules) -> DataFrame:

@@ -1,0 +1,53 @@
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pytest
+
+from tollspark.inputs.cleaning import POST, REJECT, TALLY, Cleaner, Rules
+from tollspark.inputs.ledger import Ledger
+from tollspark.inputs.paths import resolve
+from tollspark.inputs.planning import kept_types, plan
+from tollspark.inputs.reading import pieces_of, read
+from tollspark.inputs.settings import InputSettings, InputSpec
+
+
+def staged(*inputs, role="targets", collections=(), excluded=(), piece_size=1 << 26, **options):
+    """An ingest without Spark: everything up to the settling of repeated ids."""
+    settings = InputSettings(**{"max_reject_share": 1} | options)
+    specs = [one if isinstance(one, InputSpec) else InputSpec.parse(str(one)) for one in inputs]
+    layouts = plan(resolve(specs), role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
+    batches = []
+    for file, layout in enumerate(layouts):
+        for piece in pieces_of(layout, file, piece_size):
+            with open(layout.file.path, "rb") as stream:
+                batches += Cleaner(layout, file, rules).stage(read(stream, layout, piece.start, piece.end))
+    rows = pa.Table.from_batches(batches).to_pylist()
+    summary = Ledger(layouts, rules, [(row["file"], row["raw"]) for row in rows if row["kind"] == TALLY]).summary()
+    posts = [row for row in rows if row["kind"] == POST]
+    return SimpleNamespace(
+        **dict(summary),
+        summary=summary,
+        posts=posts,
+        texts=[post["text"] for post in posts],
+        rejects=[(row["position"], row["reason"], row["raw"]) for row in rows if row["kind"] == REJECT],
+        pick=lambda *names: [tuple(post[name] for name in names) for post in posts],
+    )
+
+
+@pytest.fixture(scope="session")
+def load():
+    return staged
+
+
+@pytest.fixture(scope="session")
+def save(tmp_path_factory):
+    """Write text or bytes to a file in a new folder."""
+
+    def write(content, name="posts.dat"):
+        path = tmp_path_factory.mktemp("input") / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write

@@ -1,0 +1,145 @@
+import gzip
+import json
+import random
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tollspark.cli import main
+from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
+from tollspark.stages import copies, reading
+from tollspark.stages.ingest import REJECT_COLUMNS, ingest, ingest_frame, resolve
+
+REPEATS = [
+    {"id": "1", "text": "alone", "label": 1},
+    *(
+        {"id": "2", "text": "outvoted", "label": label, "lang": lang}
+        for label, lang in ((0, "de"), (1, None), (1, "en"))
+    ),
+    *({"id": "3", "text": "tied", "label": label} for label in (0, 1)),
+    *({"id": "4", "text": text, "label": 0} for text in ("shared a", "shared b", "shared b")),
+    *({"id": "1.82303E+18", "text": text, "label": 0} for text in ("ruined a", "ruined b")),
+    *({"text": "no id", "label": 1, "created_at": day} for day in ("2026-01-01", "2026-01-01", "2026-01-02")),
+    {"id": "5", "text": "first version", "label": 1},
+    {"id": "6", "text": "second version", "label": 1, "edit_history_tweet_ids": ["5", "6"]},
+    {"id": "10", "text": "last version", "label": 1, "edit_history_tweet_ids": ["5", "6", "10"]},
+    {"id": "7", "text": "stray", "label": 99},
+]
+
+
+def write_lines(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def table(folder, name, *columns):
+    rows = pq.read_table(folder / name).to_pylist()
+    return sorted((tuple(row[column] for column in columns) for row in rows), key=str)
+
+
+def run(spark, paths, role, folder, **settings):
+    inputs = resolve([InputSpec.parse(str(path)) for path in paths])
+    return ingest(spark, inputs, role, InputSettings(max_reject_share=0.5, **settings), str(folder))
+
+
+def test_repeated_ids_are_settled_whatever_the_order_files_or_role(spark, tmp_path, monkeypatch):
+    found = run(spark, [write_lines(tmp_path / "acme.jsonl", REPEATS)], "sources", tmp_path / "s")
+    assert table(tmp_path / "s", "posts", "text", "source_id", "label_rank", "lang") == [
+        ("alone", "1", 1, None),
+        ("last version", "10", 1, None),
+        ("no id", None, 1, None),
+        ("no id", None, 1, None),
+        ("outvoted", "2", 1, "de"),
+        ("ruined a", "1.82303E+18", 0, None),
+        ("ruined b", "1.82303E+18", 0, None),
+        ("shared a", "4", 0, None),
+        ("shared b", "4", 0, None),
+    ]
+    assert table(tmp_path / "s", "rejects", "position", "reason") == [
+        ("line 18", "label_off_scale"),
+        ("line 5", "conflicting_labels"),
+        ("line 6", "conflicting_labels"),
+    ]
+    assert found.counts.reasons["merged"] == {"copy": 4, "earlier_version": 2}
+    assert (found.counts.read, found.counts.rejected, found.collections) == (len(REPEATS), 3, {"acme": 9})
+    assert found.counts.repairs == {"label_conflict": 1, "missing_id": 3, "ruined_id": 2, "shared_id": 2}
+    as_source = table(tmp_path / "s", "posts", "id", "text", "lang")
+    assert len({id for id, *_ in as_source}) == 9
+
+    shuffled = random.Random(0).sample(REPEATS, len(REPEATS))
+    for part in range(3):
+        write_lines(tmp_path / "acme" / f"{part}.jsonl", shuffled[part::3])
+    monkeypatch.setattr(copies, "_MAX_LISTED", 1)
+    monkeypatch.setattr(reading, "_TASK_BYTES", 100)
+    run(spark, [tmp_path / "acme"], "targets", tmp_path / "t")
+    only_as_target = {("3", "tied", None), ("7", "stray", None)}
+    assert set(table(tmp_path / "t", "posts", "id", "text", "lang")) == set(as_source) | only_as_target
+    assert {("tied", None), ("stray", "99")} < set(table(tmp_path / "t", "posts", "text", "label"))
+
+
+def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch):
+    folder = tmp_path / "in [1] 50%" / "collection=007"
+    write_lines(folder / "a.jsonl", [{"id": 1, "text": "line"}])
+    with (folder / "a.jsonl").open("ab") as more:
+        more.write(b'{"id": 2, "text": "caf\xe9"}\n{"cut\n')
+    (folder / "b.csv.gz").write_bytes(gzip.compress(b'id;text\n3;"two\nlines"\n'))
+    for number, unit in ((4, "us"), (6, "ns")):
+        columns = {"id": [number, number + 1], "text": [unit, ""], "date": pa.array([0, 0], pa.timestamp(unit, "UTC"))}
+        pq.write_table(pa.table(columns), folder / f"{unit}.parquet")
+    results = []
+    for is_local in (True, False):
+        monkeypatch.setattr(reading, "is_local", lambda path, answer=is_local: answer)
+        found = run(spark, [folder.parent], "targets", tmp_path / "out [x]")
+        results.append(
+            [
+                found,
+                table(tmp_path / "out [x]", "posts", *POST_COLUMNS),
+                table(tmp_path / "out [x]", "rejects", *REJECT_COLUMNS),
+            ]
+        )
+    assert results[0] == results[1]
+    assert (found.collections, found.counts.rejected) == ({"007": 5}, 3)
+
+
+def test_a_callers_frame_and_session_are_left_alone(spark, tmp_path):
+    theirs = spark.newSession()
+    settings = {"spark.sql.session.timeZone": "Asia/Tokyo", "spark.sql.parquet.outputTimestampType": "INT96"}
+    for key, value in settings.items():
+        theirs.conf.set(key, value)
+    frame = theirs.sql(
+        "select id, named_struct('body', concat('post ', id)) post, if(id = 0, 'Negative', 'Positive') label, "
+        "timestamp_seconds(id) created_at, id * 2 `a.b` from range(0, 2, 1, 2)"
+    )
+    spec = InputSpec(path="frame", columns={"text": "post.body"})
+    found = ingest_frame(frame, spec, "sources", InputSettings(keep_columns=["a.b"]), str(tmp_path))
+    assert (found.scale, found.collections) == (["Negative", "Positive"], {"frame": 2})
+    assert table(tmp_path, "posts", "id", "text", "label", "created_at", "a.b")[1] == (
+        "1", "post 1", "Positive", datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC), 2,
+    )  # fmt: skip
+    assert pq.read_table(tmp_path / "posts").column_names == [*POST_COLUMNS, "a.b"]
+    assert pq.read_table(tmp_path / "rejects").column_names == list(REJECT_COLUMNS)
+    assert {key: theirs.conf.get(key) for key in settings} == settings
+
+
+def test_the_commands_output_reads_back_unchanged(spark, tmp_path, capsys):
+    def command(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(["ingest", *map(str, arguments), "--output", str(output), "--set", "input.label_map={0=-1, 1=0}"])
+        return stop.value.code
+
+    output = tmp_path / "clean"
+    (tmp_path / "a.csv").write_text("id,text,label\n1.8E+18,a &amp;lt; b,0\n2,fine,1\n")
+    (tmp_path / "empty.csv").write_text("id,text\n")
+    assert command(tmp_path / "a.csv") == 0
+    assert "2 read, 2 kept" in capsys.readouterr().out
+    columns = [column for column in POST_COLUMNS if column != "label_rank"]
+    first = table(output, "posts", *columns)
+    assert table(output, "posts", "text", "label") == [("a &lt; b", "-1"), ("fine", "0")]
+
+    assert command(tmp_path / "empty.csv") == 2
+    assert sorted(path.name for path in output.iterdir()) == ["_manifest.json", "posts", "rejects"]
+    run(spark, [output], "sources", tmp_path / "again", label_map={"0": -1, "1": 0})
+    assert table(tmp_path / "again", "posts", *columns) == first

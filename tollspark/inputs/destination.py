@@ -1,0 +1,95 @@
+"""The folder that `tollspark ingest` writes."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from tollspark.errors import InputError
+from tollspark.inputs.paths import MANIFEST, MANIFEST_KIND, MANIFEST_VERSION, ResolvedInput, read_manifest
+from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.summary import Ingested
+from tollspark.store.files import file_system, is_local
+from tollspark.version import __version__
+
+_TABLES = ("posts", "rejects")
+# Stays until the manifest is written, so that what a killed ingest left is known to be ours.
+_UNFINISHED = "_unfinished_ingest"
+
+
+class Destination:
+    """A context in which to write the tables to `workplace`. Without `publish`, the folder stays as it was."""
+
+    def __init__(self, folder: str, inputs: Sequence[ResolvedInput]) -> None:
+        if not folder.strip():
+            raise InputError("--output is empty. Name a folder.")
+        self._files, self._inputs = file_system(folder), inputs
+        self._folder = self._files.absolute(folder).rstrip("/") or "/"
+        self._unfinished = f"{self._folder}/{_UNFINISHED}"
+        # Object stores cannot rename. There the tables are written in place, once every check has passed.
+        self.workplace = self._unfinished if is_local(folder) else self._folder
+
+    def __enter__(self) -> "Destination":
+        try:
+            self._refuse_overlap()
+            self._existing = self._files.info(self._folder)
+            self._refuse_foreign_data()
+            self._resumed = self._files.info(self._unfinished) is not None
+            self._files.write(f"{self._unfinished}/_started", b"")
+        except OSError as error:
+            raise InputError(f"Cannot write to {self._folder}: {error.strerror}. Choose another --output.") from None
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and self._existing is None:
+            self._files.delete(self._folder)
+        elif kind is None or not self._resumed:
+            self._files.delete(self._unfinished)
+
+    def publish(self, ingested: Ingested, settings: InputSettings) -> None:
+        for table in _TABLES if self.workplace != self._folder else ():
+            if os.path.exists(f"{self._folder}/{table}"):
+                self._files.delete(f"{self.workplace}/old_{table}")
+                os.replace(f"{self._folder}/{table}", f"{self.workplace}/old_{table}")
+            os.replace(f"{self.workplace}/{table}", f"{self._folder}/{table}")
+        maps = [applied for one in self._inputs for applied in one.applied_label_maps]
+        manifest = {
+            "kind": MANIFEST_KIND,
+            "format_version": MANIFEST_VERSION,
+            "tollspark_version": __version__,
+            "label_maps": maps + ([settings.label_map] if settings.label_map else []),
+            **ingested.model_dump(mode="json", exclude={"scale"}),
+        }
+        self._files.write(f"{self._folder}/{MANIFEST}", json.dumps(manifest, indent=2).encode())
+
+    def _refuse_overlap(self) -> None:
+        output = PurePosixPath(self._folder)
+        for one in self._inputs:
+            system = file_system(one.spec.path)
+            root = system.absolute(one.spec.path)
+            read_again = any(str(folder) == root or _fits(folder, root) for folder in (output, *output.parents))
+            inside = any(PurePosixPath(system.absolute(file.path)).is_relative_to(output) for file in one.files)
+            if inside or read_again or output.is_relative_to(root):
+                raise InputError(
+                    f"The output {self._folder} overlaps the input {one.spec.path}, which it would overwrite or "
+                    "become part of. Choose a folder elsewhere."
+                )
+
+    def _refuse_foreign_data(self) -> None:
+        if self._existing and not self._existing.is_folder:
+            raise InputError(f"The output {self._folder} is a file. Choose a new or empty folder.")
+        names = {child.name for child in self._files.children(self._folder) if not child.name.startswith(".")}
+        if read_manifest(self._files, self._folder) or _UNFINISHED in names:
+            names -= {*_TABLES, MANIFEST, _UNFINISHED, "_staging"}
+            for table in _TABLES:
+                parts = self._files.children(f"{self._folder}/{table}")
+                names |= {f"{table}/{part.name}" for part in parts if not part.name.startswith((".", "_", "part-"))}
+        if names:
+            raise InputError(
+                f"The output {self._folder} holds {min(names)}, which `tollspark ingest` did not write. Choose a new "
+                "or empty folder."
+            )
+
+
+def _fits(folder: PurePosixPath, pattern: str) -> bool:
+    return pattern.startswith("/") and folder.match(pattern)
