@@ -1,81 +1,97 @@
 """Target labels that the user gives on purpose: in a `--labels` file, or by turning on `labels.from_targets`."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tollspark.errors import InputError
-from tollspark.inputs.settings import Columns, InputSettings
+from tollspark.inputs.columns import choose
+from tollspark.inputs.settings import InputSettings
+from tollspark.labelling.labels import (
+    LEADING_ZEROS,
+    MAX_LABELS,
+    RANDOM,
+    SEPARATOR,
+    Label,
+    Match,
+    Post,
+    label_columns,
+    labels_in,
+    match_labels,
+    read_labels,
+    require_few,
+)
 from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.sample import Sample
 from tollspark.request import Request
 from tollspark.scale import Scale
-from tollspark.stages.posts import Posts, load_posts
+from tollspark.stages.posts import Posts
 from tollspark.stages.sampling import Samples, settle_votes
+from tollspark.stages.scoring import quoted
 from tollspark.store.cache import Cache, Ref
 
-MAX_LABELS = 100_000
-RANDOM, INFORMATIVE = "random", "informative"
-
-
-def post_reference() -> Column:
-    """Names a post in a way that no spreadsheet alters, once it follows `random-` or `informative-`."""
-    return F.substring(F.sha2(F.concat_ws("\x1f", "collection", "id"), 256), 1, 16)
-
-
-def read_labels(posts: DataFrame, labels: Posts, random: bool = False) -> DataFrame:
-    """The posts that the labels name, by reference or by collection and id, with `given` and `random`."""
-    rows = labels.frame.where(F.col("label").isNotNull())
-    part = F.regexp_extract("id", f"^({RANDOM}|{INFORMATIVE})-[0-9a-f]{{16}}$", 1)
-    named = rows.select(
-        F.when(part != "", F.substring_index("id", "-", -1)).otherwise(post_reference()).alias("reference"),
-        F.col("label").alias("given"),
-        F.when(part != "", part == RANDOM).otherwise(F.lit(random)).alias("random"),
-    )
-    return posts.withColumn("reference", post_reference()).join(named, "reference")
-
-
-def label_settings(settings: InputSettings) -> InputSettings:
-    """A labels file needs no text, so its id stands in for one."""
-    return InputSettings(columns=Columns(text="id"), label_map=settings.label_map, ignore_labels=settings.ignore_labels)
+_COLUMNS = ("collection", "id", "text_key", "text")
 
 
 def gather_labels(
     cache: Cache, request: Request, targets: Posts, samples: Samples, scale: Scale
 ) -> tuple[dict[str, Ref[GivenLabels]], list[str]]:
     """Each target's labelled posts, and warnings about labels that could not be used."""
-    config, found, warnings = request.config, [], []
-    columns = ("collection", "text_key", "text", "given", "random")
-    if not isinstance(request.labels, list) or request.labels:
-        labels = load_posts(targets.spark, cache, request.labels, "targets", label_settings(config.input))
-        if (count := labels.frame.where(F.col("label").isNotNull()).count()) > MAX_LABELS:
-            raise InputError(
-                f"--labels holds {count:,} labels, and the limit is {MAX_LABELS:,}. Give them as a source."
-            )
-        found = read_labels(targets.frame, labels, config.labels.random).select(*columns).collect()
-        if len(found) < count or not count:
-            warnings.append(
-                f"Only {len(found):,} of the {count:,} labels in --labels name a post of this run's targets."
-            )
+    config, matches, warnings = request.config, list[Match](), list[str]()
+    if isinstance(request.labels, DataFrame) or request.labels:
+        if isinstance(request.labels, DataFrame):
+            labels = _labels_of_frame(request.labels, config.input)
+        else:
+            labels = read_labels(request.labels, config.input)
+        matches, warnings = match_labels(labels, _named_posts(targets.frame, labels), scale, config.input)
+        warnings += [] if labels else ["Every label in --labels is blank, so none was used."]
     if config.labels.from_targets:
         own = samples.restrict(targets, config.seed).where(F.col("label").isNotNull())
-        own = own.withColumns({"given": F.col("label"), "random": F.lit(config.labels.random)})
-        more = own.select(*columns).distinct().limit(MAX_LABELS + 1).collect()
-        if len(more) > MAX_LABELS:
-            raise InputError(f"The targets hold over {MAX_LABELS:,} labels. Give labelled collections as sources.")
-        found += more
+        rows = own.select(*_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
+        require_few(len(rows))
+        usable = [Match(row.asDict(), rank, None) for row in rows if (rank := scale.rank_of(row.label)) is not None]
+        if unusable := len(rows) - len(usable):
+            warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
+        matches += usable
 
-    usable = [(row, rank) for row in found if (rank := scale.rank_of(row.given)) is not None]
-    if len(usable) < len(found):
-        warnings.append(
-            f"{len(found) - len(usable):,} given labels are not on the scale {list(scale.values)}, and were not used."
-        )
     by_target = defaultdict(list)
-    for row, rank in usable:
-        by_target[row.collection].append((row.text_key, row.text, rank, row.random))
+    for match in matches:
+        random = match.part == RANDOM if match.part else config.labels.random
+        by_target[match.post["collection"]].append((match.post["text_key"], match.post["text"], match.rank, random))
     return {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}, warnings
+
+
+def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
+    columns = choose(frame.columns, label_columns(settings))
+    if not {"id", "label"} <= columns.keys():
+        raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
+    fields = [field for field in ("collection", "id", "label") if field in columns]
+    texts = frame.select(*(quoted(columns[field]).cast("string").alias(field) for field in fields))
+    rows = texts.where(F.trim("label") != "").limit(MAX_LABELS + 1).collect()
+    require_few(len(rows))
+    return list(labels_in({field: pa.array([row[field] for row in rows], pa.string()) for field in fields}))
+
+
+def _post_keys() -> Column:
+    """`labels.keys_of`, in the JVM."""
+    collection, post_id = (F.regexp_replace(name, LEADING_ZEROS, "") for name in ("collection", "id"))
+    reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", "id"), 256), 1, 16)
+    return F.array(reference, F.concat_ws(SEPARATOR, collection, post_id), F.concat(F.lit(SEPARATOR), post_id))
+
+
+def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:
+    if not labels:
+        return []
+    keys = posts.sparkSession.createDataFrame([(key,) for key in {label.key for label in labels}], "key string")
+    keyed = posts.select(*_COLUMNS, F.explode(_post_keys()).alias("key"))
+    rows = keyed.join(F.broadcast(keys), "key", "left_semi").select(*_COLUMNS).limit(5 * MAX_LABELS + 1).collect()
+    if len(rows) > 5 * MAX_LABELS:
+        raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
+    return list({(row.collection, row.id): row.asDict() for row in rows}.values())
 
 
 def _settled(rows: list[tuple[int, str, int, bool]], n_classes: int) -> GivenLabels:

@@ -1,0 +1,114 @@
+"""The posts of a run that are worth labelling."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn.preprocessing import normalize
+
+from tollspark.errors import InputError
+from tollspark.inputs.matching import matches
+from tollspark.labelling.labels import INFORMATIVE, MAX_LABELS, RANDOM, Label, match_labels, reference
+from tollspark.labelling.scores import has_texts, score_rows, settings_of
+from tollspark.learn.classifier import scaled_columns
+from tollspark.learn.collection import Collection
+from tollspark.learn.sample import sample_order
+from tollspark.store.run import RunFolder
+from tollspark.text.columns import ColumnIndex
+from tollspark.text.features import FIRST_GRAM, N_FEATURES
+
+_COLUMNS = ["collection", "id", "text", "text_key", "status", "scored_by", "probabilities"]
+# The informative posts come from a random pool of this many for each. The whole corpus's most doubtful are oddities.
+_POOL = 20
+
+
+@dataclass
+class Chosen:
+    collection: str
+    rows: list[tuple[str, str]] = field(default_factory=list)
+    """Each post's id for the file, and its text."""
+    n_random: int = 0
+
+
+def choose_posts(
+    run: RunFolder, n_random: int, n_informative: int, globs: Sequence[str] = (), done: Sequence[Label] = ()
+) -> list[Chosen]:
+    """Per target, without the texts that the run was given labels for, or that `done` labels."""
+    names = [name for name in sorted(run.manifest.models) if matches(name, globs)]
+    if not names:
+        raise InputError(f"No target of {run.folder} matches {', '.join(globs)}. See its summary/ for their names.")
+    if (total := len(names) * (n_random + n_informative)) > MAX_LABELS:
+        raise InputError(f"That is {total:,} posts to label, and a run takes {MAX_LABELS:,} labels. Ask for fewer.")
+    if not has_texts(run):
+        raise InputError(f"{run.folder} holds no texts to label. Run again with output.text = true.")
+    labelled = _labelled(run, done)
+    chosen = []
+    for name, pool in _pools(run, names, n_random + _POOL * n_informative, labelled):
+        rest = pool.slice(n_random).filter(pc.field("status") == "ok")
+        parts = {RANDOM: pool.slice(0, n_random), INFORMATIVE: rest.take(_informative(rest, n_informative))}
+        rows = [
+            (f"{part}-{reference(name, post['id'])}", post["text"])
+            for part, posts in parts.items()
+            for post in posts.select(["id", "text"]).to_pylist()
+        ]
+        chosen.append(Chosen(name, rows, len(parts[RANDOM])))
+    return chosen
+
+
+def _labelled(run: RunFolder, done: Sequence[Label]) -> dict[str, list[int]]:
+    keys: dict[str, list[int]] = {}
+    if done:
+        posts = score_rows(run, ["collection", "id", "text_key"])
+        # Any mark shows that someone has seen the post, `skip` included.
+        seen = [Label(label.collection, label.id, str(run.scale.values[0])) for label in done]
+        settings = settings_of(run).model_copy(update={"label_map": None})
+        for match in match_labels(seen, posts, run.scale, settings)[0]:
+            keys.setdefault(match.post["collection"], []).append(match.post["text_key"])
+    return keys
+
+
+def _pools(
+    run: RunFolder, names: Sequence[str], size: int, labelled: dict[str, list[int]]
+) -> Iterator[tuple[str, pa.Table]]:
+    """Each target's first distinct texts in the run's own seeded order: a uniform draw, however the run is split."""
+    pools: dict[str, pa.Table] = {}
+    eligible = (pc.field("status") != "unsupported_language") & (pc.field("scored_by") != "given")
+    for batch in run.batches("scores", _COLUMNS):
+        table = pa.Table.from_batches([batch]).filter(eligible & pc.field("collection").isin(names))
+        order = sample_order(table["text_key"].to_numpy(), run.manifest.config["seed"])
+        table = table.append_column("order", pa.array(order, pa.int64()))
+        for name in table["collection"].unique().to_pylist():
+            own = table.filter(pc.field("collection") == name)
+            own = own.filter(pa.array(~np.isin(own["text_key"].to_numpy(), labelled.get(name, []))))
+            pools[name] = _first(pa.concat_tables([own, *([pools[name]] if name in pools else [])]), size)
+    yield from sorted(pools.items())
+
+
+def _first(posts: pa.Table, size: int) -> pa.Table:
+    ordered = pc.sort_indices(posts, [("order", "ascending"), ("id", "ascending")]).to_numpy()
+    _, firsts = np.unique(posts["order"].to_numpy()[ordered], return_index=True)
+    return posts.take(ordered[firsts[:size]])
+
+
+def _informative(posts: pa.Table, count: int) -> np.ndarray:
+    if not len(posts) or not count:
+        return np.zeros(0, np.int64)
+    probabilities = np.sort(pc.list_flatten(posts["probabilities"]).to_numpy().reshape(len(posts), -1), axis=1)
+    return doubtful_and_varied(posts["text"], 1 - (probabilities[:, -1] - probabilities[:, -2]), count)
+
+
+def doubtful_and_varied(texts: pa.ChunkedArray | Sequence[str], doubt: np.ndarray, count: int) -> np.ndarray:
+    """Greedily, the post whose doubt times its distance from all those already chosen is largest."""
+    rows = Collection.of(texts).rows
+    columns, scales = scaled_columns(rows)
+    vectors = ColumnIndex.of(columns, N_FEATURES).select(rows, np.where(columns < FIRST_GRAM, 0, scales))
+    vectors = normalize(vectors) if len(columns) else vectors
+    distance, chosen = np.ones(len(doubt)), list[int]()
+    for _ in range(min(count, len(doubt))):
+        worth = doubt * distance
+        worth[chosen] = -np.inf
+        chosen.append(int(worth.argmax()))
+        distance = np.minimum(distance, 1 - vectors @ vectors[chosen[-1]].toarray().ravel())
+    return np.array(chosen, np.int64)

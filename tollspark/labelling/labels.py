@@ -1,0 +1,174 @@
+"""Labels for some posts of the targets, and finding the posts that they name."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from tollspark.errors import InputError
+from tollspark.inputs.arrays import as_strings
+from tollspark.inputs.fields import clean_ids
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.paths import ResolvedInput, partition_values
+from tollspark.inputs.reading import read
+from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
+from tollspark.inputs.sniffing import sniff
+from tollspark.scale import Scale, canonical
+from tollspark.spreadsheets import unguard
+from tollspark.store.files import file_system
+
+MAX_LABELS = 100_000
+RANDOM, INFORMATIVE = "random", "informative"
+SEPARATOR = "\x1f"
+LEADING_ZEROS = r"^0+(?=[0-9]+$)"
+_FROM_SAMPLE = re.compile(rf"({RANDOM}|{INFORMATIVE})-([0-9a-f]{{16}})")
+
+Post = Mapping[str, Any]
+"""A row with at least `collection` and `id`."""
+
+
+def reference(collection: str, post_id: str) -> str:
+    """Names a post in a way that no spreadsheet alters, once it follows `random-` or `informative-`."""
+    return hashlib.sha256(f"{collection}{SEPARATOR}{post_id}".encode()).hexdigest()[:16]
+
+
+def _loose(name: str) -> str:
+    """As a spreadsheet would save it: 007 is 7."""
+    return re.sub(LEADING_ZEROS, "", name) if name.startswith("0") else name
+
+
+def keys_of(collection: str, post_id: str) -> tuple[str, ...]:
+    """Every `Label.key` that could name this post."""
+    plain = SEPARATOR + _loose(post_id)
+    return reference(collection, post_id), _loose(collection) + plain, plain
+
+
+@dataclass(frozen=True)
+class Label:
+    collection: str
+    """Empty where the file names none."""
+    id: str
+    value: str
+
+    @property
+    def part(self) -> str | None:
+        """The part of a `tollspark sample` file that it belongs to."""
+        found = _FROM_SAMPLE.fullmatch(self.id)
+        return found[1] if found else None
+
+    @property
+    def key(self) -> str:
+        return self.id[-16:] if self.part else _loose(self.collection) + SEPARATOR + _loose(self.id)
+
+
+@dataclass(frozen=True)
+class Match:
+    post: Post
+    rank: int
+    part: str | None
+
+
+def labels_in(fields: Mapping[str, pa.Array], collection: str | None = None) -> Iterator[Label]:
+    """From the columns `id`, `label` and perhaps `collection`. Rows with a blank label are passed over."""
+    if "label" not in fields:
+        return
+    values = as_strings(fields["label"]).to_pylist()
+    ids = clean_ids(as_strings(fields["id"]))[0].to_pylist() if "id" in fields else [None] * len(values)
+    named = "collection" in fields and not collection
+    names = as_strings(fields["collection"]).to_pylist() if named else [collection] * len(values)
+    for name, post_id, value in zip(names, ids, values, strict=True):
+        if canonical(value) is not None:
+            yield Label(unguard(name or "").strip(), post_id or "", value)
+
+
+def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit: int = MAX_LABELS) -> list[Label]:
+    """From files in any format that posts can have. They need no text."""
+    labels: list[Label] = []
+    for one in inputs:
+        for file in one.files:
+            blank = Layout(file, ReadOptions(columns=label_columns(settings)), input_name=one.spec.name)
+            try:
+                for label in _read_file(blank):
+                    labels.append(label)
+                    require_few(len(labels), limit)
+            except OSError as error:
+                raise InputError(f"Cannot read {file.path}: {error.strerror}. Check its permissions.") from None
+    return labels
+
+
+def require_few(count: int, limit: int = MAX_LABELS) -> None:
+    if count > limit:
+        raise InputError(f"There are over {limit:,} labels, which is the limit. Give fewer, or give them as a source.")
+
+
+def label_columns(settings: InputSettings) -> Columns:
+    """The user's own column names apply where a file has them. Positions were meant for other files."""
+    return Columns(**{field: wish for field, wish in settings.columns if wish and isinstance(wish, str)})
+
+
+def _read_file(blank: Layout) -> Iterator[Label]:
+    path = blank.file.path
+    with file_system(path).open(path) as stream:
+        for layout in sniff(stream, blank):
+            if missing := [field for field in ("id", "label") if field not in layout.columns]:
+                raise InputError(
+                    f"{layout.name} has no {' or '.join(missing)} column; its columns are {list(layout.names[:30])}. "
+                    "Labels need the columns `id` and `label`, and `collection` if ids repeat between collections."
+                )
+            layout.columns.setdefault("text", layout.columns["id"])  # The readers want one.
+            for batch in read(stream, layout):
+                if batch.broken:
+                    position, reason, _ = batch.broken[0]
+                    raise InputError(f"{layout.name}, {batch.unit} {position}, cannot be read ({reason}). Mend it.")
+                yield from labels_in(batch.fields, layout.input_name or partition_values(path).get("collection"))
+
+
+def match_labels(
+    labels: Sequence[Label], posts: Iterable[Post], scale: Scale, settings: InputSettings
+) -> tuple[list[Match], list[str]]:
+    """Each usable label with its post, and warnings about the others. `posts` is read once, and not kept."""
+    wanted, candidates = {label.key for label in labels}, defaultdict(list)
+    for post in posts:
+        for key in wanted.intersection(keys_of(post["collection"], post["id"])):
+            candidates[key].append(post)
+
+    label_map = {canonical(old): new for old, new in (settings.label_map or {}).items()}
+    ignored, off_scale = set(map(canonical, settings.ignore_labels)), Counter[str]()
+    matches, unknown, ambiguous = [], [], []
+    for label in labels:
+        rank, found = _rank(label, scale, label_map), _closest(label, candidates.get(label.key, []))
+        if len(found) != 1:
+            (ambiguous if found else unknown).append(label.id)
+        elif rank is not None:
+            matches.append(Match(found[0], rank, label.part))
+        elif canonical(label_map.get(canonical(label.value), label.value)) not in ignored:
+            off_scale[label.value] += 1
+    problems = {
+        "name no post of the targets": unknown,
+        "fit several posts, and need a `collection` column or their id's leading zeros": ambiguous,
+        f"are not on the scale {list(scale.values)}": list(off_scale.elements()),
+    }
+    return matches, [
+        f"{len(examples):,} of the {len(labels):,} labels {problem}, and were not used (such as {examples[0][:60]!r})."
+        for problem, examples in problems.items()
+        if examples
+    ]
+
+
+def _rank(label: Label, scale: Scale, label_map: Mapping[str | None, Any]) -> int | None:
+    """A sample is labelled on the run's scale, while other files may use the labels that the inputs do."""
+    value = unguard(label.value)
+    if label.part and (rank := scale.rank_of(value)) is not None:
+        return rank
+    return scale.rank_of(label_map.get(canonical(value), value))
+
+
+def _closest(label: Label, posts: list[Post]) -> list[Post]:
+    """Leading zeros are only overlooked where no post is spelled exactly as the label says."""
+    for field in ("collection", "id") if len(posts) > 1 else ():
+        posts = [post for post in posts if post[field] == getattr(label, field)] or posts
+    return posts

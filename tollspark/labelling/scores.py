@@ -1,0 +1,25 @@
+"""Reading a run's scores back, a piece at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from tollspark.inputs.settings import InputSettings
+from tollspark.store.run import RunFolder
+
+
+def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    for batch in run.batches("scores", columns):
+        yield from batch.to_pylist()
+
+
+def has_texts(run: RunFolder) -> bool:
+    for part in run.parts("scores")[:1]:
+        with run.files.open(part) as stream:
+            return "text" in pq.ParquetFile(stream).schema_arrow.names
+    return False
+
+
+def settings_of(run: RunFolder) -> InputSettings:
+    return InputSettings.model_validate(run.manifest.config["input"])
