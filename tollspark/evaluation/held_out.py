@@ -1,0 +1,137 @@
+"""Source collections take turns as targets, through the stages that `run` uses."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from tollspark.errors import InputError
+from tollspark.evaluation.baselines import MIN_POSTS, baselines
+from tollspark.evaluation.groups import hold_out_groups
+from tollspark.evaluation.measures import OURS, Evaluation, Outcome
+from tollspark.learn.members import Pooled
+from tollspark.learn.model import UNSUPPORTED_LANGUAGE, Batch, Prediction, TargetModel
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+from tollspark.progress import Progress
+from tollspark.request import Request
+from tollspark.scale import Scale
+from tollspark.stages.assignment import Assignment
+from tollspark.stages.ensembles import Sampled, Sources
+from tollspark.stages.job import workshop_for
+from tollspark.stages.learning import Target, learn_models
+from tollspark.stages.posts import load_posts
+from tollspark.stages.roles import MAX_COLLECTIONS
+from tollspark.stages.sampling import draw_samples
+from tollspark.stages.summaries import target_rows
+from tollspark.stages.tallies import CollectionTally, Tally
+from tollspark.stages.tasks import Task, Workshop
+from tollspark.store.cache import Cache, scratch_cache
+from tollspark.store.manifest import ModelEntry
+
+log = logging.getLogger("tollspark")
+
+
+def evaluate_sources(
+    spark: SparkSession, request: Request, globs: Sequence[str], n_folds: int | None, progress: Progress
+) -> Evaluation:
+    """The request has sources alone. Its output, which may be empty, only lends room to work in."""
+    config, method = request.config, request.config.method()
+    with _workplace(spark, config.run.cache or request.output) as cache:
+        with progress.stage("ingest", "reading and sampling the sources"):
+            posts = load_posts(
+                spark, cache, request.sources, "sources", request.source_settings, request.source_collections
+            )
+            if len(posts.ingested.collections) > MAX_COLLECTIONS:
+                raise InputError(f"There are over {MAX_COLLECTIONS:,} collections. Choose with --source-collections.")
+            sources = draw_samples(cache, posts, method).sampled()
+        groups = hold_out_groups({name: one.n_posts for name, one in sources.items()}, globs, n_folds, method.seed)
+        scale = Scale(tuple(posts.ingested.scale or ()))
+        evaluation = evaluate_groups(workshop_for(spark, config, cache), sources, groups, scale, method, progress)
+    evaluation.notes += posts.ingested.warnings
+    if rejected := posts.ingested.counts.rejected:
+        evaluation.notes.append(f"{rejected:,} source records were unusable; `tollspark ingest` lists them.")
+    if not globs and (small := len(sources) - sum(map(len, groups.values()))):
+        evaluation.notes.append(f"{small:,} collections with fewer than {MIN_POSTS} distinct posts were not held out.")
+    return evaluation
+
+
+@contextmanager
+def _workplace(spark: SparkSession, folder: str) -> Iterator[Cache]:
+    if not folder and not spark.sparkContext.master.startswith("local"):
+        raise InputError("On a cluster, evaluate needs a folder that the executors can reach. Give --output DIR.")
+    with ExitStack() as stack:
+        parent = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="tollspark-"))
+        yield stack.enter_context(scratch_cache(parent))
+
+
+def evaluate_groups(
+    workshop: Workshop,
+    sources: Sources,
+    groups: dict[str, list[str]],
+    scale: Scale,
+    method: Method,
+    progress: Progress,
+) -> Evaluation:
+    evaluation, tasks = Evaluation(scale), {}
+    for number, (group, names) in enumerate(groups.items(), 1):
+        log.info("Holding out group %d of %d: %r", number, len(groups), group)
+        rest, targets = split_sources(workshop.cache, sources, names)
+        if not rest:
+            evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
+            continue
+        for name, refs in learn_models(workshop, rest, targets, len(scale), method, progress).items():
+            tasks[name] = Task(measure, (sources[name].ref, refs.model, refs.pooled, method), sources[name].n_posts)
+            evaluation.groups[name] = group
+    with progress.stage("measure", "beside the pooled model, VADER and in-domain training"):
+        workshop.build(tasks.values())
+    for name, task in tasks.items():
+        if cause := workshop.failures.get(task.result):
+            evaluation.notes.append(f"{name} was not measured: {cause}")
+        else:
+            evaluation.outcomes[name] = workshop.cache.load(task.result)
+    if not evaluation.outcomes:
+        raise InputError(f"Nothing could be measured. {evaluation.notes[0]} Give other sources, or other groups.")
+    measured = sum(int(outcome.confusions[OURS].sum()) for outcome in evaluation.outcomes.values())
+    if foreign := sum(sources[name].n_posts for name in evaluation.outcomes) - measured:
+        evaluation.notes.append(f"{foreign:,} posts in a language that the other sources lack were left out.")
+    return evaluation
+
+
+def split_sources(cache: Cache, sources: Sources, held_out: Sequence[str]) -> tuple[Sources, dict[str, Target]]:
+    """The other sources without any text of the held-out ones, and those as targets without their labels."""
+    unlabelled, keys = {}, []
+    for name in held_out:
+        sample = cache.load(sources[name].ref)
+        unlabelled[name] = Sampled(cache.add_value(replace(sample, labels=sample.labels[:0])), len(sample))
+        keys.append(sample.keys)
+    twins, rest = np.unique(np.concatenate(keys)), {}
+    for name in sorted(sources.keys() - unlabelled.keys()):
+        sample = cache.load(sources[name].ref)
+        own = twins[np.searchsorted(twins, sample.keys) % len(twins)] != sample.keys
+        if own.any():
+            rest[name] = sources[name] if own.all() else Sampled(cache.add_value(sample.take(own)), int(own.sum()))
+    return rest, {name: Target(sample, rest) for name, sample in unlabelled.items()}
+
+
+def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -> Outcome:
+    prediction = model.predict(pooled, Batch(posts.texts, pa.array(posts.languages, pa.string())))
+    supported = prediction.status != UNSUPPORTED_LANGUAGE
+    if not supported.any():
+        raise InputError("its language is not that of the other sources.")
+    posts, prediction = posts.take(supported), Prediction(*(column[supported] for column in prediction))
+    ranks, rows = {OURS: prediction.ranks} | baselines(posts, pooled, method), _as_a_run_would_say(model, prediction)
+    return Outcome.of(posts.labels, ranks, prediction.confidence, rows["shares"], rows["summary"][0])
+
+
+def _as_a_run_would_say(model: TargetModel, prediction: Prediction) -> dict[str, list[dict]]:
+    n_posts, n_classes = prediction.probabilities.shape
+    whole = Tally(np.bincount(prediction.ranks, minlength=n_classes), prediction.probabilities.sum(axis=0))
+    tally = CollectionTally(whole, by_status={"ok": n_posts}, confidence=float(prediction.confidence.sum()))
+    unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
+    return target_rows(model, unsaved, tally, Scale(tuple(range(n_classes))))
