@@ -1,0 +1,78 @@
+"""`tollspark explain`: a post's label, and what each word added to its score."""
+
+import dataclasses
+import json
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from tollspark.explain import Explanation
+
+_BAR_WIDTH = 24
+_STATUS_NOTES = {
+    "no_known_words": "The model knows none of these words, so the score is its starting point.",
+    "unsupported_language": "The sources lack this post's language, so the score means little. It is in no share.",
+}
+
+
+@click.command("explain")
+@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@click.option("--id", "post_id", metavar="ID", help="A post of the run.")
+@click.option("--text", metavar="TEXT", help="Any text, in place of --id.")
+@click.option("--collection", metavar="NAME", help="The target that holds the post, or whose model reads the text.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with unrounded numbers.")
+def command(run_path: str, post_id: str | None, text: str | None, collection: str | None, as_json: bool) -> None:
+    """Show a post's label, and what each word added to its score."""
+    if (post_id is None) == (text is None):
+        raise click.UsageError("Give either --id or --text.")
+    from tollspark.explain import explain_post, explain_text
+    from tollspark.store.output import find_run
+
+    run = find_run(run_path)
+    found = explain_text(run, text or "", collection) if post_id is None else explain_post(run, post_id, collection)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(found), indent=1))
+    else:
+        click.echo("\n".join([*_heading(found), "", *_sum(found), *_notes(found)]))
+
+
+def _heading(found: "Explanation") -> list[str]:
+    from tollspark.commands.terminal import printable
+
+    return [
+        printable(" ".join(found.text.split())),
+        "",
+        printable(f"label  {found.label} ({found.confidence:.0%} sure)"),
+        printable(f"model  {'pooled' if found.collection is None else found.collection}"),
+    ]
+
+
+def _sum(found: "Explanation") -> list[str]:
+    from tollspark.commands.terminal import printable
+
+    rows = [("(starting point)", found.intercept)]
+    rows += [(word.word + " (negated)" * word.negated, word.contribution) for word in found.words]
+    if found.scored_by != "words":
+        rows.append(("(given label)" if found.scored_by == "given" else f"({found.scored_by})", found.override))
+    largest = max(0.1, *(abs(amount) for _, amount in rows))
+    lines = [
+        f"{amount:+.3f}  {('+' if amount > 0 else '-') * round(_BAR_WIDTH * abs(amount) / largest):{_BAR_WIDTH}}  "
+        + printable(name)
+        for name, amount in rows
+    ]
+    return [*lines, "------", f"{found.score:+.3f}  score, from -1 to +1"]
+
+
+def _notes(found: "Explanation") -> list[str]:
+    notes = [_STATUS_NOTES[found.status]] if found.status in _STATUS_NOTES and found.scored_by == "words" else []
+    if found.scored_by == "given":
+        notes.append("This text has a label that you gave, which overrides the words.")
+    elif found.scored_by != "words":
+        notes.append(
+            f"This post was scored by `{found.scored_by}`, which cannot be split into words. The words show how the "
+            "word model reads it, and the last line is the difference."
+        )
+    if found.collection is None:
+        notes.append("No target was named, so the pooled model read this. --collection picks a target's own.")
+    return ["", *notes] if notes else []

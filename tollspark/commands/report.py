@@ -1,0 +1,19 @@
+"""`tollspark report`: a run's report, built afresh from its tables."""
+
+import click
+
+
+@click.command("report")
+@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@click.option("--output", default="report.html", show_default=True, metavar="FILE", help="A local file.")
+@click.option("--no-texts", is_flag=True, help="Quote no posts, as for a copy that leaves the team.")
+def command(run_path: str, output: str, no_texts: bool) -> None:
+    """Write a run's report, one HTML file that needs no network."""
+    from tollspark.export import new_file
+    from tollspark.report.page import render_report
+    from tollspark.store.output import find_run
+
+    run = find_run(run_path)
+    with new_file(output) as stream:
+        stream.write(render_report(run, run.manifest, {} if no_texts else None))
+    click.echo(f"Wrote {output}")

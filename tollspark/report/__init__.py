@@ -1,0 +1,1 @@
+"""The HTML report: what it keeps of the posts, and the page."""

@@ -1,0 +1,123 @@
+"""What the page says of each target, gathered from a run's small tables."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.report import wording
+from tollspark.report.tables import EXAMPLES, PREVIOUS_SHARES, WORDS
+from tollspark.report.timeline import Timeline, class_signs, timeline
+from tollspark.store.lookup import opened_part
+from tollspark.store.run import RunFolder
+
+Row = dict[str, Any]
+
+_TABLES = {
+    "shares": "shares",
+    "previous_shares": PREVIOUS_SHARES,
+    "words": WORDS,
+    "examples": EXAMPLES,
+    "similarities": "diagnostics/similarities",
+    "members": "diagnostics/members",
+    "rounds": "diagnostics/rounds",
+}
+_TREND_COLUMNS = ["collection", "day", "label_rank", "n_posts", "share"]
+
+
+@dataclass
+class Target:
+    summary: Row
+    timeline: Timeline | None
+    shares: list[Row]
+    previous_shares: list[Row]
+    words: list[Row]
+    examples: list[Row]
+    similarities: list[Row]
+    members: list[Row]
+    rounds: list[Row]
+
+    @property
+    def name(self) -> str:
+        return self.summary["collection"]
+
+    @cached_property
+    def n_counted(self) -> int:
+        """The posts behind the shares. Without any, the shares are only the model's expectation, and are not shown."""
+        return sum(row["n_posts"] for row in self.shares)
+
+    @property
+    def net(self) -> float:
+        return self.summary["net_sentiment"]
+
+    @cached_property
+    def net_range(self) -> tuple[float, float]:
+        """The least and the most that the classes' intervals allow, given that shares sum to one."""
+        return -self._highest_net(-1), self._highest_net(1)
+
+    def _highest_net(self, direction: int) -> float:
+        signs = (direction * class_signs(len(self.shares))).tolist()
+        spare, net = 1 - sum(row["low"] for row in self.shares), 0.0
+        for row in sorted(self.shares, key=lambda row: -signs[row["label_rank"]]):
+            extra = min(row["high"] - row["low"], spare)
+            spare, net = spare - extra, net + signs[row["label_rank"]] * (row["low"] + extra)
+        return net
+
+    @cached_property
+    def change(self) -> float | None:
+        """Of the net sentiment, since the run before."""
+        if not self.previous_shares or not self.n_counted or self.summary["status"] != "ok":
+            return None
+        signs = class_signs(len(self.shares))
+        return self.net - float(sum(signs[row["label_rank"]] * row["share"] for row in self.previous_shares))
+
+    @cached_property
+    def cautions(self) -> list[wording.Caution]:
+        return [wording.caution(code) for code in self.summary["warnings"] or ()]
+
+    @property
+    def trust(self) -> str:
+        return wording.trust(self.summary["expected_accuracy"], len(self.shares), self.cautions)
+
+    @property
+    def mood(self) -> str:
+        return wording.mood(*self.net_range)
+
+    @property
+    def chosen(self) -> list[Row]:
+        return sorted((row for row in self.similarities if row["chosen_order"]), key=lambda row: row["chosen_order"])
+
+    @property
+    def similarity_by_source(self) -> dict[str, Row]:
+        return {row["source"]: row for row in self.similarities}
+
+    def words_of(self, kind: str, rank: int | None = None) -> list[Row]:
+        return [row for row in self.words if (row["kind"], row["label_rank"]) == (kind, rank)]
+
+    def examples_of(self, kind: str, rank: int | None = None) -> list[Row]:
+        return [row for row in self.examples if row["kind"] == kind and rank in (None, row["label_rank"])]
+
+
+def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
+    """From the highest net sentiment to the lowest, then those without one."""
+    tables: dict[str, dict[str, list[Row]]] = {field: defaultdict(list) for field in _TABLES}
+    for field, table in _TABLES.items():
+        for row in _read(run, table).to_pylist():
+            tables[field][row["collection"]].append(row)
+    trends, targets = _read(run, "trends", _TREND_COLUMNS), []
+    for summary in _read(run, "summary").to_pylist():
+        name = summary["collection"]
+        days = timeline(trends.filter(pc.equal(trends["collection"], name)), n_classes) if len(trends) else None
+        targets.append(Target(summary, days, **{field: rows[name] for field, rows in tables.items()}))
+    return sorted(targets, key=lambda target: (-target.net if target.n_counted else 2, target.name))
+
+
+def _read(run: RunFolder, table: str, columns: list[str] | None = None) -> pa.Table:
+    parts = []
+    for part in run.parts(table):
+        with opened_part(run, part) as file:
+            parts.append(file.read(columns))
+    return pa.concat_tables(parts) if parts else pa.table({})

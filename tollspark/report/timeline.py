@@ -1,0 +1,108 @@
+"""A target's daily shares as a chart of at most a few dozen periods."""
+
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+_MAX_PERIODS, _Z_90 = 62, 1.645
+_EPOCH = date(1970, 1, 1).toordinal()
+# Dates this rare at either end are left out, if they would take up most of the chart.
+_STRAY_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Period:
+    start: date
+    place: float
+    """Its middle, in percent of the chart's width."""
+    n_posts: int
+    net: float
+    chance: float
+    """How far sampling alone could move `net`."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    unit: str
+    width: float
+    """Of one period, in percent."""
+    periods: list[Period]
+    """Those with posts."""
+    last_day: date
+    n_strays: int
+
+    @property
+    def busiest(self) -> Period:
+        return max(self.periods, key=lambda period: period.n_posts)
+
+    @property
+    def stretches(self) -> list[list[Period]]:
+        """Runs of neighbouring periods. A line across a gap would show what nobody wrote."""
+        found: list[list[Period]] = []
+        for period in self.periods:
+            if not found or period.place - found[-1][-1].place > 1.5 * self.width:
+                found.append([])
+            found[-1].append(period)
+        return found
+
+    @property
+    def extremes(self) -> tuple[Period, Period] | None:
+        """The worst and the best period, if chance cannot explain their difference."""
+        worst = min(self.periods, key=lambda period: period.net + period.chance)
+        best = max(self.periods, key=lambda period: period.net - period.chance)
+        # The extremes of many periods stray further than any one does.
+        return (worst, best) if best.net - worst.net > 1.5 * (best.chance + worst.chance) else None
+
+
+def class_signs(n_classes: int) -> np.ndarray:
+    """-1 below the middle of the scale, 1 above it."""
+    return np.sign(np.arange(n_classes) - (n_classes - 1) / 2)
+
+
+def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
+    """From one target's rows of `trends/`. None if it has no dates."""
+    if not len(trends):
+        return None
+    days, rows = np.unique(trends["day"].cast(pa.int32()).to_numpy(), return_inverse=True)
+    signs, shares = class_signs(n_classes)[trends["label_rank"].to_numpy()], trends["share"].to_numpy()
+    counts, net, polar = (
+        np.bincount(rows, values) for values in (trends["n_posts"].to_numpy(), shares * signs, shares * signs**2)
+    )
+    kept = _without_strays(days, counts)
+    n_strays, (days, counts, net, polar) = int(counts[~kept].sum()), (part[kept] for part in (days, counts, net, polar))
+    unit, starts = _period_starts(days)
+    places = np.searchsorted(starts, days, side="right") - 1
+    sizes, nets, polars = (np.bincount(places, counts * values) for values in (1, net, polar))
+    periods = []
+    for place in np.flatnonzero(sizes).tolist():
+        size, mean = int(sizes[place]), float(nets[place] / sizes[place])
+        # Two imagined posts of opposite tone keep a handful that agree from looking certain.
+        chance = _Z_90 * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
+        periods.append(Period(_date(starts[place]), 100 * (place + 0.5) / len(starts), size, mean, float(chance)))
+    return Timeline(unit, 100 / len(starts), periods, _date(days[-1]), n_strays)
+
+
+def _date(day: int) -> date:
+    return date.fromordinal(max(_EPOCH + int(day), 1))
+
+
+def _without_strays(days: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    reached = np.cumsum(counts) / counts.sum()
+    first, last = days[np.searchsorted(reached, [_STRAY_SHARE, 1 - _STRAY_SHARE])]
+    reach = max(last - first, 30)
+    return (days >= first - reach) & (days <= last + reach)
+
+
+def _period_starts(days: np.ndarray) -> tuple[str, np.ndarray]:
+    first, last = int(days[0]), int(days[-1])
+    monday = first - (first + 3) % 7
+    for unit, starts in (("day", range(first, last + 1)), ("week", range(monday, last + 1, 7))):
+        if len(starts) <= _MAX_PERIODS:
+            return unit, np.array(starts)
+    months, years = (np.arange(np.datetime64(first, "D").astype(kind), np.datetime64(last, "D").astype(kind) + 1)
+                     for kind in ("datetime64[M]", "datetime64[Y]"))  # fmt: skip
+    step = -(-len(years) // _MAX_PERIODS)
+    unit, found = ("month", months) if len(months) <= _MAX_PERIODS else ("year", years[::step])
+    return unit if step == 1 else f"{step} years", found.astype("datetime64[D]").astype(int)

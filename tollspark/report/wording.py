@@ -1,0 +1,131 @@
+"""Plain words for codes, classes and numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_TONES = {
+    2: ("negative", "positive"),
+    3: ("negative", "neutral", "positive"),
+    4: ("very negative", "negative", "positive", "very positive"),
+    5: ("very negative", "negative", "neutral", "positive", "very positive"),
+}
+# Of the way from guessing to being always right.
+_FAIR_SKILL, _GOOD_SKILL = 0.3, 0.55
+
+
+@dataclass(frozen=True)
+class Caution:
+    title: str
+    meaning: str
+    trust: str = "Good"
+    """The most trust that a target with this warning can have."""
+
+
+WARNINGS = {
+    "too_few_posts": Caution(
+        "Few posts", "There are so few posts that chance can move the shares a long way. Collect more.", "Low"
+    ),
+    "no_similar_source": Caution(
+        "Unlike any source",
+        "No labelled collection resembles this one, so the model may misread it. Label some of its posts "
+        "(tollspark sample picks them), or add a closer source.",
+        "Low",
+    ),
+    "mostly_unknown_words": Caution(
+        "Unfamiliar words",
+        "Most words here occur in no labelled collection, so many labels are guesses. Check that the right column "
+        "was read as the text, and that the sources are in the same language.",
+        "Low",
+    ),
+    "other_language": Caution(
+        "Other languages",
+        "Many posts are in a language that the sources lack. They are left out of the shares, so those authors are "
+        "not heard. Add labelled posts in their language.",
+        "Fair",
+    ),
+    "pooled_model": Caution(
+        "General model",
+        "The saved run had no model for this collection, so a general one scored it. tollspark run would adapt one.",
+        "Fair",
+    ),
+    "not_validated": Caution(
+        "Accuracy unchecked",
+        "No labelled collection was held out to test the method, so the expected accuracy and the ranges are rough. "
+        "The test needs at least three sources, and transfer.validate_on_sources turned on.",
+        "Fair",
+    ),
+    "adaptation_did_not_help": Caution(
+        "Not adapted",
+        "In tests on the labelled collections, adapting did not beat the general model, so the general one is used. "
+        "There is nothing to mend.",
+    ),
+    "member_disagrees": Caution(
+        "A source disagrees",
+        "One chosen source reads these posts quite unlike the others, and was given little weight. Check that its "
+        "labels are not reversed, or about something other than sentiment.",
+    ),
+}
+REFIT_REASONS = {
+    "requested": "a refit was asked for",
+    "settings_changed": "the settings changed",
+    "sources_changed": "the labelled collections changed",
+    "labels_changed": "the labels you gave changed",
+    "overlap_changed": "the posts that it shares with the sources changed",
+    "had_no_own_model": "it had none of its own",
+    "grown": "the collection has grown",
+    "drifted": "people now write about other things",
+    "model_damaged": "the old one's file was damaged",
+}
+
+
+def caution(code: str) -> Caution:
+    unknown = f"This release of tollspark has no explanation for the warning {code}. The one that made the run may."
+    return WARNINGS.get(code) or Caution(spaced(code).capitalize(), unknown, "Fair")
+
+
+def trust(accuracy: float | None, n_classes: int, cautions: Sequence[Caution]) -> str:
+    """A rule of thumb: `Low`, `Fair` or `Good`."""
+    skill = ((accuracy or 0) - 1 / n_classes) / (1 - 1 / n_classes)
+    earned = "Good" if skill >= _GOOD_SKILL else "Fair" if skill >= _FAIR_SKILL else "Low"
+    return min([earned, *(one.trust for one in cautions)], key=("Low", "Fair", "Good").index)
+
+
+def class_names(scale: Sequence[Any]) -> list[str]:
+    """A bare number says little, so it is joined by its tone."""
+    if isinstance(scale[0], str) or len(scale) not in _TONES:
+        return [str(label) for label in scale]
+    return [f"{tone} ({label})".replace("-", "−") for label, tone in zip(scale, _TONES[len(scale)], strict=True)]
+
+
+def mood(low: float, high: float) -> str:
+    """What the whole range of the net sentiment supports."""
+    if low <= 0 <= high:
+        return "No clear lean"
+    return ("Clearly " if min(abs(low), abs(high)) >= 0.2 else "Leans ") + ("positive" if low > 0 else "negative")
+
+
+def spaced(code: str) -> str:
+    return code.replace("_", " ")
+
+
+def points(fraction: float) -> str:
+    """-0.123 is −12."""
+    rounded = round(100 * fraction)
+    return f"{rounded:+d}".replace("-", "−") if rounded else "0"
+
+
+def percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{fraction:.0%}"
+
+
+def decimal(number: float | None) -> str:
+    return "–" if number is None else f"{number:.2f}".replace("-", "−")
+
+
+def counted(count: int, noun: str = "") -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}" if noun else f"{count:,}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"

@@ -1,0 +1,63 @@
+"""Finding a few posts or collections in a run, without Spark."""
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tollspark.errors import InputError
+from tollspark.store.run import RunFolder
+
+PostId = tuple[str, str]
+"""A collection, and an id in it."""
+
+_BATCH_ROWS, _BUFFER_BYTES = 16_384, 1 << 20
+
+
+@contextmanager
+def opened_part(run: RunFolder, part: str) -> Iterator[pq.ParquetFile]:
+    """Buffered, so that reading holds a few pages at a time and not a whole row group."""
+    with run.files.open(part) as stream:
+        try:
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise InputError(f"{part} is damaged ({error}). Restore it, or use another run.") from None
+
+
+def require_collections(run: RunFolder, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in run.manifest.models:
+            nearest = difflib.get_close_matches(name, list(run.manifest.models), 5, cutoff=0)
+            raise InputError(f"{run.folder} has no results for {name}. Choose a target, such as {', '.join(nearest)}.")
+
+
+def find_posts(run: RunFolder, wanted: Collection[PostId], columns: Sequence[str]) -> dict[PostId, dict[str, Any]]:
+    """Those of these posts that `scores/` holds, with those of the columns that it has."""
+    ids, found = pa.array({post_id for _, post_id in wanted}, pa.string()), {}
+    for part in run.parts("scores"):
+        if len(found) == len(wanted):
+            break
+        with opened_part(run, part) as file:
+            present = [name for name in ("collection", "id", *columns) if name in file.schema_arrow.names]
+            for group in range(file.num_row_groups):
+                for row in _rows_with(file, group, ids, present):
+                    if (post := (row["collection"], row["id"])) in wanted:
+                        found[post] = row
+    return found
+
+
+def _rows_with(file: pq.ParquetFile, group: int, ids: pa.Array, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Texts cost far more to read than ids, so they are read only as far as the last match."""
+    matches = [pc.is_in(batch["id"], ids) for batch in file.iter_batches(_BATCH_ROWS, [group], ["id"])]
+    matches = pa.chunked_array(matches, pa.bool_())
+    left, start = pc.sum(matches, min_count=0).as_py(), 0
+    batches = file.iter_batches(_BATCH_ROWS, [group], columns)
+    while left:
+        batch = next(batches)
+        rows = batch.filter(matches.slice(start, len(batch)).combine_chunks()).to_pylist()
+        left, start = left - len(rows), start + len(batch)
+        yield from rows
