@@ -1,9 +1,7 @@
 """One writer per folder, on file systems that have no locks of their own."""
 
 import json
-import os
 import random
-import socket
 import time
 import uuid
 from typing import Any, Self
@@ -11,6 +9,7 @@ from typing import Any, Self
 from tollspark.collect.clock import Clock
 from tollspark.collect.storage import FORMAT_VERSION, Folder, read_record
 from tollspark.errors import InputError
+from tollspark.store.claims import has_died, this_process
 
 _LEASE_SECONDS = 600
 _RENEW_SECONDS = 60
@@ -65,8 +64,7 @@ class Lease:
 
     def _claim(self) -> None:
         self._renewed = self.time()
-        claim = {"host": socket.gethostname(), "namespace": _pid_namespace(), "pid": os.getpid()}
-        claim |= {"format_version": FORMAT_VERSION, "expires": self._renewed + _LEASE_SECONDS}
+        claim = this_process() | {"format_version": FORMAT_VERSION, "expires": self._renewed + _LEASE_SECONDS}
         self._files.write(self._path, json.dumps(claim).encode())
 
     def _rival(self) -> dict[str, Any]:
@@ -74,25 +72,7 @@ class Lease:
             if file.name == self._name or not file.name.endswith(".json"):
                 continue
             claim = read_record(self._files, file.path)
-            if claim and claim["expires"] > self.time() and not _has_died(claim):
+            if claim and claim["expires"] > self.time() and not has_died(claim):
                 return claim
             self._files.delete(file.path)
         return {}
-
-
-def _pid_namespace() -> int:
-    """Containers can share a host name without seeing each other's processes."""
-    try:
-        return os.stat("/proc/self/ns/pid").st_ino
-    except OSError:
-        return 0
-
-
-def _has_died(claim: dict[str, Any]) -> bool:
-    if os.name != "posix" or (claim["host"], claim["namespace"]) != (socket.gethostname(), _pid_namespace()):
-        return False
-    try:
-        os.kill(claim["pid"], 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False

@@ -41,8 +41,7 @@ def last_holders(output: Output, before: str, names: Collection[str]) -> dict[st
     for run_id in reversed(output.published()):
         if len(holders) == len(names):
             break
-        if run_id < before:
-            run = output.run(run_id)
+        if run_id < before and (run := output.run(run_id)).is_whole():
             holders = {name: run for name in output.collections_of(run_id) if name in names} | holders
     return holders
 

@@ -1,8 +1,12 @@
 """Reading a job's targets and sources."""
 
+from collections.abc import Collection
+
 from pyspark.sql import SparkSession
 
 from tollspark.errors import InputError
+from tollspark.inputs.matching import matches
+from tollspark.inputs.paths import ResolvedInput, resolve
 from tollspark.request import Request
 from tollspark.stages.posts import Posts, load_posts
 from tollspark.store.cache import Cache
@@ -14,32 +18,52 @@ MAX_COLLECTIONS = 2000
 def read_targets(
     spark: SparkSession, cache: Cache, request: Request, previous: Manifest | None = None
 ) -> tuple[Posts, dict[str, str]]:
-    """Also the targets whose input is unusable, with the cause. They do not stop the others."""
+    """Also the targets whose input is unusable, with the cause. They do not stop the others.
+
+    An input without files is one whose path was missing.
+    """
     inputs, settings, globs = request.targets, request.target_settings, request.target_collections
     try:
-        return _within_limit(load_posts(spark, cache, inputs, "targets", settings, globs), "target"), {}
+        found = [_with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
+        return _within_limit(load_posts(spark, cache, found, "targets", settings, globs), "target"), {}
     except InputError:
         if not isinstance(inputs, list) or len(inputs) < 2:
             raise
         # An input that the filters leave empty is not broken.
-        unfiltered, broken = settings.model_copy(update={"since": None, "until": None, "languages": ()}), []
+        unfiltered = settings.model_copy(update={"since": None, "until": None, "languages": ()})
+        usable, broken, present = [], [], set()
         for one in inputs:
             try:
-                load_posts(spark, cache, [one], "targets", unfiltered)
+                present |= load_posts(
+                    spark, cache, [_with_files(one)], "targets", unfiltered
+                ).ingested.collections.keys()
+                usable.append(_with_files(one))
             except InputError as error:
                 broken.append((one, str(error)))
-        if len(broken) in (0, len(inputs)):
+        failed = {name: cause for one, cause in broken for name in _names_of(one, present, previous, globs)}
+        # A glob that only a broken input would have matched is no mistake.
+        left = [glob for glob in globs if _matches_any(present, glob) or not _matches_any(failed, glob)]
+        if not (usable and broken) or (globs and not left):
             raise
-    usable = [one for one in inputs if all(one is not bad for bad, _ in broken)]
-    posts = _within_limit(load_posts(spark, cache, usable, "targets", settings, globs), "target")
-    failed = {}
-    for one, cause in broken:
-        names = [one.spec.name or one.collection]
-        if previous and names[0] not in previous.models and not one.spec.name:
-            # Its collections were named by a column, which can no longer be read.
-            names = [name for name in previous.models if name not in posts.ingested.collections] or names
-        failed |= dict.fromkeys(names, cause)
-    return posts, failed
+    return _within_limit(load_posts(spark, cache, usable, "targets", settings, left), "target"), failed
+
+
+def _with_files(one: ResolvedInput) -> ResolvedInput:
+    return one if one.files else resolve([one.spec])[0]
+
+
+def _matches_any(names: Collection[str], glob: str) -> bool:
+    return any(matches(name, [glob]) for name in names)
+
+
+def _names_of(one: ResolvedInput, present: set[str], previous: Manifest | None, globs: tuple[str, ...]) -> list[str]:
+    """The chosen collections of an input that cannot be read."""
+    if one.spec.name:
+        return [one.spec.name] if matches(one.spec.name, globs) else []
+    if previous is None or one.collection in previous.models:
+        return [one.collection]
+    # A column named them, so they are among those that have gone missing.
+    return [name for name in previous.models if name not in present and matches(name, globs)] or [one.collection]
 
 
 def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: Posts) -> Posts:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tollspark.errors import require_readable
 from tollspark.store.files import FileSystem
 
 CLAIM_VERSION = 1
@@ -43,9 +44,13 @@ def has_died(claim: dict[str, Any]) -> bool:
 def is_live(files: FileSystem, path: str) -> bool:
     try:
         claim = json.loads(files.read(path))
-        return claim["expires"] > time.time() and not has_died(claim)
-    except (FileNotFoundError, ValueError, KeyError):
+        version = claim["format_version"]
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return False
+    except OSError:
+        return True  # Perhaps it is being renewed. Calling it dead would delete a running job's files.
+    require_readable(version, CLAIM_VERSION, path)
+    return claim["expires"] > time.time() and not has_died(claim)
 
 
 @contextmanager
@@ -59,7 +64,8 @@ def claimed(files: FileSystem, path: str) -> Iterator[None]:
     def keep_renewing() -> None:
         while not done.wait(_RENEW_SECONDS):
             with suppress(Exception):  # The next renewal may succeed, and the job reports storage failures itself.
-                renew()
+                if files.info(path):  # Otherwise this job stalled, was taken for dead, and has lost files.
+                    renew()
 
     done, renewer = threading.Event(), threading.Thread(target=keep_renewing, daemon=True)
     renew()

@@ -1,12 +1,15 @@
-"""Removing cache entries that are no longer needed. Only names that tollspark gives are ever touched."""
+"""Removing cache entries and leftovers that are no longer needed. Only names that tollspark gives are ever touched."""
 
 import re
 from collections.abc import Collection
 
 from tollspark.store.cache import Cache
+from tollspark.store.files import FileInfo
+from tollspark.store.output import Output
 
 _POSTS = re.compile(r"(sources|targets)-[0-9a-f]{24}-[0-9a-f]{8}")
 _ENTRY = re.compile(rf"[a-z]+-[0-9a-f]{{24}}\.npz|\.[0-9a-f]{{32}}\.partial|{_POSTS.pattern}")
+_LEFTOVER = re.compile(r"\.[0-9a-f]{32}\.partial|_(scratch|probe)-[0-9a-f]{12}")
 
 
 def drop_unused_posts(cache: Cache, before: float, sources_too: bool) -> None:
@@ -22,13 +25,28 @@ def drop_unused_posts(cache: Cache, before: float, sources_too: bool) -> None:
             cache.files.delete(child.path)
 
 
-def drop_entries(cache: Cache, keep: Collection[str] = (), before: float = float("inf")) -> int:
-    """Remove every entry that is not named in `keep` and was written before a time. Returns how many."""
-    unused = [
+def unused_entries(cache: Cache, keep: Collection[str] = (), before: float = float("inf")) -> list[FileInfo]:
+    """Every entry that is not named in `keep` and was written before a time."""
+    return [
         child
         for child in cache.files.children(cache.folder)
         if _ENTRY.fullmatch(child.name) and child.name not in keep and child.modified < before
     ]
+
+
+def drop_entries(cache: Cache, keep: Collection[str] = (), before: float = float("inf")) -> int:
+    """Remove the unused entries. Returns how many."""
+    unused = unused_entries(cache, keep, before)
     for child in unused:
         cache.files.delete(child.path)
     return len(unused)
+
+
+def leftovers(output: Output, before: float) -> list[FileInfo]:
+    """Temporary files of commands that were killed."""
+    return [
+        child
+        for folder in (output.folder, *map(output.path, ("index", "views", "_running")))
+        for child in output.files.children(folder)
+        if _LEFTOVER.fullmatch(child.name) and child.modified < before
+    ]

@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
@@ -61,6 +62,9 @@ class LocalFiles:
                 stream.flush()
                 os.fsync(stream.fileno())
             self.replace(str(partial), str(final))
+        except OSError as error:
+            # A full disk names no file, and other errors name the temporary one.
+            raise OSError(error.errno, error.strerror, str(final)) from None
         finally:
             partial.unlink(missing_ok=True)
 
@@ -73,10 +77,10 @@ class LocalFiles:
 
     def delete(self, path: str) -> None:
         target = Path(_plain(path))
-        if target.is_dir() and not target.is_symlink():
-            shutil.rmtree(target)
-        else:
-            target.unlink(missing_ok=True)
+        while target.is_dir() and not target.is_symlink():
+            with suppress(FileNotFoundError):  # Two runs that start together clear away the same dead one.
+                shutil.rmtree(target)
+        target.unlink(missing_ok=True)
 
     def digest(self, path: str) -> str:
         with open(_plain(path), "rb") as stream:

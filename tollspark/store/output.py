@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 
 from tollspark.errors import InputError, require_readable
 from tollspark.store.claims import claimed, is_live
-from tollspark.store.files import file_system
+from tollspark.store.files import FileInfo, file_system
 from tollspark.store.run import RunFolder, parquet_bytes
+from tollspark.store.tables import schemas
 
 INDEX_VERSION = 1
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{15}")
@@ -32,6 +33,7 @@ INDEX_SCHEMA = pa.schema(
         "stale": pa.list_(pa.string()),
     }
 )
+_RUN_FILES = {"manifest.json", "report.html", "models", *(table.split("/")[0] for table in schemas(pa.string()))}
 
 
 def new_run_id(as_of: date | None = None) -> str:
@@ -39,6 +41,15 @@ def new_run_id(as_of: date | None = None) -> str:
     now = datetime.now(UTC)
     moment = now if as_of is None else min(now, datetime.combine(as_of, time.max, UTC))
     return f"{moment:%Y%m%dT%H%M%S}Z-{int(now.timestamp() * 1000):011x}{secrets.token_hex(2)}"
+
+
+def start_of(run_id: str) -> float:
+    """When the run really started, in seconds since 1970."""
+    return int(run_id[-15:-4], 16) / 1000
+
+
+def _is_ours(file: FileInfo) -> bool:
+    return file.name in _RUN_FILES or (file.name.startswith(".") and file.name.endswith((".partial", ".crc")))
 
 
 class Output:
@@ -66,16 +77,22 @@ class Output:
         return self._ids("runs")
 
     def published(self) -> list[str]:
-        latest = self.latest() or ""
-        return [run_id for run_id in self._ids("index") if run_id <= latest]
+        """Oldest first, without those whose folder someone has deleted."""
+        latest, indexed = self.latest() or "", self._indexed()
+        return sorted({run_id for run_id in indexed if run_id <= latest}.intersection(self.run_ids()))
 
     def running(self) -> list[str]:
-        return [run_id for run_id in self._ids("_running") if is_live(self.files, self._claim(run_id))]
+        return [run_id for run_id in self._claimed() if is_live(self.files, self._claim(run_id))]
 
     def collections_of(self, run_id: str) -> list[str]:
+        """Of a published run. A damaged index entry is written again from the manifest."""
         path = self._entry(run_id)
-        (entry,) = pq.read_table(io.BytesIO(self.files.read(path))).to_pylist()
-        require_readable(entry["format_version"], INDEX_VERSION, path)
+        try:
+            (entry,) = pq.ParquetFile(io.BytesIO(self.files.read(path))).read(use_threads=False).to_pylist()
+        except (ValueError, OSError):
+            self._add_to_index(self.run(run_id))
+            return sorted(self.run(run_id).manifest.models)
+        require_readable(entry.get("format_version"), INDEX_VERSION, path)
         return entry["collections"]
 
     @contextmanager
@@ -92,24 +109,34 @@ class Output:
             raise
 
     def recover(self) -> None:
-        """Remove what dead runs left, and finish a rollback that was interrupted."""
+        """Remove what dead runs left, and finish a publication, rollback or removal that was interrupted."""
         # Listed in this order, a run that is publishing right now is seen as running or as published.
-        indexed, claims, running = self._ids("index"), self._ids("_running"), self.running()
+        folders, indexed, claims, running = self.run_ids(), self._indexed(), self._claimed(), self.running()
         latest = self.latest()
+        if latest and self.run(latest).is_whole():
+            self.collections_of(latest)  # Refuses a newer release's folder before anything in it is touched.
+        if latest in claims and latest not in running:
+            self._advance(latest)
+        elif latest and latest not in claims:
+            for run_id in indexed:
+                if run_id > latest and run_id not in running:
+                    self.files.delete(self._entry(run_id))
         for run_id in claims:
             if run_id not in running and self.files.info(self._claim(run_id)):
                 self._abandon(run_id)
-        for run_id in indexed:
-            if latest and run_id > latest and run_id not in running:
-                self.files.delete(self._entry(run_id))
+        for run_id in set(folders).difference(indexed, claims):
+            if not self.run(run_id).is_whole():
+                self._delete_files(run_id)
 
     def publish(self, run: RunFolder) -> None:
         """`LATEST` moves last, and never backwards: a backfill joins the history without displacing a later run."""
-        if not run.is_whole():
-            raise RuntimeError(f"{run.folder} was removed while it was being written.")
+        self.recover()
+        if not (run.is_whole() and self.files.info(self._claim(run.id))):
+            raise RuntimeError(f"{run.folder} stalled, and was cleared away as a dead run. Start the job again.")
         self._add_to_index(run)
         if run.id > (self.latest() or ""):
             self._point_at(run.id)
+            self._advance(run.id)
 
     def point_latest_at(self, run_id: str) -> None:
         """Make any whole run the latest, and withdraw those after it."""
@@ -119,15 +146,32 @@ class Output:
         self.recover()
 
     def remove(self, run_id: str) -> None:
-        """Readers lose sight of the run before any of its files go."""
-        self.files.delete(self._entry(run_id))
-        self.files.delete(self.run(run_id).path("manifest.json"))
-        self.files.delete(self.run(run_id).folder)
+        """Readers lose sight of the run before any of its files go. Files that others put in its folder stay."""
+        if run_id == self.latest():
+            raise InputError(f"{run_id} has just become the latest run, so it stays. Run the command again.")
+        for path in (self._entry(run_id), self.run(run_id).path("manifest.json"), self._claim(run_id)):
+            self.files.delete(path)
+        self._delete_files(run_id)
+
+    def holds_files_of(self, run_id: str) -> bool:
+        return any(map(_is_ours, self.files.children(self.run(run_id).folder)))
+
+    def _delete_files(self, run_id: str) -> None:
+        folder = self.run(run_id).folder
+        children = self.files.children(folder)
+        for path in [folder] if all(map(_is_ours, children)) else [one.path for one in children if _is_ours(one)]:
+            self.files.delete(path)
+
+    def _advance(self, written: str) -> None:
+        """Two runs can write `LATEST` at once, the older one last. Both are indexed by then, so it can mend that."""
+        while (newest := max(self._indexed(), default=written)) > written:
+            self._point_at(written := newest)
 
     def _abandon(self, run_id: str) -> None:
-        if run_id not in self.published():
+        if run_id in self.published():
+            self.files.delete(self._claim(run_id))
+        else:
             self.remove(run_id)
-        self.files.delete(self._claim(run_id))
 
     def _add_to_index(self, run: RunFolder) -> None:
         manifest = run.manifest
@@ -145,9 +189,15 @@ class Output:
     def _point_at(self, run_id: str) -> None:
         self.files.write(self.path("LATEST"), f"{run_id}\n".encode())
 
-    def _ids(self, folder: str) -> list[str]:
-        names = (child.name.partition(".")[0] for child in self.files.children(self.path(folder)))
-        return [name for name in names if RUN_ID.fullmatch(name)]
+    def _indexed(self) -> list[str]:
+        return self._ids("index", ".parquet")
+
+    def _claimed(self) -> list[str]:
+        return self._ids("_running", ".json")
+
+    def _ids(self, folder: str, suffix: str = "") -> list[str]:
+        names = (child.name for child in self.files.children(self.path(folder)) if child.name.endswith(suffix))
+        return [run_id for name in names if RUN_ID.fullmatch(run_id := name.removesuffix(suffix))]
 
     def _entry(self, run_id: str) -> str:
         return self.path(f"index/{run_id}.parquet")

@@ -1,0 +1,79 @@
+"""What the drills share: starting jobs, and comparing runs without tollspark's own readers."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+SAMPLE = CHECKOUT / "tollspark" / "sample"
+SAMPLE_INPUTS = ["--sources", SAMPLE / "sources.csv", "--targets", SAMPLE / "targets.csv"]
+SPARK_HOME = Path(find_spec("pyspark").origin).parent
+SPARK_SUBMIT, NIGHTLY = SPARK_HOME / "bin" / "spark-submit", CHECKOUT / "jobs" / "nightly.py"
+TOLLSPARK = [sys.executable, "-m", "tollspark"]
+
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": str(CHECKOUT),
+    "PYSPARK_PYTHON": sys.executable,
+    "SPARK_HOME": str(SPARK_HOME),
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    # The jobs are too short to repay the JVM's optimising compiler.
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1",
+}
+
+# The columns that name a run, and so differ between equal results.
+_RUN_COLUMNS = {"run_id", "scored_in", "model_since"}
+
+
+def workplace(name):
+    folder = Path(tempfile.mkdtemp(prefix=f"tollspark-{name}-"))
+    print(f"Files and logs: {folder}", flush=True)
+    return folder
+
+
+def start(command, log, environment=ENVIRONMENT):
+    """In a process group of its own, so that it can be killed together with its JVM."""
+    with log.open("w") as stream:
+        return subprocess.Popen(
+            list(map(str, command)),
+            stdin=subprocess.DEVNULL,
+            stdout=stream,
+            stderr=stream,
+            env=environment,
+            cwd=log.parent,
+            process_group=0,
+        )
+
+
+def complete(command, log, environment=ENVIRONMENT, code=0):
+    """Runs a command to its end, and returns what it printed."""
+    with log.open("w") as stream:
+        arguments = list(map(str, command))
+        ended = subprocess.run(arguments, stdout=stream, stderr=stream, env=environment, cwd=log.parent, check=False)
+    if ended.returncode != code:
+        sys.exit(f"FAILED: exit code {ended.returncode}, not {code}; see {log}")
+    return log.read_text()
+
+
+def check(holds, claim):
+    print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
+    if not holds:
+        sys.exit(1)
+
+
+def latest(output):
+    return output / "runs" / (output / "LATEST").read_text().strip()
+
+
+def table(run, name):
+    rows = pq.read_table(run / name).to_pylist()
+    return sorted(({key: value for key, value in row.items() if key not in _RUN_COLUMNS} for row in rows), key=repr)
+
+
+def results(run):
+    """Every score, probability, model id and share."""
+    return {name: table(run, name) for name in ("scores", "shares", "trends")}

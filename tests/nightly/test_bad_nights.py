@@ -1,0 +1,165 @@
+import errno
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.nightly.team import exit_code, scores, summary
+from tollspark import cli
+from tollspark.config import Config
+from tollspark.inputs.paths import ResolvedInput, resolve
+from tollspark.inputs.settings import InputSpec
+from tollspark.request import Request
+from tollspark.stages import learning, publishing
+from tollspark.stages.roles import read_targets
+from tollspark.store.cache import Cache
+from tollspark.store.local import LocalFiles
+
+
+def test_a_broken_target_goes_stale_while_the_others_are_published(team, capsys):
+    team.target("tram").write_bytes(team.target("tram").read_bytes()[:-20])
+    run = team.run(code=3)
+    tram = summary(run)["tram"]
+    assert (tram["status"], tram["scored_in"], summary(run)["kettle"]["status"]) == ("stale", team.first.id, "ok")
+    assert "tram.parquet" in tram["error"] == run.manifest.alerts.failed_targets["tram"]
+    assert "Failed: tram" in capsys.readouterr().err
+    assert scores(run) == scores(team.first)
+    assert team.query("SELECT collection, run_id, stale, count(*) FROM tollspark_current GROUP BY ALL ORDER BY 1") == [
+        ("kettle", run.id, False, 70),
+        ("tram", run.id, True, 70),
+    ]
+
+
+def test_a_target_whose_adaptation_fails_is_named_with_the_cause(team, monkeypatch):
+    real = learning.finish
+
+    def finish(sample, *others) -> learning.TargetModel:
+        if len(sample) == 30:
+            raise MemoryError("no room")
+        return real(sample, *others)
+
+    monkeypatch.setattr(learning, "finish", finish)
+    team.write_target("bank", n_posts=30)
+    run = team.run(targets=("bank", "tram"), code=3)
+    assert summary(run)["bank"]["status"] == "failed"
+    assert "no room" in summary(run)["bank"]["error"]
+    assert (team.output.latest(), scores(run)) == (run.id, scores(team.first, "tram"))
+
+
+def test_a_missing_target_fails_alone_also_when_a_glob_names_it(team, spark):
+    missing = ResolvedInput(InputSpec(path=str(team.folder / "gone.csv"), name="tram"), [], "gone")
+    inputs = [*resolve([InputSpec(path=str(team.target("kettle")))]), missing]
+    request = Request(Config(), str(team.out), inputs, target_collections=("kettle", "tram"))
+    posts, failed = read_targets(spark, Cache(request.cache_folder), request, team.first.manifest)
+    assert (posts.ingested.collections, list(failed)) == ({"kettle": 70}, ["tram"])
+    assert "gone.csv" in failed["tram"]
+
+
+GATES = [
+    *("--set", "gates.max_reject_share=0.005", "--set", "gates.max_share_change=0.25"),
+    *("--set", "gates.require_new_posts=true", "--set", "gates.require_same_layout=true"),
+]
+
+
+def test_each_gate_holds_a_run_back_until_it_is_accepted(team, capsys):
+    team.write_target("tram", n_posts=80, shares=(0.02, 0.98), text_column="content")
+    tram = pq.read_table(team.target("tram"))
+    blank = pa.Table.from_pylist([{"id": "blank", "content": " "}, {"id": "void"}], tram.schema)
+    pq.write_table(pa.concat_tables([tram, blank]), team.target("tram"))
+    run = team.run(*GATES, code=4)
+    complaints = dict(gate.split(": ", 1) for gate in run.manifest.alerts.gates_failed)
+    assert len(run.manifest.alerts.gates_failed) == 4
+    assert "1.3%" in complaints["gates.max_reject_share"]
+    assert "tram" in complaints["gates.max_share_change"]
+    assert "kettle" in complaints["gates.require_new_posts"]
+    assert "tram.parquet" in complaints["gates.require_same_layout"]
+    assert (
+        team.query("SELECT DISTINCT run_id FROM tollspark_history") == [(team.output.latest(),)] == [(team.first.id,)]
+    )
+
+    assert exit_code("runs", "rollback", team.out, "--to", run.id) == 0
+    assert team.query("SELECT run_id, count(*) FROM tollspark_current GROUP BY 1") == [(run.id, 150)]
+
+
+def test_an_ordinary_night_passes_every_gate_and_pruning_then_clears_the_first(team):
+    for name in ("kettle", "tram"):
+        team.write_target(name, n_posts=75)
+    run = team.run(*GATES)
+    assert exit_code("runs", "prune", team.out, "--set", "retention.keep_runs=1") == 0
+    assert [folder.name for folder in (team.out / "runs").iterdir()] == [run.id]
+    assert {entry.name for entry in (team.out / "cache/v1").iterdir()} == set(run.manifest.cache_entries)
+
+
+def test_a_backfill_sees_no_later_post_and_displaces_no_later_run(team):
+    run = team.run("--as-of", "2026-03-04")
+    assert max(row["created_at"] for row in run.rows("scores")).date() == date(2026, 3, 4)
+    assert (team.output.published(), team.output.latest()) == ([run.id, team.first.id], team.first.id)
+    assert team.query(f"SELECT as_of, count(*) FROM tollspark_history WHERE run_id = '{run.id}' GROUP BY 1") == [
+        (date(2026, 3, 4), 80)
+    ]
+    assert team.query("SELECT DISTINCT run_id FROM tollspark_current") == [(team.first.id,)]
+
+
+def test_two_runs_at_once_both_publish_whole_results(team, monkeypatch):
+    together, publish = threading.Barrier(2, timeout=900), publishing.publish
+
+    def publish_together(*arguments):
+        together.wait()
+        publish(*arguments)
+
+    monkeypatch.setattr(publishing, "publish", publish_together)
+    monkeypatch.setattr("tollspark.commands.terminal.finish", lambda run: None)
+    for entry in (team.out / "cache/v1").glob("storedtable-*"):
+        entry.unlink()
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(lambda _: exit_code("run", *team.arguments()), range(2))) == [0, 0]
+    published = team.output.published()
+    assert (len(published), team.output.latest()) == (3, max(published))
+    assert all(scores(team.output.run(run_id)) == scores(team.first) for run_id in published)
+
+
+def test_a_disk_that_fills_up_at_the_last_write_leaves_yesterdays_run(team, monkeypatch):
+    """Every earlier write fails in turn in tests/store/test_output.py."""
+    replace = LocalFiles.replace
+
+    def fail_at_latest(self, source, destination):
+        if destination.endswith("LATEST"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(self, source, destination)
+
+    monkeypatch.setattr(LocalFiles, "replace", fail_at_latest)
+    with pytest.raises((OSError, SystemExit)) as end:
+        cli.main(["run", *map(str, team.arguments())])
+    assert getattr(end.value, "code", 1) == 1
+    assert team.output.run_ids() == team.output.published() == [team.first.id]
+    assert team.query("SELECT run_id, count(*) FROM tollspark_current GROUP BY 1") == [(team.first.id, 140)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--output", "{team}"],
+        ["--output", "{team}/link"],
+        ["--targets", "{team}/out/runs"],
+        ["--targets", "{team}/feed", "--output", "{team}/feed/results"],
+        ["--set", "run.cache={team}"],
+    ],
+)
+def test_an_output_that_overlaps_an_input_is_refused(team, capsys, options):
+    (team.folder / "link").symlink_to(team.folder)
+    (team.folder / "feed").mkdir()
+    (team.folder / "feed/a.csv").write_text("text\nhello")
+    assert team.run(*(option.format(team=team.folder) for option in options), code=2) is None
+    assert "overlaps" in capsys.readouterr().err
+    assert not (team.folder / "runs").exists()
+
+
+def test_a_run_of_a_newer_release_is_refused(team, capsys):
+    path = team.out / "runs" / team.first.id / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    assert team.run(code=2) is None
+    assert "format version 99" in capsys.readouterr().err

@@ -1,0 +1,88 @@
+"""`tollspark runs`: an output folder's history."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tollspark.commands.options import config_options
+
+if TYPE_CHECKING:
+    from tollspark.store.run import RunFolder
+
+
+@click.group("runs")
+def command() -> None:
+    """List an output folder's runs, go back to one, or remove old ones."""
+
+
+@command.command("list")
+@click.argument("output")
+def list_runs(output: str) -> None:
+    """Show every run of OUTPUT, oldest first."""
+    from tollspark.commands.terminal import print_table
+    from tollspark.store.history import open_output, states
+
+    folder = open_output(output)
+    rows = [[run_id, state, *_facts(folder.run(run_id))] for run_id, state in states(folder).items()]
+    print_table(["run", "state", "started (UTC)", "targets", "posts", "notes"], rows)
+
+
+def _facts(run: "RunFolder") -> list[object]:
+    from tollspark.errors import InputError
+
+    try:
+        manifest = run.manifest
+    except InputError as error:
+        return [None, None, None, error if run.is_whole() else ""]
+    alerts = manifest.alerts
+    notes = [
+        manifest.as_of and f"as of {manifest.as_of}",
+        alerts.failed_targets and f"{len(alerts.failed_targets):,} failed",
+        alerts.models_replaced and f"{alerts.models_replaced:,} refitted",
+        *dict.fromkeys(gate.partition(":")[0] for gate in alerts.gates_failed),
+    ]
+    started = f"{manifest.started_at:%Y-%m-%d %H:%M}"
+    return [started, f"{alerts.n_targets:,}", f"{alerts.n_posts:,}", ", ".join(str(note) for note in notes if note)]
+
+
+@command.command()
+@click.argument("output")
+@click.option("--to", "run_id", metavar="RUN_ID", help="Any whole run, also a held-back or withdrawn one.")
+def rollback(output: str, run_id: str | None) -> None:
+    """Point LATEST at the run before it, or at another. Later runs are withdrawn, but stay on disk."""
+    from tollspark.store.history import open_output, roll_back
+
+    latest, withdrawn = roll_back(open_output(output), run_id)
+    for one in withdrawn:
+        click.echo(f"Withdrew {one}")
+    click.echo(f"LATEST is now {latest}")
+
+
+@command.command()
+@click.argument("output")
+@click.option("--dry-run", is_flag=True, help="Show what would go, and remove nothing.")
+@click.option("--drop-posts", is_flag=True, help="Also remove expired runs that hold posts which no newer run has.")
+@config_options
+def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None, overrides: tuple[str, ...]) -> None:
+    """Remove the runs that [retention] lets go, and the cache entries that only they used.
+
+    Without --config, the latest run's retention settings apply.
+    """
+    from tollspark.config import load_config
+    from tollspark.stages import pruning
+    from tollspark.store.history import open_output
+
+    folder = open_output(output)
+    latest = folder.latest()
+    start = {"retention": folder.run(latest).manifest.config.get("retention", {})} if latest else {}
+    done = pruning.prune(folder, load_config(config_path, overrides, start), drop_posts, dry_run)
+
+    verb = "Would remove" if dry_run else "Removed"
+    for run_id, lost in done.removed.items():
+        click.echo(f"{verb} {run_id}" + (f", with {lost:,} posts that no newer run has" if lost else ""))
+    for run_id, posts in done.spared.items():
+        click.echo(f"Kept {run_id}: it holds {posts:,} posts that no newer run has. --drop-posts would remove it.")
+    if done.cache_entries is None:
+        click.echo(f"{verb} {len(done.removed):,} runs. The cache stays as it is, since a job is running.")
+    else:
+        click.echo(f"{verb} {len(done.removed):,} runs and {done.cache_entries:,} cache entries.")
