@@ -168,7 +168,8 @@ def test_a_record_without_a_label_borrows_none(load, save):
 
 @pytest.mark.parametrize("piece_size", [1 << 20, 64])
 def test_bad_lines_are_repaired_or_rejected(load, save, piece_size):
-    content = b'\xef\xbb\xbf{"text": "half \\ud83d"}\n{"text": "cut of\n\n{"text": "caf\xe9"}\n{"text": " "}\n7\n{"text": "ok"}'
+    content = b'\xef\xbb\xbf{"text": "half \\ud83d"}\n{"text": "cut of\n\n'
+    content += b'{"text": "caf\xe9"}\n{"text": " "}\n7\n{"text": "ok"}'
     found = load(save(content), piece_size=piece_size)
     assert found.texts == ["half \ufffd", "café", "ok"]
     assert found.counts.reasons == {"rejected": {"empty_text": 1, "invalid_json": 1, "not_an_object": 1}}

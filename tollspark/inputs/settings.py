@@ -141,7 +141,7 @@ class InputSettings(ReadOptions):
     """Filter target posts written at or after this date or time."""
     keep_columns: Names = ()
     """Input columns to carry into the scores."""
-    max_text_length: int = Field(100_000, ge=1)
+    max_text_length: int = Field(1_000_000, ge=1)
     """Longer texts are cut to this many characters, and counted."""
 
     @field_validator("scale")

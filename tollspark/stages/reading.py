@@ -157,20 +157,21 @@ def _runs(parts: Iterable[pa.RecordBatch | pa.Table], column: str) -> Iterator[t
             yield values[start].as_py(), table.slice(start, end - start)
 
 
-def quoted(name: str) -> Column:
-    """A column by its exact name, whatever dots or backticks that holds."""
-    return F.col("`" + name.replace("`", "``") + "`")
+def _numbered(names: Sequence[str]) -> list[Column]:
+    """Columns under plain names, since `mapInArrow` fails on one with a dot."""
+    return [F.col("`" + name.replace("`", "``") + "`").alias(f"column_{place}") for place, name in enumerate(names)]
 
 
-def _typed_rows(tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
-    return (as_batch(table, layout, table[_PLACE].to_numpy() + 1) for table in tables)
+def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
+    for table in tables:
+        yield as_batch(pa.table(table.columns[: len(names)], names=names), layout, table[_PLACE].to_numpy() + 1)
 
 
 def _parquet(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
     frame = _load(spark, files, "parquet")
-    names = dict.fromkeys(name for layout in files.values() for name in needed_columns(layout, frame.columns))
+    names = list(dict.fromkeys(name for layout in files.values() for name in needed_columns(layout, frame.columns)))
     where = F.col("_metadata.file_path").alias(_PATH), F.col("_metadata.row_index").alias(_PLACE)
-    return _stage_by_file(frame.select(*map(quoted, names), *where), files, rules, _typed_rows)
+    return _stage_by_file(frame.select(*_numbered(names), *where), files, rules, functools.partial(_typed_rows, names))
 
 
 def _lines(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
@@ -197,8 +198,10 @@ def _whole(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
 
 
 def stage_frame(frame: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
-    def stage(batches: Batches) -> Iterator[pa.RecordBatch]:
-        return Cleaner(layout, 0, rules).stage(_typed_rows(map(pa.table, batches), layout))
+    names = needed_columns(layout, frame.columns)
 
-    columns = map(quoted, needed_columns(layout, frame.columns))
-    return frame.select(*columns, F.monotonically_increasing_id().alias(_PLACE)).mapInArrow(stage, staged_schema(rules))
+    def stage(batches: Batches) -> Iterator[pa.RecordBatch]:
+        return Cleaner(layout, 0, rules).stage(_typed_rows(names, map(pa.table, batches), layout))
+
+    rows = frame.select(*_numbered(names), F.monotonically_increasing_id().alias(_PLACE))
+    return rows.mapInArrow(stage, staged_schema(rules))
