@@ -71,7 +71,9 @@ def explain_post(run: RunFolder, post_id: str, collection: str | None = None) ->
             f"{run.folder} holds no text for post {post_id}, since output.text was off. "
             f"Give the text yourself, with --text and --collection {name}."
         )
-    read = _explain(run, post["model_id"], name, post["text"], post["lang"])
+    read = _explain(run, post["model_id"], name, post["text"])
+    if read.status != post["status"]:  # Only then does the stated language matter, and reading it imports pandas.
+        read = _explain(run, post["model_id"], name, post["text"], post["lang"])
     override = 0.0 if post["scored_by"] == "words" else read.override + post["score"] - read.score
     return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
 

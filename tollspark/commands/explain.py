@@ -1,7 +1,10 @@
 """`tollspark explain`: a post's label, and what each word added to its score."""
 
 import dataclasses
+import gc
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -26,15 +29,27 @@ def command(run_path: str, post_id: str | None, text: str | None, collection: st
     """Show a post's label, and what each word added to its score."""
     if (post_id is None) == (text is None):
         raise click.UsageError("Give either --id or --text.")
-    from tollspark.explain import explain_post, explain_text
-    from tollspark.store.output import find_run
+    with _without_garbage_collection():
+        from tollspark.explain import explain_post, explain_text
+        from tollspark.store.output import find_run
 
-    run = find_run(run_path)
-    found = explain_text(run, text or "", collection) if post_id is None else explain_post(run, post_id, collection)
+        run = find_run(run_path)
+        found = explain_text(run, text or "", collection) if post_id is None else explain_post(run, post_id, collection)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(found), indent=1))
     else:
         click.echo("\n".join([*_heading(found), "", *_sum(found), *_notes(found)]))
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Imports are most of this command's time, and searching all that they create for cycles adds a good part."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _heading(found: "Explanation") -> list[str]:

@@ -25,6 +25,7 @@ _TABLES = {
     "members": "diagnostics/members",
     "rounds": "diagnostics/rounds",
 }
+_WIDE_RANGE = 0.3
 _TREND_COLUMNS = ["collection", "day", "label_rank", "n_posts", "share"]
 
 
@@ -79,8 +80,13 @@ class Target:
         return [wording.caution(code) for code in self.summary["warnings"] or ()]
 
     @property
+    def is_vague(self) -> bool:
+        return self.n_counted > 0 and max(row["high"] - row["low"] for row in self.shares) > _WIDE_RANGE
+
+    @property
     def trust(self) -> str:
-        return wording.trust(self.summary["expected_accuracy"], len(self.shares), self.cautions)
+        caps = [*(caution.trust for caution in self.cautions), "Fair" if self.is_vague else "Good"]
+        return wording.trust(self.summary["expected_accuracy"], len(self.shares), caps)
 
     @property
     def mood(self) -> str:

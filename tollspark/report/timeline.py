@@ -6,7 +6,9 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
-_MAX_PERIODS, _Z_90 = 62, 1.645
+_MAX_PERIODS, _MAX_TICKS = 62, 8
+# Nine times in ten. Estimated shares vary about a tenth more than counted ones.
+_CHANCE_FACTOR = 1.645 * 1.1
 _EPOCH = date(1970, 1, 1).toordinal()
 # Dates this rare at either end are left out, if they would take up most of the chart.
 _STRAY_SHARE = 0.005
@@ -30,7 +32,8 @@ class Timeline:
     """Of one period, in percent."""
     periods: list[Period]
     """Those with posts."""
-    last_day: date
+    ticks: list[tuple[float, str]]
+    """Places on the time axis, and their dates."""
     n_strays: int
 
     @property
@@ -79,9 +82,16 @@ def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
     for place in np.flatnonzero(sizes).tolist():
         size, mean = int(sizes[place]), float(nets[place] / sizes[place])
         # Two imagined posts of opposite tone keep a handful that agree from looking certain.
-        chance = _Z_90 * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
+        chance = _CHANCE_FACTOR * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
         periods.append(Period(_date(starts[place]), 100 * (place + 0.5) / len(starts), size, mean, float(chance)))
-    return Timeline(unit, 100 / len(starts), periods, _date(days[-1]), n_strays)
+    return Timeline(unit, 100 / len(starts), periods, _ticks(unit, starts), n_strays)
+
+
+def _ticks(unit: str, starts: np.ndarray) -> list[tuple[float, str]]:
+    step = -(-len(starts) // _MAX_TICKS)
+    form = {"day": "{0.day} {0:%b}", "week": "{0.day} {0:%b}", "month": "{0:%b %Y}"}.get(unit, "{0.year}")
+    places = range(step // 2, len(starts), step)
+    return [(100 * (place + 0.5) / len(starts), form.format(_date(starts[place]))) for place in places]
 
 
 def _date(day: int) -> date:

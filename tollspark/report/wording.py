@@ -84,11 +84,11 @@ def caution(code: str) -> Caution:
     return WARNINGS.get(code) or Caution(spaced(code).capitalize(), unknown, "Fair")
 
 
-def trust(accuracy: float | None, n_classes: int, cautions: Sequence[Caution]) -> str:
-    """A rule of thumb: `Low`, `Fair` or `Good`."""
+def trust(accuracy: float | None, n_classes: int, caps: Sequence[str]) -> str:
+    """A rule of thumb: `Low`, `Fair` or `Good`, and no higher than any of `caps`."""
     skill = ((accuracy or 0) - 1 / n_classes) / (1 - 1 / n_classes)
     earned = "Good" if skill >= _GOOD_SKILL else "Fair" if skill >= _FAIR_SKILL else "Low"
-    return min([earned, *(one.trust for one in cautions)], key=("Low", "Fair", "Good").index)
+    return min([earned, *caps], key=("Low", "Fair", "Good").index)
 
 
 def class_names(scale: Sequence[Any]) -> list[str]:

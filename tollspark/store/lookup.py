@@ -1,6 +1,8 @@
 """Finding a few posts or collections in a run, without Spark."""
 
 import difflib
+import itertools
+from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -37,7 +39,7 @@ def require_collections(run: RunFolder, names: Iterable[str]) -> None:
 
 def find_posts(run: RunFolder, wanted: Collection[PostId], columns: Sequence[str]) -> dict[PostId, dict[str, Any]]:
     """Those of these posts that `scores/` holds, with those of the columns that it has."""
-    ids, found = pa.array({post_id for _, post_id in wanted}, pa.string()), {}
+    ids, found = _string_array([post_id for _, post_id in wanted]), {}
     for part in run.parts("scores"):
         if len(found) == len(wanted):
             break
@@ -48,6 +50,13 @@ def find_posts(run: RunFolder, wanted: Collection[PostId], columns: Sequence[str
                     if (post := (row["collection"], row["id"])) in wanted:
                         found[post] = row
     return found
+
+
+def _string_array(texts: Sequence[str]) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than the search."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = array("i", itertools.accumulate(map(len, encoded), initial=0))
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
 def _rows_with(file: pq.ParquetFile, group: int, ids: pa.Array, columns: Sequence[str]) -> Iterator[dict[str, Any]]:

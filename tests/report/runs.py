@@ -1,0 +1,149 @@
+"""Real models and tables in a run folder, built without Spark."""
+
+import functools
+import tempfile
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests import synthetic
+from tollspark.config import Config
+from tollspark.inputs.summary import Counts
+from tollspark.learn.finishing import pooled_model
+from tollspark.learn.model import STATUSES, Batch
+from tollspark.learn.policy import Policy
+from tollspark.learn.settings import Method
+from tollspark.report.highlights import SAMPLED_COLUMNS, store_highlights
+from tollspark.scale import Scale
+from tollspark.stages.assignment import Assignment
+from tollspark.stages.in_memory import learn_in_memory
+from tollspark.stages.summaries import target_rows
+from tollspark.stages.tallies import CollectionTally, Tally
+from tollspark.store.bundles import pack
+from tollspark.store.manifest import Manifest, ModelEntry
+from tollspark.store.output import Output
+from tollspark.store.tables import schemas
+from tollspark.text.features import FEATURE_VERSION
+
+WORDS = ("negative", "neutral", "positive")
+START = datetime(2026, 3, 2, tzinfo=UTC)
+FIRST_ID = 1234567890123456789
+
+
+def texts(n_posts=300, shares=(1 / 3,) * 3, seed=0):
+    return synthetic.posts(n_posts, "phones", shares, seed)[0]
+
+
+@functools.cache
+def models(n_classes):
+    """A model adapted to `texts`, and its pooled classifier."""
+    shares = (1 / n_classes,) * n_classes
+    sources = {topic: synthetic.posts(200, topic, shares) for topic in ("cars", "films", "games")}
+    method = Method(transfer={"validate_on_sources": False, "self_training": 3})
+    with tempfile.TemporaryDirectory() as cache:
+        learned = learn_in_memory(sources, {"phones": texts(400, shares)}, n_classes, method, cache, None, 1)
+    model, pooled = learned["phones"]
+    return replace(model, pooled_id="pooled"), pooled
+
+
+def build(folder, targets, scale=WORDS, days=10, model=None, highlights=True, **output):
+    """Publish a run. `targets` gives each collection's texts; post n has the id FIRST_ID + n."""
+    scale, out = Scale(scale), Output(str(folder))
+    previous = out.run(out.latest()) if out.latest() else None
+    adapted, pooled = models(len(scale))
+    model, known, config = model or adapted, schemas(scale.arrow_type), Config(output=output)
+    with out.new_run() as run:
+        fallback = pooled_model(pooled, "pooled", Policy(0, 0, 0), Method())
+        for model_id, value in {"own": model, "pooled": pooled, "fallback": fallback}.items():
+            run.files.write(run.model_path(model_id), pack(value))
+        entry, tables = ModelEntry(model_id="own", pooled_id="pooled", since=run.id), {name: [] for name in known}
+        for name, posts in targets.items():
+            scores = list(_scores(posts, model, pooled, scale, days))
+            own = target_rows(model, Assignment(entry, run.read_model, "new"), _tally(scores, len(scale)), scale)
+            for table, rows in (own | {"scores": scores}).items():
+                tables[table] += [row | {"collection": name, "scored_in": run.id} for row in rows]
+        for table, rows in tables.items():
+            run.write_table(table, rows, known[table])
+        scores = read(run, "scores")
+        if highlights:
+            store_highlights(run, scores.select(SAMPLED_COLUMNS), previous)
+        stored = scores if config.output.text else scores.drop_columns("text")
+        pq.write_table(stored, run.parts("scores")[0], row_group_size=128)
+        run.write_manifest(_manifest(run, scale, config, dict.fromkeys(targets, entry), len(scores)))
+        out.publish(run)
+    return run
+
+
+def read(run, table):
+    return pa.Table.from_batches(run.batches(table))
+
+
+def rewrite(run, table, change):
+    """Replace a table by `change` of its rows."""
+    run.write_table(table, change(run.rows(table)), read(run, table).schema)
+
+
+def _scores(posts, model, pooled, scale, days):
+    batch = Batch(posts)
+    found = model.predict(pooled, batch)
+    score, confidence = found.score, found.confidence
+    for post, text in enumerate(posts):
+        yield {
+            "id": str(FIRST_ID + post),
+            "label": scale.values[found.ranks[post]],
+            "label_rank": found.ranks[post],
+            "score": score[post],
+            "probabilities": found.probabilities[post],
+            "confidence": confidence[post],
+            "status": STATUSES[found.status[post]],
+            "scored_by": "given" if found.given[post] else "words",
+            "model_id": "own",
+            "created_at": START + timedelta(days=post % days) if days else None,
+            "text_key": batch.keys[post],
+            "text": text,
+        }
+
+
+def _tally(scores, n_classes):
+    def empty():
+        return Tally(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
+
+    tally = CollectionTally(empty())
+    for row in scores:
+        tally.by_status[row["status"]] = tally.by_status.get(row["status"], 0) + 1
+        if row["status"] != "unsupported_language":
+            tally.confidence += row["confidence"]
+            day = [tally.days.setdefault(row["created_at"].date(), empty())] if row["created_at"] else []
+            for part in (tally.whole, *day):
+                part.counts[row["label_rank"]] += 1
+                part.probabilities += row["probabilities"]
+    return tally
+
+
+def _manifest(run, scale, config, entries, n_posts):
+    rejected = Counts(read=n_posts + 7, kept=n_posts, rejected=7, reasons={"rejected": {"empty_text": 7}})
+    return Manifest(
+        feature_version=FEATURE_VERSION,
+        tollspark_version="0",
+        spark_version="0",
+        run_id=run.id,
+        command="run",
+        started_at=START,
+        scale=list(scale.values),
+        config=config.model_dump(mode="json"),
+        inputs={},
+        counts={"sources": Counts(read=600, kept=600), "targets": rejected},
+        models=entries,
+        fallback=ModelEntry(model_id="fallback", pooled_id="pooled", since=run.id),
+        timings={"ingest": 2.5, "score": 1.0},
+    )
+
+
+def copy_rows(part, names):
+    """Repeat a file's rows for each of these collections."""
+    table = pq.read_table(part)
+    copies = [table.set_column(1, "collection", pa.array([name] * len(table), pa.string())) for name in names]
+    pq.write_table(pa.concat_tables(copies), part)

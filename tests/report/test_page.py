@@ -1,0 +1,189 @@
+import itertools
+import re
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from scipy.optimize import linprog
+
+import tollspark
+from tests.report import runs
+from tollspark.commands.report import command
+from tollspark.report import wording
+from tollspark.report.page import render_report, write_report
+from tollspark.report.tables import EXAMPLES
+from tollspark.report.targets import read_targets
+
+HAPPY, SAD = runs.texts(150, (0.1, 0.1, 0.8)), runs.texts(150, (0.8, 0.1, 0.1))
+MARKUP = """</p></style><script>document.title="ran"</script><img src=x> {{ 7 * 7 }} &amp; "'"""
+
+
+class Page(HTMLParser):
+    def __init__(self, run, **arguments):
+        super().__init__()
+        self.source, self.tags, self.attributes, self.text = render_report(run, run.manifest, **arguments), [], [], ""
+        self.feed(self.source.decode())
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data if self.lasttag != "style" else ""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return runs.build(tmp_path_factory.mktemp("out"), {"gloomy": SAD, "sunny": HAPPY})
+
+
+def quoted(page, posts):
+    return [text for text in posts if text in page.text]
+
+
+def test_it_ranks_the_targets_and_states_their_shares(run):
+    text = Page(run).text
+    assert "sunny has the highest net sentiment" in text
+    for row in run.rows("shares"):
+        assert f"{row['label']} {row['share']:.0%} {100 * row['low']:.0f}–{row['high']:.0%}" in text
+    assert text.index("Clearly positive") < text.index("Clearly negative")
+    assert "empty text07" in text
+
+
+def test_it_needs_nothing_outside_itself(run):
+    page = Page(run)
+    anchors = {f"#{value}" for name, value in page.attributes if name == "id"}
+    assert {value for name, value in page.attributes if name in ("href", "src")} <= anchors | {"data:,"}
+    assert not re.search(rb"url\(|@import|<script", page.source)
+
+
+def test_markup_in_posts_names_and_labels_stays_text(tmp_path):
+    posts = [f"{text} {MARKUP}" for text in HAPPY]
+    run = runs.build(tmp_path, {MARKUP: posts}, scale=("<i>no", "<img>", "</style>"))
+    run.manifest.warnings.append(MARKUP)
+    page = Page(run)
+    assert {"script", "img"}.isdisjoint(page.tags)
+    assert f"{MARKUP} ↑ Overview" in page.text
+    assert quoted(page, posts)
+
+
+@pytest.mark.parametrize("setting", ["text", "report_texts"])
+def test_a_setting_leaves_the_texts_out(tmp_path, setting):
+    run = runs.build(tmp_path, {"sunny": HAPPY}, **{setting: False})
+    post_id = run.rows(EXAMPLES)[0]["id"]
+    page = Page(run, quotes={("sunny", post_id): HAPPY[0]})
+    assert not quoted(page, HAPPY) + quoted(Page(run), HAPPY)
+    assert post_id in page.text
+
+
+def test_a_deleted_post_leaves_the_rebuilt_report(tmp_path):
+    run = runs.build(tmp_path, {"sunny": HAPPY})
+    gone, *others = (HAPPY[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES))
+    assert gone in Page(run).text
+    runs.rewrite(run, "scores", lambda rows: [row for row in rows if row["text"] != gone])
+    write_report(run, run.manifest)
+    assert not [path for path in tmp_path.rglob("*.*") if gone.encode() in path.read_bytes()]
+    assert all(text in Path(run.path("report.html")).read_text() for text in others)
+
+
+def test_it_can_be_turned_off(tmp_path):
+    run = runs.build(tmp_path, {"sunny": HAPPY}, highlights=False, report=False)
+    write_report(run, run.manifest)
+    assert not Path(run.path("report.html")).exists()
+    assert "Clearly positive" in Page(run).text
+
+
+def test_the_change_is_known_without_the_earlier_run(tmp_path):
+    before = runs.build(tmp_path, {"phones": HAPPY})
+    after = runs.build(tmp_path, {"phones": SAD, "new": HAPPY})
+    fall = before.rows("summary")[0]["net_sentiment"] - after.rows("summary")[0]["net_sentiment"]
+    before.files.delete(before.folder)
+    assert f"phones moved most: down {100 * fall:.0f} points" in Page(after).text
+    assert {target.name: target.change is None for target in read_targets(after, 3)} == {"phones": False, "new": True}
+
+
+def test_runs_on_different_scales_are_not_compared(tmp_path):
+    runs.build(tmp_path, {"phones": HAPPY}, scale=(1, 2, 3))
+    assert "no earlier result" in Page(runs.build(tmp_path, {"phones": SAD})).text
+
+
+def test_stale_failed_and_unreadable_targets_say_so(tmp_path):
+    spanish = ["el vuelo es muy malo y no hay nada que hacer"] * 3
+    run = runs.build(tmp_path, {"old": SAD, "spanish": spanish, "one": HAPPY[:1]})
+    stale = {"status": "stale", "error": "old.csv is empty.", "scored_in": "EARLIER", "warnings": ["brand_new"]}
+    failed = {"collection": "lost", "status": "failed", "error": "lost.csv is cut off.", "n_posts": 0, "warnings": []}
+    runs.rewrite(run, "summary", lambda rows: [rows[0] | stale, *rows[1:], failed])
+    run.manifest.alerts.failed_targets = {"old": "", "lost": ""}
+    run.manifest.alerts.gates_failed = ["gates.max_reject_share: too many"]
+    text = Page(run).text
+    for expected in (
+        "from run EARLIER. old.csv is empty.",
+        "lost.csv is cut off.",
+        "No estimate",
+        "held this run back",
+    ):
+        assert expected in text
+    assert "no explanation for the warning brand_new" in text
+    assert "None" not in text
+
+
+@pytest.mark.parametrize("scale", [(0, 1), (1, 2, 3, 4, 5)])
+def test_other_scales_and_no_dates(tmp_path, scale):
+    shares = np.arange(len(scale), 0, -1) / sum(range(len(scale) + 1))
+    run = runs.build(tmp_path, {"phones": runs.texts(200, shares)}, scale, days=0)
+    text, (target,) = Page(run).text, read_targets(run, len(scale))
+    assert f"positive ({scale[-1]})" in text
+    assert "these posts have no dates" in text
+
+    signs = np.sign(np.array(scale) - np.mean(scale))
+    bounds = [(row["low"], row["high"]) for row in target.shares]
+    extremes = [way * linprog(way * signs, A_eq=[[1] * len(scale)], b_eq=[1], bounds=bounds).fun for way in (1, -1)]
+    assert target.net_range == pytest.approx(extremes)
+
+
+def test_a_hundred_targets_with_a_year_of_posts_stay_under_10_mb(tmp_path):
+    run = runs.build(tmp_path, {"phones": [f"{text} " * 20 for text in runs.texts(420)]}, days=420)
+    names = [f"product {number}" for number in range(100)]
+    quotes = {(name, row["id"]): "😍" * 1000 for name, row in itertools.product(names, run.rows(EXAMPLES))}
+    for part in Path(run.folder).rglob("*.parquet"):
+        if part.parent.name not in ("scores", "rejects"):
+            runs.copy_rows(part, names)
+    page = render_report(run, run.manifest, quotes)
+    assert page.count(b'class="trend"') == 100
+    assert len(page) < 10e6
+
+
+def test_every_warning_of_the_job_has_words():
+    package = Path(tollspark.__file__).parent
+    code = "".join((package / name).read_text() for name in ("learn/finishing.py", "stages/summaries.py"))
+    codes = re.findall(r'^ {8}"(\w+)":', "\n".join(re.findall(r"warnings = \{\n(.*?)\n    \}", code, re.S)), re.M)
+    assert len(codes) >= 8
+    assert set(codes) <= wording.WARNINGS.keys()
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "n_classes", "caps", "expected"),
+    [
+        (0.72, 3, [], "Good"),
+        (0.72, 2, [], "Fair"),
+        (0.5, 3, [], "Low"),
+        (0.9, 3, ["Fair"], "Fair"),
+        (None, 3, [], "Low"),
+    ],
+)
+def test_trust(accuracy, n_classes, caps, expected):
+    assert wording.trust(accuracy, n_classes, caps) == expected
+
+
+def test_the_command_leaves_the_run_as_it_is(run, tmp_path):
+    output, before = tmp_path / "page.html", sorted(Path(run.folder).rglob("*"))
+    for flags, has_texts in (([], True), (["--no-texts"], False)):
+        result = CliRunner().invoke(command, ["--run", run.folder, "--output", str(output), *flags])
+        assert result.exit_code == 0
+        assert any(text in output.read_text() for text in HAPPY) == has_texts
+    result = CliRunner().invoke(command, ["--run", run.folder, "--output", run.path("copy.html")])
+    assert "inside a run" in str(result.exception)
+    assert sorted(Path(run.folder).rglob("*")) == before
