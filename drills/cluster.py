@@ -4,14 +4,12 @@ A master and two workers run on loopback. One worker is killed while its executo
 """
 
 import json
-import os
-import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 from drills.common import (
     ENVIRONMENT,
@@ -21,6 +19,7 @@ from drills.common import (
     TOLLSPARK,
     check,
     complete,
+    kill,
     latest,
     results,
     start,
@@ -43,13 +42,6 @@ def wait_for(condition, what):
             sys.exit(f"FAILED: gave up waiting for {what}")
         time.sleep(0.01)
     return found
-
-
-def kill(process):
-    """With everything that it started: a worker's executor and Python processes."""
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 class Cluster:

@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import pyarrow.parquet as pq
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -36,26 +38,31 @@ def workplace(name):
 
 
 def start(command, log, environment=ENVIRONMENT):
-    """In a process group of its own, so that it can be killed together with its JVM."""
     with log.open("w") as stream:
-        return subprocess.Popen(
-            list(map(str, command)),
-            stdin=subprocess.DEVNULL,
-            stdout=stream,
-            stderr=stream,
-            env=environment,
-            cwd=log.parent,
-            process_group=0,
-        )
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stream, "stderr": stream}
+        return subprocess.Popen(list(map(str, command)), env=environment, cwd=log.parent, **streams)
+
+
+def family(process):
+    """A process, and all that it has started: JVMs and Python workers."""
+    if process.poll() is not None:
+        return []
+    parent = psutil.Process(process.pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def kill(process, members=None):
+    """SIGKILL, as when a machine or container goes down. Finding the `members` beforehand makes it prompt."""
+    for member in members or family(process):
+        with suppress(psutil.NoSuchProcess):
+            member.kill()
+    process.wait()
 
 
 def complete(command, log, environment=ENVIRONMENT, code=0):
     """Runs a command to its end, and returns what it printed."""
-    with log.open("w") as stream:
-        arguments = list(map(str, command))
-        ended = subprocess.run(arguments, stdout=stream, stderr=stream, env=environment, cwd=log.parent, check=False)
-    if ended.returncode != code:
-        sys.exit(f"FAILED: exit code {ended.returncode}, not {code}; see {log}")
+    if (ended := start(command, log, environment).wait()) != code:
+        sys.exit(f"FAILED: exit code {ended}, not {code}; see {log}")
     return log.read_text()
 
 

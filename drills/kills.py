@@ -6,21 +6,19 @@ the last. The start that ends the chain must give the result of an undisturbed r
 
 import argparse
 import json
-import os
 import random
 import shutil
-import signal
 import threading
 import time
 from collections import Counter
 
 import duckdb
 
-from drills.common import SAMPLE, TOLLSPARK, check, complete, latest, results, start, workplace
+from drills.common import SAMPLE, TOLLSPARK, check, complete, family, kill, latest, results, start, workplace
 
 LOGGED = ("ingest", "sample", "profile", "validate", "select", "train", "adapt", "score", "summarise")
 STAGES = (*LOGGED, "publish")
-_POLL_SECONDS = 0.0005
+_POLL_SECONDS = 0.002
 
 
 def command(output, targets, *options):
@@ -39,19 +37,21 @@ class Job:
         self.output, self.log, self._earlier = output, log, set(output.glob("_running/*.json"))
         # --refit makes every start pass through all the stages, also when a kill came after publishing.
         self.process = start(command(output, SAMPLE / "targets.csv", "--refit"), log)
+        self._members = None
         self._wait(self._claims)
         self.run = output / "runs" / self._claims().pop().stem
 
     def reach(self, stage):
         if stage == "publish":
+            self.reach("summarise")
+            self._members = family(self.process)  # Publishing is over sooner than they can be found.
             self._wait((self.run / "manifest.json").exists)
         else:
             self._wait(lambda: stages_done(self.log) >= LOGGED.index(stage))
 
     def kill(self):
-        """Returns the stage that it was in. Its JVM dies too, as when a container is stopped."""
-        os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        """Returns the stage that it was in."""
+        kill(self.process, self._members)
         if (self.run / "manifest.json").exists():
             return "publish" if self._claims() else "finished"
         return LOGGED[min(stages_done(self.log), len(LOGGED) - 1)]

@@ -3,8 +3,8 @@ import pytest
 
 from tests import synthetic
 from tollspark.learn.adaptation import Outputs
-from tollspark.learn.policy import Trial, choose_policy, group_similar
 from tollspark.learn.settings import TransferSettings
+from tollspark.learn.validation import Trial, choose_policy, group_similar
 
 
 def policy_for(outputs_of, n_classes):

@@ -119,6 +119,7 @@ def _tally(scores, n_classes):
             day = [tally.days.setdefault(row["created_at"].date(), empty())] if row["created_at"] else []
             for part in (tally.whole, *day):
                 part.counts[row["label_rank"]] += 1
+                part.informative[row["label_rank"]] += 1
                 part.probabilities += row["probabilities"]
     return tally
 

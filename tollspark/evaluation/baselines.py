@@ -6,9 +6,9 @@ from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 from tollspark.learn.classifier import class_mix, train_classifier
 from tollspark.learn.decisions import decide
 from tollspark.learn.finishing import pooled_model
-from tollspark.learn.members import Pooled
 from tollspark.learn.model import Batch
 from tollspark.learn.policy import Policy
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
 

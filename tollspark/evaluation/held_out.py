@@ -14,8 +14,8 @@ from tollspark.errors import InputError
 from tollspark.evaluation.baselines import MIN_POSTS, baselines
 from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
-from tollspark.learn.members import Pooled
 from tollspark.learn.model import UNSUPPORTED_LANGUAGE, Batch, Prediction, TargetModel
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.progress import Progress
@@ -131,7 +131,8 @@ def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -
 
 def _as_a_run_would_say(model: TargetModel, prediction: Prediction) -> dict[str, list[dict]]:
     n_posts, n_classes = prediction.probabilities.shape
-    whole = Tally(np.bincount(prediction.ranks, minlength=n_classes), prediction.probabilities.sum(axis=0))
+    counts = np.bincount(prediction.ranks, minlength=n_classes)
+    whole = Tally(counts, counts, prediction.probabilities.sum(axis=0))
     tally = CollectionTally(whole, by_status={"ok": n_posts}, confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
     return target_rows(model, unsaved, tally, Scale(tuple(range(n_classes))))

@@ -38,7 +38,9 @@ class HSimilarity:
             _separation(*arrays, index % (sizes[0] // block), index % (sizes[1] // block), block, self._counts)
             for index in range(min(max(sizes) // block, MAX_BLOCKS))
         ]
-        return min(1.0, math.erfc(sum(separations) / len(separations) / 2 / math.sqrt(2)))
+        # A smaller block trains a weaker classifier; this power levels the similarities of real collections.
+        separation = sum(separations) / len(separations) * (BLOCK_POSTS / block) ** 0.3
+        return min(1.0, math.erfc(separation / 2 / math.sqrt(2)))
 
 
 @compiled

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,3 +34,13 @@ def mix(state: np.uint64) -> np.uint64:
     """Spread a hash over all its bits, so that any of them can index a table."""
     state = (state ^ (state >> np.uint64(33))) * _MIX_PRIME
     return state ^ (state >> np.uint64(33))
+
+
+@intrinsic
+def registers(_typing: Any, sized: Any) -> Any:
+    """As many floats as a tuple has items. Unlike an array, the compiler can keep them out of memory."""
+
+    def allocate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(numba.float32), size=len(sized))
+
+    return numba.types.CPointer(numba.float32)(sized), allocate

@@ -18,8 +18,12 @@ NEGATORS = frozenset(
     + [verb + ending for verb in _CONTRACTED for ending in ("n't", "nt")]
 )
 CLAUSE_ENDS = frozenset([mark * times for mark in ".,!?;:" for times in (1, 2)] + ["but", "…"])
-# The words that describe these two sum to a positive valence.
-_MISREAD_EMOJI = {"💔": "heartbroken", "😔": "sad"}
+# The words that describe these emoji have no valence, or the wrong one.
+_MISREAD_EMOJI = {
+    "💔": "heartbroken", "😔": "sad", "😡": "angry", "🤬": "furious", "🤮": "disgusting", "🤢": "disgusted",
+    "😒": "annoyed", "🙄": "annoyed", "😤": "frustrated", "👎": "bad", "👍": "good", "👌": "good", "👏": "applause",
+    "🙌": "yay", "🔥": "",
+}  # fmt: skip
 
 
 class WordTable(NamedTuple):

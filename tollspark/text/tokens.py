@@ -58,7 +58,10 @@ def as_arrow(texts: Texts) -> pa.Array:
     """One Arrow array of large strings, with missing texts made empty."""
     if not isinstance(texts, pa.Array | pa.ChunkedArray):
         # Arrow refuses lone surrogates, which Python strings may hold.
-        texts = pa.array([(text or "").encode("utf-8", "replace") for text in texts], pa.large_binary())
+        encoded = [(text or "").encode("utf-8", "replace") for text in texts]
+        # pa.array would import pandas, which takes longer than explaining a post.
+        starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+        return pa.LargeStringArray.from_buffers(len(encoded), pa.py_buffer(starts), pa.py_buffer(b"".join(encoded)))
     texts = texts.cast(pa.large_string())
     if isinstance(texts, pa.ChunkedArray):
         texts = texts.combine_chunks()

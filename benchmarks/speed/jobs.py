@@ -1,0 +1,71 @@
+"""Whole jobs, each run as a user would and from an empty cache."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from benchmarks.corpora import SUITES
+from benchmarks.speed.corpus import Generator
+from benchmarks.speed.measure import manifest, measure, tollspark, verdict
+
+
+def _fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
+def paper_size(data: Path, work: Path, scale: float) -> None:
+    """75 collections of 10,000 posts, 4 of them targets; then a night with no change, and one with a new target."""
+    generator, n_posts, folder = Generator(data), int(10_000 * scale), _fresh(work / "paper-size")
+    generator.write_collections(folder / "sources", range(4, 75), n_posts)
+    generator.write_collections(folder / "targets", range(4), n_posts)
+    job = ["run", "--sources", folder / "sources", "--targets", folder / "targets", "--output", folder / "out"]
+    cold, cold_stages = tollspark(*job), manifest(folder / "out")["timings"]
+    cached = tollspark(*job)
+    script = Path(__file__).with_name("pooled_script.py")
+    peer = measure(sys.executable, script, folder / "sources", folder / "targets", folder / "peer.parquet")
+    generator.write_collections(folder / "targets", range(75, 76), n_posts)
+    grown = tollspark(*job)
+    print(f"75 collections of {n_posts:,} posts: cold {cold.seconds:.0f} s, scikit-learn {peer.seconds:.0f} s")
+    print(f"  stages: {cold_stages}")
+    print(f"  time against scikit-learn: {verdict(cold.seconds / peer.seconds, 3)}")
+    print(f"  unchanged night, {cached.seconds:.0f} s, against cold: {verdict(cached.seconds / cold.seconds, 0.25)}")
+    print(f"  with one new target: {grown.seconds:.0f} s, computing {manifest(folder / 'out')['computed']}")
+
+
+def semeval(data: Path, work: Path, scale: float) -> None:
+    folder = _fresh(work / "semeval")
+    folder.mkdir(parents=True)
+    sources, targets = next(SUITES["semeval2016"].folds(data))
+    sources.to_parquet(folder / "sources.parquet")
+    targets.drop(columns="label").to_parquet(folder / "targets.parquet")
+    inputs = ["--sources", folder / "sources.parquet", "--targets", folder / "targets.parquet"]
+    seconds = tollspark("run", *inputs, "--output", folder / "out").seconds
+    print(f"semeval2016, 100 sources and 100 targets, seconds: {verdict(seconds, 120)}")
+    print(f"  stages: {manifest(folder / 'out')['timings']}")
+
+
+def growth(data: Path, work: Path, scale: float) -> None:
+    """Ten times the target posts, 90% of them in one collection, with the default 2 GB heap."""
+    generator, runs = Generator(data), []
+    for n_posts in (int(1_000_000 * scale), int(10_000_000 * scale)):
+        folder = _fresh(work / "growth")
+        generator.write_targets(folder / "targets", n_posts, {"large": 0.9, "small": 0.05, "other": 0.05})
+        inputs = ["--sources", data / "products.parquet", "--targets", folder / "targets"]
+        runs.append(run := tollspark("run", *inputs, "--output", folder / "out"))
+        print(f"{n_posts:,} target posts: {run.seconds:.0f} s, Python {run.python_mb:.0f} MB, JVM {run.jvm_mb:.0f} MB")
+        print(f"  stages: {manifest(folder / 'out')['timings']}")
+    small, large = runs
+    print(f"  time grows by: {verdict(large.seconds / small.seconds, 11)}")
+    print(f"  the driver's Python grows by: {verdict(large.python_mb / small.python_mb, 1.2)}")
+    together = (large.python_mb + large.jvm_mb) / (small.python_mb + small.jvm_mb)
+    print(f"  Python and JVM together grow by: {verdict(together, 1.2)}")
+
+
+def sample(data: Path, work: Path, scale: float) -> None:
+    """First with nothing compiled, as just after installing."""
+    os.environ["NUMBA_CACHE_DIR"] = str(_fresh(work / "compiled"))
+    first, again = (tollspark("demo", "--output", _fresh(work / "sample")).seconds for _ in range(2))
+    del os.environ["NUMBA_CACHE_DIR"]
+    print(f"The bundled sample, seconds: first run {verdict(first, 40)}; later runs {verdict(again, 40)}")

@@ -1,0 +1,114 @@
+"""Cross-source validation: held-out sources decide how much to transfer, and how far to trust the result."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.cluster import hierarchy
+from scipy.optimize import minimize_scalar
+from scipy.spatial.distance import squareform
+
+from tollspark.learn.adaptation import Outputs
+from tollspark.learn.classifier import class_mix
+from tollspark.learn.decisions import class_shares
+from tollspark.learn.logistic import softmax
+from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
+from tollspark.learn.policy import USUAL_SHARE_ERROR, Policy
+from tollspark.learn.settings import TransferSettings
+from tollspark.learn.shares import Z_90, arcsine, estimate_shares, offsets_for
+
+MIN_SOURCES, N_GROUPS = 3, 3
+_MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
+# A few held-out sources are noisy, so other amounts must beat the configured ones by this many standard errors.
+_EVIDENCE = 1.5
+# The usual share error counts as this many held-out sources, which steadies an estimate from few.
+_USUAL_ERROR_WEIGHT = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One held-out source, adapted to as if it were a target."""
+
+    outputs: Outputs
+    labels: np.ndarray
+    expected_mix: np.ndarray
+    source_mix: np.ndarray
+
+
+def group_similar(similarities: np.ndarray) -> list[list[int]]:
+    """Split sources into groups of about equal size, keeping similar ones together."""
+    distances = squareform(1 - (similarities + similarities.T) / 2, checks=False)
+    order = hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
+    return [group.tolist() for group in np.array_split(order, N_GROUPS)]
+
+
+def choose_policy(trials: Sequence[Trial], settings: TransferSettings) -> Policy:
+    """Keep the settings' amounts unless others do clearly better."""
+    default = Policy.unvalidated(settings)
+    amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt else ()
+    candidates = [default, Policy(0, 0, 0), *(Policy(*pair, default.class_mix) for pair in amounts)]
+    candidates = [replace(policy, temperature=_temperature(policy, trials)) for policy in candidates]
+    quality = np.array([_quality(policy, trials) for policy in candidates])
+    gains = quality - quality[0]
+    # The jackknife leaves out one held-out source at a time.
+    errors = np.sqrt(len(trials) - 1) * gains[:, 1:].std(axis=1)
+    best = int(np.argmax(gains[:, 0] - _EVIDENCE * errors - 0.002 * (np.arange(len(candidates)) > 0)))
+    policy = replace(candidates[best], n_held_out=len(trials), gain=float(quality[best, 0] - quality[1, 0]))
+    return replace(policy, share_error=_share_error(policy, trials), accuracy_offset=_accuracy_offset(policy, trials))
+
+
+def _temperature(policy: Policy, trials: Sequence[Trial]) -> float:
+    n_classes = len(trials[0].source_mix)
+    log_odds = np.concatenate([policy.log_odds(trial.outputs) for trial in trials])
+    labels, sizes = np.concatenate([trial.labels for trial in trials]), [len(trial.labels) for trial in trials]
+    mixes = [class_mix(np.bincount(trial.labels, minlength=n_classes)) for trial in trials]
+    offsets, weights = np.repeat(np.log(mixes), sizes, axis=0), np.repeat(1 / np.sqrt(sizes), sizes)
+
+    def loss(temperature: float) -> float:
+        probabilities = softmax(temperature * log_odds + offsets)[np.arange(len(labels)), labels]
+        return -weights @ np.log(probabilities + 1e-9)
+
+    return float(minimize_scalar(loss, bounds=(0.2, 2.5), method="bounded", options={"xatol": 0.02}).x)
+
+
+def _labels(policy: Policy, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+    log_odds = policy.log_odds(trial.outputs)
+    shares = estimate_shares(log_odds, trial.expected_mix)
+    return policy.label(log_odds, policy.lean(shares, trial.source_mix)), shares
+
+
+def _quality(policy: Policy, trials: Sequence[Trial]) -> list[float]:
+    """On all trials, then without each in turn."""
+    n_classes = len(trials[0].source_mix)
+    matrices = np.array([confusion(trial.labels, _labels(policy, trial)[0], n_classes) for trial in trials])
+    subsets = [np.arange(len(trials)) != left_out for left_out in range(-1, len(trials))]
+    if n_classes > 3:
+        return [-balanced_mae(matrices[subset].sum(axis=0)) for subset in subsets]
+    scores, weights = np.array([macro_f1(matrix) for matrix in matrices]), np.sqrt(matrices.sum(axis=(1, 2)))
+    return [np.average(scores[subset], weights=weights[subset]) for subset in subsets]
+
+
+def _share_error(policy: Policy, trials: Sequence[Trial]) -> float:
+    """Each source counts as it is, and tilted either way: a target's mix may be unlike any source's."""
+    squares = []
+    for trial in trials:
+        n_classes, log_odds = len(trial.source_mix), policy.log_odds(trial.outputs)
+        generator, errors = np.random.default_rng(0), []
+        for tilt in (0.0, -1.0, 1.0):
+            chances = np.exp(tilt * np.linspace(-1, 1, n_classes))[trial.labels]
+            drawn = generator.choice(len(chances), 1000, p=chances / chances.sum())
+            estimate = estimate_shares(log_odds[drawn], trial.expected_mix)
+            errors.append(arcsine(estimate) - arcsine(class_shares(trial.labels[drawn], n_classes)))
+        squares.append(np.mean(np.square(errors)))
+    total = Z_90**2 * np.sum(squares) + _USUAL_ERROR_WEIGHT * USUAL_SHARE_ERROR**2
+    return float(np.sqrt(total / (len(trials) + _USUAL_ERROR_WEIGHT)))
+
+
+def _accuracy_offset(policy: Policy, trials: Sequence[Trial]) -> float:
+    gaps = []
+    for trial in trials:
+        (labels, shares), log_odds = _labels(policy, trial), policy.log_odds(trial.outputs)
+        confidence = softmax(log_odds + offsets_for(log_odds, shares))[np.arange(len(labels)), labels]
+        gaps.append(np.mean(labels == trial.labels) - confidence.mean())
+    return float(np.clip(np.mean(gaps), -0.3, 0.1))
