@@ -16,7 +16,7 @@ import duckdb
 
 from drills.common import SAMPLE, TOLLSPARK, check, complete, family, kill, latest, results, start, workplace
 
-LOGGED = ("ingest", "sample", "profile", "validate", "select", "train", "adapt", "score", "summarise")
+LOGGED = ("ingest", "sample", "profile", "validate", "select", "train", "adapt", "score", "summarise", "report")
 STAGES = (*LOGGED, "publish")
 _POLL_SECONDS = 0.002
 
@@ -43,7 +43,7 @@ class Job:
 
     def reach(self, stage):
         if stage == "publish":
-            self.reach("summarise")
+            self.reach("report")
             self._members = family(self.process)  # Publishing is over sooner than they can be found.
             self._wait((self.run / "manifest.json").exists)
         else:

@@ -50,17 +50,20 @@ def _empty_pass(posts: DataFrame) -> DataFrame:
 
 def _hashing_vectorizer(training: pd.DataFrame) -> Scorer:
     words = HashingVectorizer(ngram_range=(1, 2), n_features=1 << 18, dtype=np.float32)
-    model = LogisticRegression(max_iter=30).fit(words.transform(training["text"]), training["label"])
+    model = LogisticRegression(tol=0.01).fit(words.transform(training["text"]), training["label"])
     return _in_arrow(lambda texts: model.predict_proba(words.transform(texts))[:, -1])
 
 
 def _mllib(training: pd.DataFrame) -> Scorer:
-    """Words and word pairs, like the scikit-learn peer, with the cheapest tokeniser and no IDF."""
+    """Words and word pairs, like the scikit-learn peer, with the cheapest tokeniser and no IDF.
+
+    With more features than training fills, MLlib stores its weights sparsely and scores many times slower.
+    """
     stages = [
         Tokenizer(inputCol="text", outputCol="words"),
         NGram(n=2, inputCol="words", outputCol="pairs"),
         SQLTransformer(statement="SELECT *, concat(words, pairs) AS terms FROM __THIS__"),
-        HashingTF(inputCol="terms", outputCol="features", numFeatures=1 << 18),
+        HashingTF(inputCol="terms", outputCol="features", numFeatures=1 << 15),
         SparkLogisticRegression(maxIter=5, regParam=0.01),
     ]
     rows = [(text, float(label + 1)) for text, label in zip(training["text"], training["label"], strict=True)]
@@ -75,7 +78,7 @@ def _vader() -> Scorer:
     return _in_arrow(lambda texts: np.array([analyzer.polarity_scores(text)["compound"] for text in texts]))
 
 
-def _tollspark(data: Path, work: Path, targets: Path) -> Scorer:
+def _tollspark(data: Path, work: Path, targets: Path, sizes: dict[str, int]) -> Scorer:
     """The stage as a job runs it, with a model adapted to these posts from the product collections."""
     if Output(str(work / "model")).latest() is None:
         sources, some = (
@@ -86,7 +89,7 @@ def _tollspark(data: Path, work: Path, targets: Path) -> Scorer:
     run = find_run(str(work / "model"))
     entries = run.manifest.models
     ids, read = {name: entry.model_id for name, entry in entries.items()}, [(run, entry) for entry in entries.values()]
-    return lambda posts: score_posts(posts, run.id, ids, model_reader(spark_session(), read), run.scale)
+    return lambda posts: score_posts(posts, run.id, ids, model_reader(spark_session(), read), run.scale, sizes=sizes)
 
 
 def scoring(data: Path, work: Path, scale: float) -> None:
@@ -111,7 +114,7 @@ def scoring(data: Path, work: Path, scale: float) -> None:
         return count / elapsed
 
     rates = {
-        "tollspark": rate(_tollspark(data, work, targets)),
+        "tollspark": rate(_tollspark(data, work, targets, {"large": n_posts})),
         "empty mapInArrow": rate(_empty_pass),
         "HashingVectorizer in mapInArrow": rate(_hashing_vectorizer(training)),
         "Spark MLlib": rate(_mllib(training)),

@@ -9,14 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.nightly.team import exit_code, scores, summary
-from tollspark import cli
-from tollspark.config import Config
-from tollspark.inputs.paths import ResolvedInput, resolve
-from tollspark.inputs.settings import InputSpec
-from tollspark.request import Request
 from tollspark.stages import learning, publishing
-from tollspark.stages.roles import read_targets
-from tollspark.store.cache import Cache
 from tollspark.store.local import LocalFiles
 
 
@@ -50,13 +43,11 @@ def test_a_target_whose_adaptation_fails_is_named_with_the_cause(team, monkeypat
     assert (team.output.latest(), scores(run)) == (run.id, scores(team.first, "tram"))
 
 
-def test_a_missing_target_fails_alone_also_when_a_glob_names_it(team, spark):
-    missing = ResolvedInput(InputSpec(path=str(team.folder / "gone.csv"), name="tram"), [], "gone")
-    inputs = [*resolve([InputSpec(path=str(team.target("kettle")))]), missing]
-    request = Request(Config(), str(team.out), inputs, target_collections=("kettle", "tram"))
-    posts, failed = read_targets(spark, Cache(request.cache_folder), request, team.first.manifest)
-    assert (posts.ingested.collections, list(failed)) == ({"kettle": 70}, ["tram"])
-    assert "gone.csv" in failed["tram"]
+def test_a_missing_target_goes_stale_also_when_a_glob_names_it(team):
+    team.target("tram").unlink()
+    run = team.run("--target-collections", "kettle", "--target-collections", "tram", code=3)
+    assert {name: row["status"] for name, row in summary(run).items()} == {"kettle": "ok", "tram": "stale"}
+    assert "no file or folder" in summary(run)["tram"]["error"]
 
 
 GATES = [
@@ -122,19 +113,20 @@ def test_two_runs_at_once_both_publish_whole_results(team, monkeypatch):
     assert all(scores(team.output.run(run_id)) == scores(team.first) for run_id in published)
 
 
-def test_a_disk_that_fills_up_at_the_last_write_leaves_yesterdays_run(team, monkeypatch):
-    """Every earlier write fails in turn in tests/store/test_output.py."""
+@pytest.mark.parametrize("file", ["cache/v1/targetmodel-", "/models/", "LATEST"])
+def test_a_disk_that_fills_up_leaves_yesterdays_run(team, monkeypatch, capsys, file):
+    """Each write of publishing fails in turn in tests/store/test_output.py."""
     replace = LocalFiles.replace
 
-    def fail_at_latest(self, source, destination):
-        if destination.endswith("LATEST"):
+    def fill_up(self, source, destination):
+        if file in destination:
             raise OSError(errno.ENOSPC, "No space left on device")
         replace(self, source, destination)
 
-    monkeypatch.setattr(LocalFiles, "replace", fail_at_latest)
-    with pytest.raises((OSError, SystemExit)) as end:
-        cli.main(["run", *map(str, team.arguments())])
-    assert getattr(end.value, "code", 1) == 1
+    next((team.out / "cache/v1").glob("targetmodel-*")).unlink()
+    monkeypatch.setattr(LocalFiles, "replace", fill_up)
+    team.run("--refit", code=1)
+    assert "No space left" in capsys.readouterr().err
     assert team.output.run_ids() == team.output.published() == [team.first.id]
     assert team.query("SELECT run_id, count(*) FROM tollspark_current GROUP BY 1") == [(team.first.id, 140)]
 

@@ -1,6 +1,7 @@
 """The pooled classifier as it is stored. Scoring imports this, and so none of what training needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +25,11 @@ class Pooled:
 
     def knows(self, tokens: Tokens) -> np.ndarray:
         """For each distinct word, whether the sources or the lexicon have it."""
-        seen = WordTable(self.vocabulary, np.ones(len(self.vocabulary), bool)).look_up(tokens)
-        return seen | (valence_table().look_up(tokens) != 0)
+        return self._words.look_up(tokens) | (valence_table().look_up(tokens) != 0)
+
+    @cached_property
+    def _words(self) -> WordTable:
+        return WordTable(self.vocabulary, np.ones(len(self.vocabulary), bool))
 
 
 def meaningful(tokens: Tokens) -> np.ndarray:

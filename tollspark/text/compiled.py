@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -44,3 +45,17 @@ def registers(_typing: Any, sized: Any) -> Any:
         return cgutils.alloca_once(builder, context.get_data_type(numba.float32), size=len(sized))
 
     return numba.types.CPointer(numba.float32)(sized), allocate
+
+
+@intrinsic
+def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+    """Start loading an item of a contiguous array. It is only a hint, so the index may be out of range."""
+
+    def hint(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address, number = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(function, [address, number(0), number(3), number(1)])
+
+    return numba.void(array, numba.int64), hint

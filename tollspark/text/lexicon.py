@@ -3,7 +3,6 @@
 import functools
 import importlib.resources
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -26,11 +25,16 @@ _MISREAD_EMOJI = {
 }  # fmt: skip
 
 
-class WordTable(NamedTuple):
-    """Values by word, searchable for a whole batch at once."""
+class WordTable:
+    """Values by word, searchable for a whole batch at once. `hashes` is sorted."""
 
-    hashes: np.ndarray
-    values: np.ndarray
+    def __init__(self, hashes: np.ndarray, values: np.ndarray) -> None:
+        self.hashes, self.values = hashes, np.append(values, values.dtype.type(0))
+        # Hashes are uniform, so their top bits say almost exactly where one stands.
+        self._shift = np.uint64(61 - len(hashes).bit_length())
+        self._starts = np.searchsorted(
+            hashes >> self._shift, np.arange(2 ** (64 - int(self._shift)) + 1, dtype=np.uint64)
+        )
 
     @classmethod
     def of(cls, entries: Mapping[str, float], dtype: type) -> "WordTable":
@@ -42,21 +46,18 @@ class WordTable(NamedTuple):
 
     def look_up(self, tokens: Tokens) -> np.ndarray:
         """A value for each distinct word, zero where the table has none."""
-        places = _find(self.hashes, tokens.hashes)
-        return np.where(places >= 0, self.values[places], self.values.dtype.type(0))
+        return self.values[_find(self.hashes, self._starts, self._shift, tokens.hashes)]
 
 
 @compiled
-def _find(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Each wanted hash's place in the sorted `known`, or -1. Without branches, it beats np.searchsorted."""
+def _find(known: np.ndarray, starts: np.ndarray, shift: np.uint64, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted hash's place in `known`, or -1."""
     places = np.empty(len(wanted), np.int64)
     for index in range(len(wanted)):
-        low, size = 0, len(known)
-        while size > 1:
-            half = size // 2
-            low += half * (known[low + half] <= wanted[index])
-            size -= half
-        places[index] = low if known[low] == wanted[index] else -1
+        bucket, places[index] = np.int64(wanted[index] >> shift), -1
+        for place in range(starts[bucket], starts[bucket + 1]):
+            if known[place] == wanted[index]:
+                places[index] = place
     return places
 
 
