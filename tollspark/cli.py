@@ -37,3 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(EXIT_USAGE)
+    except OSError as error:
+        click.echo(f"Error: {error}. Nothing half-written was published; mend the storage and start again.", err=True)
+        sys.exit(1)

@@ -103,19 +103,22 @@ def _apply(values: dict[str, Any], override: str) -> None:
         if not isinstance(values, dict):
             raise InputError(f"--set {key}: {section} is not a section. Set it as a whole, or in a --config file.")
     try:
-        values[name] = tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
-        values[name] = text
+        value = text.strip()
+    # A folder may be called 2026.
+    takes_only_text = known_keys().get(key.strip()) in (str, str | None)
+    values[name] = text.strip() if takes_only_text and not isinstance(value, str) else value
 
 
-def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> list[str]:
-    """Every section and key, in dotted form."""
-    keys = []
+def known_keys(model: type[BaseModel] = Config, prefix: str = "") -> dict[str, Any]:
+    """The type of every section and key, by its dotted name."""
+    keys = {}
     for name, field in model.model_fields.items():
-        keys.append(prefix + name)
+        keys[prefix + name] = field.annotation
         for kind in (field.annotation, *typing.get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
-                keys += known_keys(kind, f"{prefix}{name}.")
+                keys |= known_keys(kind, f"{prefix}{name}.")
     return keys
 
 
@@ -123,7 +126,7 @@ def _nearest_key(typed: str) -> str:
     def likeness(key: str) -> float:
         whole = difflib.SequenceMatcher(None, typed, key).ratio()
         # A right name in the wrong section is as common as a misspelling.
-        return whole + difflib.SequenceMatcher(None, typed.split(".")[-1], key.split(".")[-1]).ratio()
+        return whole / 3 + difflib.SequenceMatcher(None, typed.split(".")[-1], key.split(".")[-1]).ratio()
 
     return max(known_keys(), key=likeness)
 

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from pyspark.sql import SparkSession
 
 from tollspark.progress import Progress
+from tollspark.report.page import write_report
 from tollspark.request import Request
-from tollspark.stages import modelling, publishing, results, roles
+from tollspark.stages import highlights, modelling, publishing, results, roles
+from tollspark.stages.checkup import check_job
 from tollspark.stages.job import Job
 from tollspark.stages.posts import Posts
 from tollspark.store.output import Output
@@ -44,7 +46,10 @@ def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Map
         tables = results.summarise(job, targets, assignments)
         stale = results.carry_over_failed(job, assignments, tables)
         results.write_tables(job, assignments, tables, inputs)
+    with job.progress.stage("report", "the words and posts that explain each target"):
+        quotes = highlights.write_highlights(job, targets)
     manifest = publishing.describe_run(job, assignments, stale, inputs, tables["summary"])
+    write_report(job.run, manifest, quotes)
     publishing.publish(job, manifest, targets)
 
 
@@ -58,4 +63,6 @@ def _job(spark: SparkSession, request: Request, progress: Progress) -> Iterator[
     request.check_folders()
     output = Output(request.output)
     with output.new_run(request.as_of) as folder:
-        yield Job(spark, request, output, folder, progress)
+        job = Job(spark, request, output, folder, progress)
+        job.warnings += check_job(spark, request)
+        yield job

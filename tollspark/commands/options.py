@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -60,3 +61,23 @@ def inputs_of(role: str, arguments: Sequence[str], configured: "Sequence[InputSp
     if not arguments and not configured:
         raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in a --config file.")
     return resolve([*configured, *map(InputSpec.parse, arguments)])
+
+
+def targets_of(arguments: Sequence[str], configured: "Sequence[InputSpec]", output: str) -> "list[ResolvedInput]":
+    """Once a job runs nightly, one missing target fails alone. On the first night it is more likely a typing slip."""
+    from tollspark.inputs.paths import ResolvedInput, resolve
+    from tollspark.inputs.settings import InputSpec
+    from tollspark.store.output import Output
+
+    try:
+        return inputs_of("targets", arguments, configured)
+    except InputError:
+        specs, found = [*configured, *map(InputSpec.parse, arguments)], []
+        for spec in specs:
+            try:
+                found += resolve([spec])
+            except InputError:
+                found.append(ResolvedInput(spec, [], PurePosixPath(spec.path).name.partition(".")[0]))
+        if not any(one.files for one in found) or Output(output).latest() is None:
+            raise
+        return found

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.commands.options import inputs_of, with_config, with_targets
+from tollspark.commands.options import inputs_of, targets_of, with_config, with_targets
 
 if TYPE_CHECKING:
     from tollspark.config import Config
@@ -41,7 +41,7 @@ def command(
         config=config,
         output=output,
         sources=inputs_of("sources", sources, config.sources),
-        targets=inputs_of("targets", targets, config.targets),
+        targets=targets_of(targets, config.targets, output),
         labels=inputs_of("labels", labels) if labels else [],
         source_collections=source_collections,
         target_collections=target_collections,

@@ -4,7 +4,7 @@ from datetime import date
 
 import click
 
-from tollspark.commands.options import config_options, inputs_of, with_targets
+from tollspark.commands.options import config_options, targets_of, with_targets
 
 
 @click.command("score")
@@ -32,7 +32,7 @@ def command(
 
     saved = find_run(run_path)
     config = load_config(config_path, overrides, saved.manifest.lasting_settings())
-    inputs = inputs_of("targets", targets, config.targets)
+    inputs = targets_of(targets, config.targets, output)
     request = Request(config, output, inputs, target_collections=target_collections, as_of=as_of)
     request.check_folders()
     spark = spark_session()

@@ -14,9 +14,9 @@ from tollspark.learn.collection import Collection
 from tollspark.learn.decisions import class_shares, decide, expected_rank
 from tollspark.learn.linear import Linear
 from tollspark.learn.logistic import centred
-from tollspark.learn.members import Pooled
 from tollspark.learn.msida import MSIDA
 from tollspark.learn.pivots import words_of
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.settings import Method, MsidaSettings, TollSettings
 from tollspark.learn.toll import TOLL
 from tollspark.text.columns import ColumnIndex, column_counts

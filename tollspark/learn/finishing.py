@@ -11,10 +11,11 @@ from tollspark.learn.classifier import scaled_columns
 from tollspark.learn.collection import Collection
 from tollspark.learn.linear import Linear, fold
 from tollspark.learn.logistic import fit_logistic, softmax
-from tollspark.learn.members import Member, Pooled
-from tollspark.learn.model import UNSUPPORTED_LANGUAGE, Batch, TargetModel
+from tollspark.learn.members import Member
+from tollspark.learn.model import OK, Batch, TargetModel
 from tollspark.learn.planning import Selection, similarity_words
 from tollspark.learn.policy import Policy
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.shares import ShareEstimator, estimate_shares, offsets_for, powered_by_labels
@@ -61,7 +62,7 @@ def finish(
 
     names = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
     pivots = [[name for _ in member.pivots[:_SHOWN_PIVOTS] if (name := next(names))] for member in members]
-    known_words = batch.known_word_share(pooled)
+    known_words = Batch(sample.texts).known_word_share(pooled)
     diagnostics = adaptation.diagnostics | {
         "weights": _mixed_weights(adaptation, policy).tolist(),
         "pivots": pivots,
@@ -104,9 +105,9 @@ def pooled_model(pooled: Pooled, pooled_id: str, policy: Policy, method: Method)
 
 
 def _usable_posts(sample: Sample, pooled: Pooled, given: GivenLabels | None) -> tuple[Sample, np.ndarray | None]:
-    """The sample without other languages and with every labelled post, and each post's given rank or NaN."""
+    """The sample without flagged posts and with every labelled post, and each post's given rank or NaN."""
     status, _ = Batch(sample.texts, pa.array(sample.languages, pa.string())).against(pooled)
-    usable = sample.take(status != UNSUPPORTED_LANGUAGE)
+    usable = sample.take(status == OK)
     if given is None:
         return usable, None
     missing = given.posts.take(~np.isin(given.posts.keys, usable.keys))

@@ -41,8 +41,10 @@ class Linear:
     def weights_at(self, columns: np.ndarray) -> np.ndarray:
         """The weights of the given columns, zero where the model has none."""
         found = np.zeros((len(columns), *self.weights.shape[1:]), np.float32)
-        _, mine, theirs = np.intersect1d(self.columns, columns, assume_unique=True, return_indices=True)
-        found[theirs] = self.weights[mine]
+        if len(self.columns):
+            places = np.minimum(np.searchsorted(self.columns, columns.astype(np.int32)), len(self.columns) - 1)
+            held = self.columns[places] == columns
+            found[held] = self.weights[places[held]]
         return found
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.text.columns import csr_arrays
-from tollspark.text.compiled import compiled
+from tollspark.text.compiled import compiled, registers
 
 _HISTORY = 6
 _PRECONDITIONING = 0.02
@@ -128,7 +128,7 @@ def _cross_entropy(
 ) -> float:
     """The loss, with its gradient added to `gradient`. The tuple's length makes K a constant to the compiler."""
     width = np.uint64(len(classes))
-    scores = np.empty(len(classes), np.float32)
+    scores = registers(classes)
     loss = 0.0
     for row in range(len(targets)):
         mass, top, total = 0.0, -np.inf, 0.0

@@ -8,10 +8,10 @@ import numpy as np
 
 from tollspark.learn.classifier import class_mix, train_classifier
 from tollspark.learn.linear import Linear
+from tollspark.learn.pooled import Pooled, meaningful
 from tollspark.learn.sample import Sample, pool
 from tollspark.learn.settings import MemberSettings
-from tollspark.text.lexicon import WordTable, valence_table
-from tollspark.text.tokens import WORD, Tokens, tokenize
+from tollspark.text.tokens import tokenize
 
 _POOLED_BYTES_PER_POST = 150
 _PAIR_POSTS, _PAIR_BYTES = 4000, 2_000_000
@@ -21,33 +21,9 @@ _LANGUAGE_SHARE, _LANGUAGE_POSTS = 0.05, 2000
 
 
 @dataclass(frozen=True)
-class Pooled:
-    """The classifier on all sources, and what else a target's model needs to know about them."""
-
-    linear: Linear
-    class_mix: np.ndarray
-    vocabulary: np.ndarray
-    """Sorted hashes of the words that the sources use."""
-    languages: list[str]
-    common_columns: np.ndarray
-    common_shares: np.ndarray
-    """The share of source posts that hold each of `common_columns`; all other columns are rare."""
-
-    def knows(self, tokens: Tokens) -> np.ndarray:
-        """For each distinct word, whether the sources or the lexicon have it."""
-        seen = WordTable(self.vocabulary, np.ones(len(self.vocabulary), bool)).look_up(tokens)
-        return seen | (valence_table().look_up(tokens) != 0)
-
-
-@dataclass(frozen=True)
 class Member:
     linear: Linear
     pivots: np.ndarray
-
-
-def meaningful(tokens: Tokens) -> np.ndarray:
-    """For each distinct word, whether it is more than a link, a handle or plain punctuation."""
-    return (tokens.kinds == WORD) | (tokens.spellings[tokens.spelling_starts[:-1]] >= 0x2100)
 
 
 def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settings: MemberSettings) -> Pooled:

@@ -1,21 +1,20 @@
 """A target's finished model, and how it scores text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from tollspark.learn.decisions import decide
-from tollspark.learn.linear import Linear
+from tollspark.learn.linear import Linear, fold
 from tollspark.learn.logistic import softmax
-from tollspark.learn.members import Pooled, meaningful
 from tollspark.learn.policy import Policy
+from tollspark.learn.pooled import Pooled, meaningful
 from tollspark.learn.shares import ShareEstimator
 from tollspark.text.features import INTERCEPT, keys_of, read
 from tollspark.text.language import PostLanguages
-from tollspark.text.product import count_marked
+from tollspark.text.product import holds_marked
 from tollspark.text.tokens import Texts, tokenize
 
 STATUSES = ("ok", "no_known_words", "unsupported_language")
@@ -35,7 +34,7 @@ class Batch:
         """Every post's status and pooled log-odds. Many targets share one pooled classifier."""
         if id(pooled) not in self._seen:
             tokens = self.tokens
-            unknown = count_marked(tokens.post_starts, tokens.words, pooled.knows(tokens)) == 0
+            unknown = ~holds_marked(tokens.post_starts, tokens.words, pooled.knows(tokens))
             status = np.where(self.languages.outside(pooled.languages), UNSUPPORTED_LANGUAGE, unknown * NO_KNOWN_WORDS)
             log_odds = pooled.linear.apply(self.reading, np.arange(tokens.n_posts), self.keys)
             self._seen[id(pooled)] = pooled, status, log_odds
@@ -101,11 +100,20 @@ class TargetModel:
         posts = np.arange(len(batch.keys)) if posts is None else posts
         log_odds = self.log_odds(pooled, batch, posts)
         probabilities = softmax(log_odds + self.probability_offsets)
-        ranks = probabilities.argmax(axis=1) if self.most_probable else decide(log_odds + self.label_offsets)
+        ranks = probabilities.argmax(axis=1) if self.most_probable else self.policy.label(log_odds, self.label_offsets)
         given = np.isin(batch.keys[posts], self.given_keys)
         ranks[given] = self.given_ranks[np.searchsorted(self.given_keys, batch.keys[posts][given])]
         probabilities[given] = np.eye(log_odds.shape[1])[ranks[given]]
         return Prediction(ranks, probabilities, batch.against(pooled)[0][posts], given)
+
+    def in_one_matrix(self, pooled: Pooled) -> "tuple[TargetModel, Pooled]":
+        """The same model, which then scores in a third of the time but takes some 20 MB."""
+        shared, shape = fold([(self.pooled_weight, pooled.linear), (1, self.own)]), self.taught.weights.shape[1:]
+        each_fold = Linear(shared.columns, np.broadcast_to(shared.weights[:, None], (len(shared.columns), *shape)))
+        nothing = Linear.zero(shape[-1])
+        return replace(self, own=nothing, taught=fold([(1, each_fold), (1, self.taught)])), replace(
+            pooled, linear=nothing
+        )
 
     def weights_at(self, pooled: Pooled, columns: np.ndarray, key: int | None = None) -> np.ndarray:
         """The folded weights (len(columns), K) that score a post with this key; without one, the folds' mean."""

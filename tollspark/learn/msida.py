@@ -84,7 +84,7 @@ class MSIDA(BaseEstimator):
             labels, confidence = self._confidence(ensemble)
             passes = confidence > (self.later_threshold if number else self.first_threshold)
             if number == 0 and vote is not None:
-                passes &= labels == vote
+                passes &= decide(ensemble) == vote
             new = passes & np.isnan(self.pseudo_labels_)
             if not new.any() and (number > 0 or np.isnan(self.pseudo_labels_).all()):
                 self.stop_reason_ = "none_confident"
@@ -113,7 +113,8 @@ class MSIDA(BaseEstimator):
         return decide(np.tensordot(self.member_weights_, log_odds, axes=1) + own)
 
     def _confidence(self, ensemble: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        labels, n_classes = decide(ensemble), ensemble.shape[1]
+        # The median, which `decide` takes on long scales, would drag every round towards the middle.
+        labels, n_classes = ensemble.argmax(axis=1), ensemble.shape[1]
         probability = softmax(ensemble)[np.arange(len(labels)), labels]
         confidence = (probability - 1 / n_classes) / (1 - 1 / n_classes)
         if self.per_class:

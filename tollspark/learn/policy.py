@@ -1,36 +1,19 @@
-"""Cross-source validation: held-out sources decide how much to transfer, and how far to trust the result."""
+"""How much a model transfers, and how far to trust it."""
 
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.cluster import hierarchy
-from scipy.optimize import minimize_scalar
-from scipy.spatial.distance import squareform
 
-from tollspark.learn.adaptation import Outputs
-from tollspark.learn.classifier import class_mix
-from tollspark.learn.decisions import class_shares, decide
-from tollspark.learn.logistic import softmax
-from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
+from tollspark.learn.decisions import decide
 from tollspark.learn.settings import TransferSettings
-from tollspark.learn.shares import Z_90, arcsine, estimate_shares, offsets_for
 
-MIN_SOURCES, N_GROUPS = 3, 3
-_MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 1.0, 3.0, 6.0)
-# Stands in for held-out errors where there are none, and counts as two held-out sources where there are few.
-_USUAL_SHARE_ERROR, _USUAL_ERROR_WEIGHT = 0.2, 2
+if TYPE_CHECKING:
+    from tollspark.learn.adaptation import Outputs
 
-
-@dataclass(frozen=True)
-class Trial:
-    """One held-out source, adapted to as if it were a target."""
-
-    outputs: Outputs
-    labels: np.ndarray
-    expected_mix: np.ndarray
-    source_mix: np.ndarray
+# Stands in for held-out errors where there are none.
+USUAL_SHARE_ERROR = 0.2
+_SHARPNESS = 1.3
 
 
 @dataclass(frozen=True)
@@ -40,7 +23,7 @@ class Policy:
     class_mix: float
     temperature: float = 1.0
     """A factor on log-odds that calibrates them."""
-    share_error: float = _USUAL_SHARE_ERROR
+    share_error: float = USUAL_SHARE_ERROR
     accuracy_offset: float = 0.0
     """Accuracy minus mean confidence, on held-out sources."""
     n_held_out: int = 0
@@ -51,87 +34,17 @@ class Policy:
     def unvalidated(cls, settings: TransferSettings) -> "Policy":
         return cls(settings.members, settings.self_training, settings.class_mix) if settings.adapt else cls(0, 0, 0)
 
-    def log_odds(self, outputs: Outputs) -> np.ndarray:
+    def log_odds(self, outputs: "Outputs") -> np.ndarray:
         return self.temperature * outputs.mixed(self.members, self.self_training)
 
     def lean(self, shares: np.ndarray, source_mix: np.ndarray) -> np.ndarray:
-        """Offsets for labelling, towards the classes that the target has more of than the sources."""
-        return self.class_mix * np.log((shares + 0.01) / (source_mix + 0.01))
+        """Offsets for labelling, towards the end of the scale that the target has more of than the sources.
 
+        There is no lean towards the middle: a target looks neutral whenever its words are unfamiliar.
+        """
+        steps = np.linspace(-1, 1, len(shares))
+        return self.class_mix * steps * (steps @ np.log((shares + 0.01) / (source_mix + 0.01))) / (steps @ steps)
 
-def group_similar(similarities: np.ndarray) -> list[list[int]]:
-    """Split sources into groups of about equal size, keeping similar ones together."""
-    distances = squareform(1 - (similarities + similarities.T) / 2, checks=False)
-    order = hierarchy.leaves_list(hierarchy.linkage(distances, "average", optimal_ordering=True))
-    return [group.tolist() for group in np.array_split(order, N_GROUPS)]
-
-
-def choose_policy(trials: Sequence[Trial], settings: TransferSettings) -> Policy:
-    """Keep the settings' amounts unless others do better by more than their standard error."""
-    default = Policy.unvalidated(settings)
-    amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt else ()
-    candidates = [default, Policy(0, 0, 0), *(Policy(*pair, default.class_mix) for pair in amounts)]
-    candidates = [replace(policy, temperature=_temperature(policy, trials)) for policy in candidates]
-    quality = np.array([_quality(policy, trials) for policy in candidates])
-    gains = quality - quality[0]
-    # The jackknife leaves out one held-out source at a time.
-    errors = np.sqrt(len(trials) - 1) * gains[:, 1:].std(axis=1)
-    best = int(np.argmax(gains[:, 0] - errors - 0.002 * (np.arange(len(candidates)) > 0)))
-    policy = replace(candidates[best], n_held_out=len(trials), gain=float(quality[best, 0] - quality[1, 0]))
-    return replace(policy, share_error=_share_error(policy, trials), accuracy_offset=_accuracy_offset(policy, trials))
-
-
-def _temperature(policy: Policy, trials: Sequence[Trial]) -> float:
-    n_classes = len(trials[0].source_mix)
-    log_odds = np.concatenate([policy.log_odds(trial.outputs) for trial in trials])
-    labels, sizes = np.concatenate([trial.labels for trial in trials]), [len(trial.labels) for trial in trials]
-    mixes = [class_mix(np.bincount(trial.labels, minlength=n_classes)) for trial in trials]
-    offsets, weights = np.repeat(np.log(mixes), sizes, axis=0), np.repeat(1 / np.sqrt(sizes), sizes)
-
-    def loss(temperature: float) -> float:
-        probabilities = softmax(temperature * log_odds + offsets)[np.arange(len(labels)), labels]
-        return -weights @ np.log(probabilities + 1e-9)
-
-    return float(minimize_scalar(loss, bounds=(0.2, 2.5), method="bounded", options={"xatol": 0.02}).x)
-
-
-def _labels(policy: Policy, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
-    log_odds = policy.log_odds(trial.outputs)
-    shares = estimate_shares(log_odds, trial.expected_mix)
-    return decide(log_odds + policy.lean(shares, trial.source_mix)), shares
-
-
-def _quality(policy: Policy, trials: Sequence[Trial]) -> list[float]:
-    """On all trials, then without each in turn."""
-    n_classes = len(trials[0].source_mix)
-    matrices = np.array([confusion(trial.labels, _labels(policy, trial)[0], n_classes) for trial in trials])
-    subsets = [np.arange(len(trials)) != left_out for left_out in range(-1, len(trials))]
-    if n_classes > 3:
-        return [-balanced_mae(matrices[subset].sum(axis=0)) for subset in subsets]
-    scores, weights = np.array([macro_f1(matrix) for matrix in matrices]), np.sqrt(matrices.sum(axis=(1, 2)))
-    return [np.average(scores[subset], weights=weights[subset]) for subset in subsets]
-
-
-def _share_error(policy: Policy, trials: Sequence[Trial]) -> float:
-    """Each source counts as it is, and tilted either way: a target's mix may be unlike any source's."""
-    squares = []
-    for trial in trials:
-        n_classes, log_odds = len(trial.source_mix), policy.log_odds(trial.outputs)
-        generator, errors = np.random.default_rng(0), []
-        for tilt in (0.0, -1.0, 1.0):
-            chances = np.exp(tilt * np.linspace(-1, 1, n_classes))[trial.labels]
-            drawn = generator.choice(len(chances), 1000, p=chances / chances.sum())
-            estimate = estimate_shares(log_odds[drawn], trial.expected_mix)
-            errors.append(arcsine(estimate) - arcsine(class_shares(trial.labels[drawn], n_classes)))
-        squares.append(np.mean(np.square(errors)))
-    total = Z_90**2 * np.sum(squares) + _USUAL_ERROR_WEIGHT * _USUAL_SHARE_ERROR**2
-    return float(np.sqrt(total / (len(trials) + _USUAL_ERROR_WEIGHT)))
-
-
-def _accuracy_offset(policy: Policy, trials: Sequence[Trial]) -> float:
-    gaps = []
-    for trial in trials:
-        (labels, shares), log_odds = _labels(policy, trial), policy.log_odds(trial.outputs)
-        confidence = softmax(log_odds + offsets_for(log_odds, shares))[np.arange(len(labels)), labels]
-        gaps.append(np.mean(labels == trial.labels) - confidence.mean())
-    return float(np.mean(gaps))
+    def label(self, log_odds: np.ndarray, lean: np.ndarray) -> np.ndarray:
+        """Ranks, from calibrated log-odds. Calibration is undone, since it would pull medians to the middle."""
+        return decide(_SHARPNESS * (log_odds / self.temperature + lean))

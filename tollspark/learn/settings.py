@@ -83,10 +83,10 @@ class TransferSettings(Settings):
     """Hold out sources to decide the three amounts below, and to calibrate. False uses them as they stand."""
     members: float = Field(1.0, ge=0, le=2)
     """How far to move from the pooled classifier (0) to the weighted ensemble (1)."""
-    self_training: float = Field(1.0, ge=0, le=8)
+    self_training: float = Field(0.5, ge=0, le=8)
     """A factor on the weight that MSIDA gives its target classifier."""
-    class_mix: float = Field(0.15, ge=0, le=1)
-    """How much labels lean towards classes that are more common in the target than in the sources."""
+    class_mix: float = Field(0.1, ge=0, le=1)
+    """How much labels lean towards the end of the scale that the target has more of than the sources."""
 
 
 class LabelSettings(Settings):

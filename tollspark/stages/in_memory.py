@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tollspark.learn.finishing import GivenLabels
-from tollspark.learn.members import Pooled
 from tollspark.learn.model import TargetModel
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
 from tollspark.progress import Progress

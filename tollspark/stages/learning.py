@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tollspark.learn.finishing import GivenLabels, finish, pooled_model
-from tollspark.learn.members import Pooled
 from tollspark.learn.model import TargetModel
 from tollspark.learn.policy import Policy
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.settings import Method
 from tollspark.progress import Progress
 from tollspark.stages.ensembles import Problem, Sampled, Sources, pooled_task, profile, select, train

@@ -73,10 +73,17 @@ def _table_digests(cache: Cache, name: str) -> dict[str, str]:
     return dict(zip((path.removeprefix(folder) for path in paths), _digests(folder, paths), strict=True))
 
 
+def _is_intact(cache: Cache, table: StoredTable) -> bool:
+    try:
+        return _table_digests(cache, table.folder) == table.digests
+    except OSError:  # Hadoop reports a bad checksum this way.
+        return False
+
+
 def _stored(spark: SparkSession, cache: Cache, role: Role, key: str, write: Callable[[str], Ingested]) -> Posts:
     ref = Ref(StoredTable, key)
     table = cache.load(ref) if cache.has(ref) else None
-    if table is None or _table_digests(cache, table.folder) != table.digests:
+    if table is None or not _is_intact(cache, table):
         name = f"{role}-{key}-{secrets.token_hex(4)}"
         try:
             ingested = write(f"{cache.folder}/{name}")

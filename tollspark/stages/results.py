@@ -33,6 +33,7 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
         assignments.scale,
         job.config.input.keep_columns,
         job.config.output.text,
+        targets.ingested.collections,
     )
     scores.write.parquet(run.files.uri(run.path("scores")))
 

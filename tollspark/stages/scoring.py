@@ -1,7 +1,7 @@
 """Scoring every post on the executors."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,8 @@ from tollspark.text.language import LANGUAGES
 SCORERS = ("words", "given")
 # A word is summed once per batch, so larger batches than Spark's do less work.
 _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
+# A large collection repays the time and memory of merging its model into one matrix.
+_LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
 
 ModelReader = Callable[[str], bytes]
 
@@ -64,8 +66,10 @@ def _score_batches(
     read: ModelReader,
     n_classes: int,
     passed: list[str],
+    large: Collection[str] = (),
 ) -> Iterator[pa.RecordBatch]:
-    models, places = Models(read), {name: place for place, name in enumerate(model_ids)}
+    models = Models(read, merged=[model_ids[name] for name in large])
+    places = {name: place for place, name in enumerate(model_ids)}
     with threadpool_limits(1):
         for table in merged(batches):
             batch = Batch(table["text"], table["lang"].combine_chunks())
@@ -92,6 +96,7 @@ def score_posts(
     scale: Scale,
     kept_columns: Sequence[str] = (),
     with_text: bool = True,
+    sizes: Mapping[str, int] | None = None,
 ) -> DataFrame:
     """The `scores` table of these posts. Python returns numbers only, and the JVM spells them out."""
     posts = posts.select(
@@ -104,7 +109,15 @@ def score_posts(
         [T.StructField(name, posts.schema[name].dataType) for name in passed]
         + [T.StructField(f"_{index}", kind) for index, kind in enumerate(results)]
     )
-    score = functools.partial(_score_batches, model_ids=dict(model_ids), read=read, n_classes=len(scale), passed=passed)
+    large = [name for name in model_ids if (sizes or {}).get(name, 0) >= _LARGE_COLLECTION]
+    score = functools.partial(
+        _score_batches,
+        model_ids=dict(model_ids),
+        read=read,
+        n_classes=len(scale),
+        passed=passed,
+        large=large[:_MAX_LARGE],
+    )
     label_type = {int: "long", float: "double"}.get(type(scale.values[0]), "string")
     probabilities = F.array(*(f"_{5 + rank}" for rank in range(len(scale))))
     return posts.mapInArrow(score, schema).select(

@@ -32,7 +32,7 @@ def target_rows(
 
 
 def _share_rows(model: TargetModel, tally: Tally, scale: Scale) -> Iterator[Row]:
-    shares, low, high = model.estimator.estimate(tally.counts, tally.probabilities)
+    shares, low, high = model.estimator.estimate(tally.informative, tally.probabilities)
     total = tally.counts.sum()
     for rank, label in enumerate(scale.values):
         yield {

@@ -13,9 +13,14 @@ _UNIT = 1e7
 
 @dataclass
 class Tally:
-    """Of the posts that count in shares: how many have each label, and their summed probabilities."""
+    """How many of the posts that count in shares have each label.
+
+    A post with no known word says nothing of the mix, so the estimate reads only the `informative` ones' labels and
+    summed probabilities.
+    """
 
     counts: np.ndarray
+    informative: np.ndarray
     probabilities: np.ndarray
 
 
@@ -44,7 +49,7 @@ def tally_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[
     found = grouped.agg(F.count("*"), F.sum("copies"), F.max(micros), *sums).collect()
 
     def empty() -> Tally:
-        return Tally(np.zeros(n_classes, np.int64), np.zeros(n_classes))
+        return Tally(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
 
     tallies: dict[str, CollectionTally] = {}
     for name, status, rank, _, count, copies, newest, *units in sorted(found, key=str):
@@ -56,5 +61,6 @@ def tally_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[
             tally.confidence += units[rank] / _UNIT
             for part in [tally.whole, *([tally.days.setdefault(moment.date(), empty())] if moment else [])]:
                 part.counts[rank] += count
-                part.probabilities += np.array(units) / _UNIT
+                part.informative[rank] += count * (status == "ok")
+                part.probabilities += np.array(units) / _UNIT * (status == "ok")
     return tallies

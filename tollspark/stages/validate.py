@@ -3,11 +3,13 @@
 import numpy as np
 
 from tollspark.learn.adaptation import MIN_POSTS, adapt
-from tollspark.learn.members import Member, Pooled
+from tollspark.learn.members import Member
 from tollspark.learn.planning import Selection
-from tollspark.learn.policy import MIN_SOURCES, Policy, Trial, choose_policy, group_similar
+from tollspark.learn.policy import Policy
+from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.validation import MIN_SOURCES, Trial, choose_policy, group_similar
 from tollspark.stages.ensembles import Problem, Sampled, Sources, profile, select, train
 from tollspark.stages.tasks import Task, Workshop
 from tollspark.store.bundles import pack
@@ -24,7 +26,9 @@ def validate(workshop: Workshop, sources: Sources, n_classes: int, method: Metho
     ref = Ref(Policy, fingerprint({name: source.ref for name, source in sources.items()}, method, code_version()))
     if not workshop.cache.has(ref):
         trials = _trials(workshop, _problems(workshop, sources, held_out, n_classes, method))
-        workshop.cache.write(ref, pack(choose_policy(trials, method.transfer)))
+        enough = len(trials) >= MIN_SOURCES
+        policy = choose_policy(trials, method.transfer) if enough else Policy.unvalidated(method.transfer)
+        workshop.cache.write(ref, pack(policy))
     return workshop.cache.load(ref)
 
 
@@ -51,8 +55,22 @@ def _problems(workshop: Workshop, sources: Sources, names: list[str], n_classes:
     for group in groups:
         held = [names[index] for index in group]
         rest = {name: source for name, source in sources.items() if name not in held}
-        problems += [Problem(heads[name], rest, n_classes, method) for name in held]
+        rest = _without_twins(workshop, rest, [heads[name] for name in held])
+        problems += [Problem(heads[name], rest, n_classes, method) for name in held if rest]
+    profile(workshop, [source for problem in problems for source in problem.sources.values()], n_classes)
     return problems
+
+
+def _without_twins(workshop: Workshop, sources: Sources, held_out: list[Sampled]) -> Sources:
+    """A held-out post that another source also holds would flatter the result."""
+    keys, remaining = np.concatenate([workshop.cache.load(one.ref).keys for one in held_out]), {}
+    for name, source in sources.items():
+        sample = workshop.cache.load(source.ref)
+        twins = np.isin(sample.keys, keys)
+        if not twins.all():
+            rest = workshop.cache.add_value(sample.take(~twins)) if twins.any() else source.ref
+            remaining[name] = Sampled(rest, int((~twins).sum()))
+    return remaining
 
 
 def _trials(workshop: Workshop, problems: list[Problem]) -> list[Trial]:

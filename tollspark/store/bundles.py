@@ -17,6 +17,7 @@ from tollspark.errors import InputError, require_readable
 BUNDLE_VERSION = 1
 Stored = TypeVar("Stored")
 
+_DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError)
 _hints = functools.cache(typing.get_type_hints)
 
 
@@ -27,6 +28,7 @@ class DamagedBundle(InputError):
 def pack(value: Any) -> bytes:
     arrays: dict[str, Any] = {}
     document = {"format_version": BUNDLE_VERSION, "value": _flatten(value, "value", arrays)}
+    document["n_arrays"] = len(arrays)
     stream = io.BytesIO()
     np.savez(stream, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
     return stream.getvalue()
@@ -37,9 +39,11 @@ def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Store
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = dict(archive)
         document = json.loads(arrays["document"].tobytes())
-    except (zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError) as error:
+    except _DAMAGE as error:
         raise DamagedBundle(f"{name} is damaged ({error}). Restore it, or use another run.") from None
     require_readable(document.get("format_version"), BUNDLE_VERSION, name)
+    if len(arrays) != document["n_arrays"] + 1:
+        raise DamagedBundle(f"{name} is damaged (an array is missing). Restore it, or use another run.")
     return _rebuild(document["value"], kind, arrays)
 
 
@@ -47,8 +51,9 @@ def is_whole(content: bytes) -> bool:
     """Whether every part matches its checksum."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            return archive.testzip() is None and "document.npy" in archive.namelist()
-    except (zipfile.BadZipFile, ValueError, EOFError, OSError, NotImplementedError, RuntimeError):
+            document = json.loads(np.load(io.BytesIO(archive.read("document.npy"))).tobytes())
+            return archive.testzip() is None and len(archive.namelist()) == document["n_arrays"] + 1
+    except _DAMAGE:
         return False
 
 

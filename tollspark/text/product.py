@@ -1,10 +1,16 @@
-"""A batch of posts times a weight matrix, without building its rows: each distinct word is summed once."""
+"""A batch of posts times a weight matrix, without building its rows: each distinct word is summed once.
+
+The weights do not fit the processor's cache. So each kernel first lists the rows that it will need, and then fetches
+ahead while it adds them up.
+"""
 
 import numpy as np
 
 from tollspark.text.columns import ColumnIndex, place_of
-from tollspark.text.compiled import compiled
+from tollspark.text.compiled import compiled, prefetch, registers
 from tollspark.text.features import BREVITY, INTERCEPT, Reading
+
+_AHEAD = 24
 
 
 def multiply(
@@ -16,64 +22,130 @@ def multiply(
         return np.zeros((len(posts), n_classes), np.float32)
     flat = np.ascontiguousarray(weights, np.float32).reshape(index.size, -1)
     firsts = np.zeros(len(posts), np.int64) if folds is None else folds * n_classes
-    return _multiply(*reading, posts, firsts, index.blocks, flat, (0,) * flat.shape[1], (0,) * n_classes)
+    slots, senses, pair_rows = _list_tokens(
+        reading.post_starts, reading.senses, reading.pairs, posts, index.blocks, len(reading.sense_starts)
+    )
+    entries = _list_entries(senses, reading.sense_starts, reading.sense_columns, reading.sense_values, index.blocks)
+    # A tuple's length is a constant to the compiler, which then unrolls the loops over classes.
+    sums = _sum_senses(*entries, flat, (0,) * flat.shape[1])
+    return _sum_posts(
+        reading.post_starts,
+        reading.emphasis,
+        posts,
+        firsts,
+        slots,
+        pair_rows,
+        sums,
+        flat,
+        index.blocks,
+        (0,) * n_classes,
+    )
 
 
 @compiled
-def _multiply(
-    post_starts: np.ndarray,
+def _list_tokens(
+    post_starts: np.ndarray, senses: np.ndarray, pairs: np.ndarray, posts: np.ndarray, blocks: np.ndarray, n_senses: int
+) -> tuple:
+    """For each token of these posts its place among the senses they use, those senses, and its pair's row or -1."""
+    n_tokens = 0
+    for post in posts:
+        n_tokens += post_starts[post + 1] - post_starts[post]
+    slots, pair_rows = np.zeros(n_tokens + _AHEAD, np.uint32), np.zeros(n_tokens + _AHEAD, np.int32)
+    slot_after, used = np.zeros(n_senses, np.uint32), np.empty(n_senses + 1, np.uint32)
+    at = n_used = np.uint64(0)
+    for post in posts:
+        for token in range(np.uint64(post_starts[post]), np.uint64(post_starts[post + 1])):
+            sense = np.uint32(senses[token])
+            is_new = np.uint64(slot_after[sense] == 0)
+            used[n_used] = sense
+            n_used += is_new
+            slot_after[sense] += is_new * n_used
+            slots[at] = slot_after[sense] - 1
+            pair_rows[at] = place_of(blocks, pairs[token]) if pairs[token] else -1
+            at += np.uint64(1)
+    return slots, used[:n_used], pair_rows
+
+
+@compiled
+def _list_entries(
     senses: np.ndarray,
-    pairs: np.ndarray,
-    emphasis: np.ndarray,
     sense_starts: np.ndarray,
     sense_columns: np.ndarray,
     sense_values: np.ndarray,
+    blocks: np.ndarray,
+) -> tuple:
+    """The rows that the model has for these senses, their values, and where each sense's end."""
+    rows, values = np.empty(len(sense_columns) + _AHEAD, np.uint32), np.empty(len(sense_columns) + 1, np.float32)
+    ends, size = np.empty(len(senses), np.uint64), np.uint64(0)
+    for slot in range(len(senses)):
+        for entry in range(np.uint64(sense_starts[senses[slot]]), np.uint64(sense_starts[senses[slot] + 1])):
+            place = place_of(blocks, sense_columns[entry])
+            rows[size], values[size] = place, sense_values[entry]
+            size += np.uint64(place >= 0)
+        ends[slot] = size
+    return rows, values, ends
+
+
+@compiled
+def _sum_senses(
+    rows: np.ndarray, values: np.ndarray, ends: np.ndarray, weights: np.ndarray, outputs: tuple
+) -> np.ndarray:
+    sums, total, start = np.empty((len(ends), len(outputs)), np.float32), registers(outputs), np.uint64(0)
+    for slot in range(len(ends)):
+        for output in range(len(outputs)):
+            total[output] = 0
+        for entry in range(start, ends[slot]):
+            prefetch(weights, rows[entry + np.uint64(_AHEAD)] * len(outputs))
+            for output in range(len(outputs)):
+                total[output] += values[entry] * weights[rows[entry], output]
+        for output in range(len(outputs)):
+            sums[slot, output] = total[output]
+        start = ends[slot]
+    return sums
+
+
+@compiled
+def _sum_posts(
+    post_starts: np.ndarray,
+    emphasis: np.ndarray,
     posts: np.ndarray,
     firsts: np.ndarray,
-    blocks: np.ndarray,
+    slots: np.ndarray,
+    pair_rows: np.ndarray,
+    sums: np.ndarray,
     weights: np.ndarray,
-    outputs: tuple,
+    blocks: np.ndarray,
     classes: tuple,
 ) -> np.ndarray:
-    """The two tuples' lengths, folds × K and K, are constants to the compiler."""
-    sums = np.empty((len(sense_starts), len(outputs)), np.float32)
-    summed = np.zeros(len(sense_starts), np.bool_)
-    result = np.zeros((len(posts), len(classes)), np.float32)
-    intercept, brevity = place_of(blocks, INTERCEPT), place_of(blocks, BREVITY)
+    result, total, at = np.empty((len(posts), len(classes)), np.float32), registers(classes), np.uint64(0)
+    intercept, brevity, width = place_of(blocks, INTERCEPT), place_of(blocks, BREVITY), weights.shape[1]
     for row in range(len(posts)):
         start, end, first = post_starts[posts[row]], post_starts[posts[row] + 1], np.uint64(firsts[row])
         for k in range(len(classes)):
-            if intercept >= 0:
-                result[row, k] += weights[intercept, first + np.uint64(k)]
+            total[k] = weights[intercept, first + np.uint64(k)] if intercept >= 0 else 0
             if brevity >= 0 and end > start:
-                result[row, k] += weights[brevity, first + np.uint64(k)] / np.sqrt(end - start)
-        for token in range(start, end):
-            sense = np.uint32(senses[token])
-            if not summed[sense]:
-                summed[sense] = True
-                for output in range(len(outputs)):
-                    sums[sense, output] = 0
-                for entry in range(sense_starts[sense], sense_starts[sense + 1]):
-                    # A missing column adds row 0 times zero: a branch here would be mispredicted half the time.
-                    place = place_of(blocks, sense_columns[entry])
-                    value = sense_values[entry] * np.float32(place >= 0)
-                    for output in range(len(outputs)):
-                        sums[sense, output] += value * weights[np.uint64(max(place, 0)), output]
-            place = place_of(blocks, pairs[token])
-            value = np.float32((place >= 0) & (token > start))
+                total[k] += weights[brevity, first + np.uint64(k)] / np.sqrt(end - start)
+        for token in range(np.uint64(start), np.uint64(end)):
+            prefetch(weights, pair_rows[at + np.uint64(_AHEAD)] * width + width // 2)
+            prefetch(sums, slots[at + np.uint64(_AHEAD)] * width + width // 2)
+            # A missing pair adds row 0 times zero: a branch here would be mispredicted half the time.
+            value, pair = np.float32(pair_rows[at] >= 0), np.uint64(max(pair_rows[at], 0))
             for k in range(len(classes)):
                 output = first + np.uint64(k)
-                result[row, k] += emphasis[token] * (
-                    sums[sense, output] + value * weights[np.uint64(max(place, 0)), output]
-                )
+                total[k] += emphasis[token] * (sums[slots[at], output] + value * weights[pair, output])
+            at += np.uint64(1)
+        for k in range(len(classes)):
+            result[row, k] = total[k]
     return result
 
 
 @compiled
-def count_marked(post_starts: np.ndarray, words: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    """Per post, how many of its tokens are marked words."""
-    counts = np.zeros(len(post_starts) - 1, np.int64)
-    for post in range(len(counts)):
+def holds_marked(post_starts: np.ndarray, words: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Per post, whether any of its tokens is a marked word."""
+    found = np.zeros(len(post_starts) - 1, np.bool_)
+    for post in range(len(found)):
         for token in range(post_starts[post], post_starts[post + 1]):
-            counts[post] += marked[words[token]]
-    return counts
+            if marked[words[token]]:
+                found[post] = True
+                break
+    return found

@@ -80,7 +80,14 @@ def tokenize(texts: Texts) -> Tokens:
 @compiled
 def _decode(data: np.ndarray, start: int, end: int, table: np.ndarray, line: np.ndarray) -> int:
     """Write a post's folded characters to `line`, each as code * 8 + class, and return how many."""
-    length = 0
+    length = highest = 0
+    for byte in data[start:end]:
+        highest |= byte
+    if highest < 0x80:
+        for byte in data[start:end]:
+            line[np.uint64(length)] = table[byte]
+            length += 1
+        start = end
     while start < end:
         code = np.int64(data[start])
         start += 1
@@ -185,7 +192,7 @@ def _scan(
             continue
         # The spelling is written after the last known one, and stays only if the word is new.
         first = last = spelling_starts[n_words]
-        kind = MARK
+        kind, state = MARK, HASH_START
         if (code == _H and (_starts_with(line, at, _HTTP) or _starts_with(line, at, _HTTPS))) or (
             code == _W and _starts_with(line, at, _WWW)
         ):
@@ -200,8 +207,9 @@ def _scan(
             previous = before_previous = -1
             while _in_word(entry) or (entry >> 3 == _APOSTROPHE and _in_word(line[at + 1])):
                 stretched = entry == previous and entry == before_previous and (entry & 7) == LETTER
-                spellings[last] = entry >> 3
-                last += not stretched and last - first < LONGEST_WORD
+                if not stretched and last - first < LONGEST_WORD:
+                    spellings[last], state = entry >> 3, extend_hash(state, entry >> 3)
+                    last += 1
                 before_previous, previous = previous, entry
                 at += 1
                 entry = line[at]
@@ -225,10 +233,11 @@ def _scan(
                 last += 1
             at = following
 
-        state = HASH_START
-        for place in range(first, last):
-            state = extend_hash(state, spellings[place])
+        if kind != WORD:
+            for place in range(first, last):
+                state = extend_hash(state, spellings[place])
         state = mix(state)
+        at += (line[at] & 7) == SPACE
         slot = np.int64(state) & (len(slots) - 1)
         while slots[slot] >= 0 and hashes[slots[slot]] != state:
             slot = (slot + 1) & (len(slots) - 1)
@@ -256,7 +265,7 @@ def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
     spelling_starts = np.empty(n_bytes + 1, np.int64)
     spelling_starts[0] = 0
     n_tokens = n_words = np.int64(0)
-    hashes = np.empty(1024, np.uint64)
+    hashes = np.empty(1024 if n_posts < 5000 else 1 << 16, np.uint64)
     slots = _word_table(hashes, n_words)
     for post in range(n_posts):
         length = _decode(data, starts[post], starts[post + 1], table, line)
