@@ -1,5 +1,6 @@
 """Quality gates: checks that keep a finished run from being published."""
 
+import json
 from collections.abc import Iterator
 
 from tollspark.stages.job import Job
@@ -31,9 +32,15 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
 
 def _changed_layouts(manifest: Manifest, previous: Manifest) -> Iterator[str]:
     facets = {"format", "flavour", "encoding", "delimiter", "columns"}
-    for role in manifest.inputs.keys() & previous.inputs.keys():
-        before = {file.path: file.model_dump(include=facets) for file in previous.inputs[role].files}
-        for file in manifest.inputs[role].files:
-            # A file seen before must match itself, and a new one any of last time's.
-            if file.model_dump(include=facets) not in ([before[file.path]] if file.path in before else before.values()):
-                yield f"gates.require_same_layout: {file.path} is laid out unlike the last run's files."
+    for role in sorted(manifest.inputs.keys() & previous.inputs.keys()):
+        before, now = (
+            {file.path: json.dumps(file.model_dump(include=facets), sort_keys=True) for file in run.inputs[role].files}
+            for run in (previous, manifest)
+        )
+        # A file seen before must match itself, and a new one any of last time's.
+        known = set(before.values())
+        if changed := [
+            path for path, layout in now.items() if layout != before.get(path, layout) or layout not in known
+        ]:
+            others = f" (and {len(changed) - 1:,} more)" * (len(changed) > 1)
+            yield f"gates.require_same_layout: {changed[0]}{others} is laid out unlike the last run's files."
