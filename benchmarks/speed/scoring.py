@@ -26,15 +26,15 @@ from tollspark.progress import Progress
 from tollspark.request import Request
 from tollspark.session import spark_session
 from tollspark.stages.posts import load_posts
-from tollspark.stages.scoring import model_reader, score_posts
+from tollspark.stages.scoring import Scorer, model_reader, scored_frame, write_scored
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output, find_run
 
-Scorer = Callable[[DataFrame], DataFrame]
+Transform = Callable[[DataFrame], DataFrame]
 _COLUMNS = ["collection", "id", "created_at", "text"]
 
 
-def _in_arrow(predict: Callable[[list[str]], np.ndarray]) -> Scorer:
+def _in_arrow(predict: Callable[[list[str]], np.ndarray]) -> Transform:
     def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             yield batch.append_column("score", pa.array(predict(batch["text"].to_pylist()), pa.float64()))
@@ -48,13 +48,13 @@ def _empty_pass(posts: DataFrame) -> DataFrame:
     return posts.mapInArrow(lambda batches: batches, posts.schema)
 
 
-def _hashing_vectorizer(training: pd.DataFrame) -> Scorer:
+def _hashing_vectorizer(training: pd.DataFrame) -> Transform:
     words = HashingVectorizer(ngram_range=(1, 2), n_features=1 << 18, dtype=np.float32)
     model = LogisticRegression(tol=0.01).fit(words.transform(training["text"]), training["label"])
     return _in_arrow(lambda texts: model.predict_proba(words.transform(texts))[:, -1])
 
 
-def _mllib(training: pd.DataFrame) -> Scorer:
+def _mllib(training: pd.DataFrame) -> Transform:
     """Words and word pairs, like the scikit-learn peer, with the cheapest tokeniser and no IDF.
 
     With more features than training fills, MLlib stores its weights sparsely and scores many times slower.
@@ -71,7 +71,7 @@ def _mllib(training: pd.DataFrame) -> Scorer:
     return lambda posts: model.transform(posts.select(_COLUMNS)).select(*_COLUMNS, "probability")
 
 
-def _vader() -> Scorer:
+def _vader() -> Transform:
     from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
     analyzer = SentimentIntensityAnalyzer()
@@ -89,7 +89,15 @@ def _tollspark(data: Path, work: Path, targets: Path, sizes: dict[str, int]) -> 
     run = find_run(str(work / "model"))
     entries = run.manifest.models
     ids, read = {name: entry.model_id for name, entry in entries.items()}, [(run, entry) for entry in entries.values()]
-    return lambda posts: score_posts(posts, run.id, ids, model_reader(spark_session(), read), run.scale, sizes=sizes)
+    return Scorer(run.id, ids, model_reader(spark_session(), read), run.scale, sizes)
+
+
+def _seconds(write: Callable[[str], object], work: Path) -> float:
+    start = time.monotonic()
+    write(str(work / "scored"))
+    elapsed = time.monotonic() - start
+    shutil.rmtree(work / "scored")
+    return elapsed
 
 
 def scoring(data: Path, work: Path, scale: float) -> None:
@@ -98,31 +106,26 @@ def scoring(data: Path, work: Path, scale: float) -> None:
     if not targets.exists():
         Generator(data).write_targets(targets, n_posts, {"large": 1.0})
     inputs = resolve([InputSpec(path=str(targets))])
-    posts = load_posts(spark, Cache(str(work / "cache")), inputs, "targets", load_config().input).frame
-    training = load(data, "products").head(20_000)
+    posts = load_posts(spark, Cache(str(work / "cache")), inputs, "targets", load_config().input)
+    training, scorer = load(data, "products").head(20_000), _tollspark(data, work, targets, {"large": n_posts})
+    few = posts.frame.sample(40_000 / n_posts, 0).localCheckpoint()
 
-    def rate(scorer: Scorer, share: float = 1.0) -> float:
+    def rate(transform: Transform, frame: DataFrame = posts.frame) -> float:
         """Posts a second, after a small pass that warms up the JVM and the workers."""
-        for frame, count in ((posts.sample(min(share, 40_000 / n_posts), 0), 0), (posts, n_posts)):
-            if count and share < 1:
-                frame = posts.sample(share, 0).localCheckpoint()
-                count = frame.count()
-            start = time.monotonic()
-            scorer(frame).write.parquet(str(work / "scored"))
-            elapsed = time.monotonic() - start
-            shutil.rmtree(work / "scored")
-        return count / elapsed
+        _seconds(transform(few).write.parquet, work)
+        return frame.count() / _seconds(transform(frame).write.parquet, work)
 
-    rates = {
-        "tollspark": rate(_tollspark(data, work, targets, {"large": n_posts})),
-        "empty mapInArrow": rate(_empty_pass),
-        "HashingVectorizer in mapInArrow": rate(_hashing_vectorizer(training)),
-        "Spark MLlib": rate(_mllib(training)),
-        "VADER in mapInArrow, on a twentieth": rate(_vader(), 0.05),
+    ours = {
+        "tollspark through mapInArrow, as on HDFS": rate(lambda frame: scored_frame(frame, scorer)),
+        "tollspark on local files": n_posts
+        / _seconds(lambda folder: write_scored(spark, scorer, f"{posts.folder}/posts", folder), work),
     }
+    empty = rate(_empty_pass)
+    peers = {"HashingVectorizer in mapInArrow": rate(_hashing_vectorizer(training)), "MLlib": rate(_mllib(training))}
+    vader = rate(_vader(), posts.frame.sample(0.04, 0).localCheckpoint())
     print(f"Scoring {n_posts:,} posts")
-    for name, per_second in rates.items():
-        print(f"  {name:38} {per_second:10,.0f} posts/s")
-    peer = max(rates["HashingVectorizer in mapInArrow"], rates["Spark MLlib"])
-    print(f"  speed against the faster peer: {verdict(rates['tollspark'] / peer, 4, at_least=True)}")
-    print(f"  time against the empty pass: {verdict(rates['empty mapInArrow'] / rates['tollspark'], 2.5)}")
+    for name, speed in (ours | {"empty mapInArrow": empty} | peers | {"VADER, on 4% of them": vader}).items():
+        print(f"  {name:42} {speed:10,.0f} posts/s")
+    for name, speed in ours.items():
+        print(f"  {name}: speed against the faster peer {verdict(speed / max(peers.values()), 4, at_least=True)}")
+        print(f"  {name}: time against the empty pass {verdict(empty / speed, 2.5)}")

@@ -9,7 +9,7 @@ from tollspark.stages.assignment import has_whole_model, last_holders
 from tollspark.stages.job import Job
 from tollspark.stages.modelling import Assignments
 from tollspark.stages.posts import Posts
-from tollspark.stages.scoring import count_changed_labels, model_reader, score_posts
+from tollspark.stages.scoring import Scorer, count_changed_labels, model_reader, write_scored
 from tollspark.stages.summaries import Row, target_rows
 from tollspark.stages.tallies import tally_scores
 from tollspark.store.manifest import ModelEntry
@@ -24,18 +24,16 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
     run, assigned = job.run, assignments.targets
     for assignment in (*assigned.values(), assignments.fallback):
         copy_model(assignment.entry, assignment.read, run)
-    posts = targets.frame.where(F.col("collection").isin(list(assigned))) if job.failed else targets.frame
-    scores = score_posts(
-        posts,
+    scorer = Scorer(
         run.id,
         {name: assignment.entry.model_id for name, assignment in assigned.items()},
         model_reader(job.spark, [(run, assignment.entry) for assignment in assigned.values()]),
         assignments.scale,
+        targets.ingested.collections,
         job.config.input.keep_columns,
         job.config.output.text,
-        targets.ingested.collections,
     )
-    scores.write.parquet(run.files.uri(run.path("scores")))
+    write_scored(job.spark, scorer, f"{targets.folder}/posts", run.path("scores"))
 
 
 def summarise(job: Job, targets: Posts, assignments: Assignments) -> Tables:

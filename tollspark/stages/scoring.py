@@ -1,28 +1,37 @@
 """Scoring every post on the executors."""
 
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import itertools
+import os
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from tollspark.learn.model import STATUSES, Batch, Prediction
 from tollspark.scale import Scale
-from tollspark.store.files import is_local
+from tollspark.store.files import file_system, is_local, literal_uri, walk
+from tollspark.store.local import LocalFiles
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
-from tollspark.text.language import LANGUAGES
+from tollspark.store.tables import schemas
 
 SCORERS = ("words", "given")
 # A word is summed once per batch, so larger batches than Spark's do less work.
 _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
+_FEW_VALUES = ["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"]
+_FILTERED_ON = ["run_id", "collection", "created_at"]
 
 ModelReader = Callable[[str], bytes]
 
@@ -60,85 +69,101 @@ def predict_by_collection(
         yield name, rows, model.predict(pooled, batch, rows)
 
 
-def _score_batches(
-    batches: Iterator[pa.RecordBatch],
-    model_ids: Mapping[str, str],
-    read: ModelReader,
-    n_classes: int,
-    passed: list[str],
-    large: Collection[str] = (),
-) -> Iterator[pa.RecordBatch]:
-    models = Models(read, merged=[model_ids[name] for name in large])
-    places = {name: place for place, name in enumerate(model_ids)}
-    with threadpool_limits(1):
-        for table in merged(batches):
-            batch = Batch(table["text"], table["lang"].combine_chunks())
-            numbers = np.empty((n_classes + 1, len(table)), np.float32)
-            codes = np.empty((5, len(table)), np.int16)
-            for name, rows, found in predict_by_collection(batch, table["collection"], model_ids, models):
-                numbers[:-1, rows], numbers[-1, rows] = found.probabilities.T, found.score
-                codes[0, rows], codes[1, rows], codes[2, rows] = places[name], found.ranks, found.status
-                codes[3, rows] = found.given
-            codes[4] = batch.languages.detected
-            results = {f"_{index}": column for index, column in enumerate([*codes, *numbers])}
-            yield from pa.table({name: table[name] for name in passed} | results).to_batches()
+@dataclass(frozen=True)
+class Scorer:
+    """Turns batches of posts into rows of `scores`. It is sent to the executors."""
+
+    run_id: str
+    model_ids: Mapping[str, str]
+    """Posts of other collections are passed over."""
+    read: ModelReader
+    scale: Scale
+    sizes: Mapping[str, int]
+    kept_columns: Sequence[str] = ()
+    with_text: bool = True
+
+    @property
+    def input_columns(self) -> list[str]:
+        return ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
+
+    @property
+    def own_schema(self) -> pa.Schema:
+        """Without the kept columns, which follow."""
+        schema = schemas(self.scale.arrow_type)["scores"]
+        return schema if self.with_text else schema.remove(schema.get_field_index("text"))
+
+    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+        large = [model_id for name, model_id in self.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
+        models = Models(self.read, merged=large[:_MAX_LARGE])
+        if self.sizes.keys() - self.model_ids.keys():
+            wanted = pa.array(list(self.model_ids))
+            batches = (batch.filter(pc.is_in(batch["collection"], wanted)) for batch in batches)
+        with threadpool_limits(1):
+            for posts in merged(batches):
+                columns = {name: posts[name] for name in posts.column_names} | self._results(posts, models)
+                own = {field.name: columns[field.name].cast(field.type) for field in self.own_schema}
+                yield pa.table(own | {name: posts[name] for name in self.kept_columns})
+
+    def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
+        batch, places = Batch(posts["text"], posts["lang"].combine_chunks()), list(self.model_ids)
+        probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
+        model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
+        for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
+            probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
+            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, found.given
+        starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
+        return {
+            "run_id": pa.repeat(self.run_id, len(posts)),
+            "label": pa.array(self.scale.values).take(ranks),
+            "label_rank": pa.array(ranks),
+            "score": pa.array(score),
+            "probabilities": pa.ListArray.from_arrays(starts, probabilities.ravel()),
+            "confidence": pa.array(probabilities.ravel()[starts[:-1] + ranks]),
+            "status": pa.array(STATUSES).take(status),
+            "scored_by": pa.array(SCORERS).take(scored_by),
+            "model_id": pa.array(list(self.model_ids.values())).take(model),
+            "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
+        }
 
 
-def _pick(values: Sequence, index: str) -> Column:
-    return F.lit(list(values))[F.col(index).cast("int")]
+def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_folder: str) -> None:
+    """Score a table of posts, Parquet to Parquet."""
+    if is_local(posts_folder) and is_local(scores_folder):
+        # Where the executors can open the files, going round the JVM halves the time.
+        paths = [file.path for file in walk(LocalFiles(), posts_folder)]
+        parts = spark.sparkContext.parallelize(list(enumerate(paths)), len(paths))
+        parts.foreach(lambda part: _score_file(scorer, part[1], f"{scores_folder}/part-{part[0]:05}.parquet"))
+    else:
+        posts = spark.read.parquet(literal_uri(file_system(posts_folder), posts_folder))
+        scored_frame(posts, scorer).write.parquet(file_system(scores_folder).uri(scores_folder))
 
 
-def score_posts(
-    posts: DataFrame,
-    run_id: str,
-    model_ids: Mapping[str, str],
-    read: ModelReader,
-    scale: Scale,
-    kept_columns: Sequence[str] = (),
-    with_text: bool = True,
-    sizes: Mapping[str, int] | None = None,
-) -> DataFrame:
-    """The `scores` table of these posts. Python returns numbers only, and the JVM spells them out."""
-    posts = posts.select(
-        "collection", "id", "source_id", "created_at", "lang", "text_key", "text",
-        *(quoted(name).alias(f"kept_{place}") for place, name in enumerate(kept_columns)),
-    )  # fmt: skip
-    passed = [name for name in posts.columns if name != "collection" and (with_text or name != "text")]
-    results = [T.ShortType()] * 5 + [T.FloatType()] * (len(scale) + 1)
-    schema = T.StructType(
-        [T.StructField(name, posts.schema[name].dataType) for name in passed]
-        + [T.StructField(f"_{index}", kind) for index, kind in enumerate(results)]
+def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
+    """The same, for posts that only Spark can read."""
+    schema = StructType([*from_arrow_schema(scorer.own_schema), *(posts.schema[name] for name in scorer.kept_columns)])
+    return posts.select(*map(quoted, scorer.input_columns)).mapInArrow(
+        lambda batches: (batch for table in scorer(iter(batches)) for batch in table.to_batches()), schema
     )
-    large = [name for name in model_ids if (sizes or {}).get(name, 0) >= _LARGE_COLLECTION]
-    score = functools.partial(
-        _score_batches,
-        model_ids=dict(model_ids),
-        read=read,
-        n_classes=len(scale),
-        passed=passed,
-        large=large[:_MAX_LARGE],
-    )
-    label_type = {int: "long", float: "double"}.get(type(scale.values[0]), "string")
-    probabilities = F.array(*(f"_{5 + rank}" for rank in range(len(scale))))
-    return posts.mapInArrow(score, schema).select(
-        F.lit(run_id).alias("run_id"),
-        _pick(list(model_ids), "_0").alias("collection"),
-        "id",
-        "source_id",
-        _pick(scale.values, "_1").cast(label_type).alias("label"),
-        F.col("_1").cast("int").alias("label_rank"),
-        F.col(f"_{5 + len(scale)}").alias("score"),
-        probabilities.alias("probabilities"),
-        probabilities[F.col("_1").cast("int")].alias("confidence"),
-        _pick(STATUSES, "_2").alias("status"),
-        _pick(SCORERS, "_3").alias("scored_by"),
-        _pick(list(model_ids.values()), "_0").alias("model_id"),
-        "created_at",
-        F.coalesce("lang", _pick([None, *LANGUAGES], "_4")).alias("lang"),
-        "text_key",
-        *(["text"] if with_text else []),
-        *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(kept_columns)),
-    )
+
+
+def _score_file(scorer: Scorer, source: str, destination: str) -> None:
+    """The file appears whole or not at all, so a task may be retried or run twice."""
+    folder, name = os.path.split(destination)
+    os.makedirs(folder, exist_ok=True)
+    partial = f"{folder}/.{name}.{secrets.token_hex(4)}.partial"
+    with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as posts:
+        # Long reviews come in smaller batches.
+        size = sum(posts.metadata.row_group(group).total_byte_size for group in range(posts.num_row_groups))
+        step = max(1, min(_BATCH_POSTS, _BATCH_BYTES * posts.metadata.num_rows // max(size, 1)))
+        tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False))
+        if (first := next(tables, None)) is None:
+            return
+        with pq.ParquetWriter(partial, first.schema, use_dictionary=_FEW_VALUES, write_statistics=_FILTERED_ON) as out:
+            for table in itertools.chain([first], tables):
+                out.write_table(table)
+    with open(partial, "rb") as written:
+        os.fsync(written.fileno())
+    os.replace(partial, destination)
 
 
 def quoted(name: str) -> Column:
