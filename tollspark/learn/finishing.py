@@ -23,7 +23,7 @@ from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import INTERCEPT, N_FEATURES, term_names
 
 _LOW_SIMILARITY, _MIN_KNOWN_WORDS = 0.15, 0.5
-_LABEL_PENALTY, _MIN_RANDOM_LABELS = 1.0, 10
+_LABEL_PENALTY, _MIN_RANDOM_LABELS = 0.5, 10
 _SHOWN_PIVOTS = 20
 
 
@@ -160,8 +160,10 @@ def _learn_from_labels(
     else:
         shares = softmax(posterior + rows @ correction).mean(axis=0)
 
-    # Dividing the posterior by the shares gives class-balanced log-odds again.
-    balance = Linear(np.array([INTERCEPT], np.int32), (offsets_for(corrected, shares) - np.log(shares + 0.01))[None])
+    # Dividing the posterior by the shares gives class-balanced log-odds again. On short scales, which are judged by
+    # F1, some of the mix is left in: now that it is known, that keeps rare classes from being over-predicted.
+    divided = (0.75 if n_classes <= 3 else 1) * np.log(shares + 0.01)
+    balance = Linear(np.array([INTERCEPT], np.int32), (offsets_for(corrected, shares) - divided)[None])
     own = fold([(1, model.own), (1, Linear(columns, correction * scales[:, None])), (1, balance)])
     order = np.argsort(given.posts.keys)
     model = replace(model, own=own, given_keys=given.posts.keys[order], given_ranks=given.posts.labels[order])

@@ -95,7 +95,7 @@ class LabelSettings(Settings):
     from_targets: bool = False
     """Learn from labels found in the targets' own label column."""
     random: bool = False
-    """Declare that labels without a `part` column are a random draw, so that they may correct the shares."""
+    """Declare that labels not from `tollspark sample` are a random draw, so that they may correct the shares."""
 
 
 class RefitSettings(Settings):

@@ -9,11 +9,12 @@ from tollspark.stages.assignment import has_whole_model, last_holders
 from tollspark.stages.job import Job
 from tollspark.stages.modelling import Assignments
 from tollspark.stages.posts import Posts
-from tollspark.stages.scoring import Scorer, count_changed_labels, model_reader, write_scored
+from tollspark.stages.scoring import Scorer, count_changed_labels, model_reader, quoted, write_scored
 from tollspark.stages.summaries import Row, target_rows
 from tollspark.stages.tallies import tally_scores
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, copy_model
+from tollspark.store.purges import pending_ids
 from tollspark.store.run import RunFolder
 from tollspark.store.tables import schemas
 
@@ -109,6 +110,9 @@ def _copy_scores(job: Job, run: RunFolder, names: list[str]) -> None:
     # Read with tonight's schema, so that the table has one set of columns even if the settings changed.
     schema = job.spark.read.parquet(job.run.uri("scores")).schema
     earlier = job.spark.read.schema(schema).parquet(run.uri("scores")).where(F.col("collection").isin(names))
+    if purged := pending_ids(job.output.folder):  # An unfinished purge must not be undone by this copy.
+        ids = job.spark.createDataFrame([(post_id,) for post_id in purged], "id string")
+        earlier = earlier.join(F.broadcast(ids), "id", "left_anti").select(*map(quoted, schema.names))
     earlier.withColumn("run_id", F.lit(job.run.id)).write.mode("append").parquet(run.files.uri(job.run.path("scores")))
 
 

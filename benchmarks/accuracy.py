@@ -1,0 +1,143 @@
+"""Accuracy and trust on the suites, through the real job: python -m benchmarks.accuracy DATA_FOLDER [SUITE ...]."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+
+import tollspark
+from benchmarks.corpora import SUITES, Suite
+from tollspark.evaluation.baselines import in_domain, vader
+from tollspark.labelling.choosing import choose_posts
+from tollspark.learn import metrics
+from tollspark.learn.classifier import train_classifier
+from tollspark.learn.collection import Collection
+from tollspark.learn.decisions import decide
+from tollspark.learn.model import Batch
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+from tollspark.store.run import RunFolder
+
+_LARGE_COLLECTION = 500
+
+
+class Fold:
+    """One fold's files, and its runs."""
+
+    def __init__(self, sources: pd.DataFrame, targets: pd.DataFrame, folder: Path, cache: Path) -> None:
+        folder.mkdir()
+        self.folder, self.truth, self.cache = folder, targets, cache
+        self.scale = np.unique(sources["label"])
+        sources.to_parquet(folder / "sources.parquet")
+        targets.drop(columns="label").to_parquet(folder / "targets.parquet")
+
+    def run(self, name: str, labels: list[Path]) -> tollspark.Run:
+        inputs = (self.folder / f"{role}.parquet" for role in ("sources", "targets"))
+        config = {"run": {"cache": str(self.cache)}, "output": {"report": False}}
+        return tollspark.run(*inputs, self.folder / name, labels=labels, config=config)
+
+    def posts(self, run: tollspark.Run) -> pd.DataFrame:
+        scores = run.table("scores", ["collection", "id", "label", "confidence", "scored_by"]).to_pandas()
+        return self.truth.merge(scores.rename(columns={"label": "predicted"}), on=["collection", "id"])
+
+    def targets(self, run: tollspark.Run) -> Iterator[dict]:
+        """How true each target's shares and expected accuracy were."""
+        shares, posts = run.table("shares").to_pandas(), self.posts(run)
+        for row in run.table("summary").to_pylist():
+            own, estimate = (table[table["collection"] == row["collection"]] for table in (posts, shares))
+            true = np.array([(own["label"] == label).mean() for label in estimate["label"]])
+            yield {
+                "share error": metrics.share_error(true, estimate["share"].to_numpy()),
+                "coverage": np.mean((estimate["low"] <= true) & (true <= estimate["high"])),
+                "width": np.mean(estimate["high"] - estimate["low"]),
+                "accuracy error": abs(row["expected_accuracy"] - (own["label"] == own["predicted"]).mean()),
+            }
+
+    def with_baselines(self, run: tollspark.Run) -> pd.DataFrame:
+        posts = self.posts(run)
+        posts["pooled"] = run.model().predict(posts["text"].tolist())["label"].to_numpy()
+        posts["VADER"] = posts["in-domain"] = self.scale[vader(posts["text"].tolist(), len(self.scale))]
+        for _, own in posts.groupby("collection"):
+            sample = Sample.of(own["text"].tolist(), np.searchsorted(self.scale, own["label"]))
+            ranks = in_domain(sample, Batch(sample.texts), len(self.scale), Method())
+            posts.loc[own.index, "in-domain"] = self.scale[ranks]
+        return posts
+
+    def with_labels(self, first: tollspark.Run, count: int) -> tuple[pd.DataFrame, list[dict]]:
+        """Label what `tollspark sample` asks for, and run again. Only the other posts are judged."""
+        names = (self.truth["collection"] + "\x1f" + self.truth["id"]).str.encode("utf-8")
+        truth = dict(zip((hashlib.sha256(name).hexdigest()[:16] for name in names), self.truth["label"], strict=True))
+        chosen = choose_posts(RunFolder(first.path), count // 2, count // 2)
+        rows = [(one.collection, id_, text, truth[id_[-16:]]) for one in chosen for id_, text in one.rows]
+        sheet = pd.DataFrame(rows, columns=["collection", "id", "text", "label"])
+        sheet.to_csv(self.folder / "labels.csv", index=False)
+        run = self.run(f"labels-{count}", [self.folder / "labels.csv"])
+        posts = self.posts(run).query("scored_by != 'given'")
+        posts = posts.merge(self.posts(first)[["collection", "id", "predicted"]].rename(columns={"predicted": "none"}))
+        posts["alone"] = posts["none"]
+        for name, given in sheet.groupby("collection"):
+            training = Collection.of(given["text"].tolist(), np.searchsorted(self.scale, given["label"]))
+            alone, own = train_classifier([training], len(self.scale), Method().members)[0], posts["collection"] == name
+            posts.loc[own, "alone"] = self.scale[
+                decide(alone.log_odds(Collection.of(posts["text"][own].tolist()).rows))
+            ]
+        return posts, list(self.targets(run))
+
+
+def _figures(suite: Suite, posts: pd.DataFrame, columns: dict[str, str]) -> str:
+    return ", ".join(
+        f"{name} {suite.figure(posts.assign(predicted=posts[column])):.3f}" for name, column in columns.items()
+    )
+
+
+def _means(targets: list[dict]) -> str:
+    return ", ".join(f"{name} {value:.3f}" for name, value in pd.DataFrame(targets).mean().items())
+
+
+def _worst_loss(posts: pd.DataFrame) -> str:
+    f1 = SUITES["tweets-new"].figure
+    gains = {
+        name: f1(own) - f1(own.assign(predicted=own["pooled"]))
+        for name, own in posts.groupby("collection")
+        if len(own) >= _LARGE_COLLECTION
+    }
+    return f"{min(gains.values()):+.3f} ({min(gains, key=gains.__getitem__)})" if gains else "no large collection"
+
+
+@click.command()
+@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("names", metavar="[SUITE]...", nargs=-1, type=click.Choice(list(SUITES)))
+@click.option("--labels", "counts", multiple=True, type=int, help="Also give this many labels per target. Repeats.")
+@click.option("--cache", type=click.Path(path_type=Path), help="Keep reusable work here.")
+def main(data: Path, names: tuple[str, ...], counts: tuple[int, ...], cache: Path | None) -> None:
+    everywhere: list[dict] = []
+    for name in names or SUITES:
+        suite = SUITES[name]
+        with tempfile.TemporaryDirectory() as scratch:
+            place = Path(scratch)
+            folds = [Fold(*fold, place / str(n), cache or place / "cache") for n, fold in enumerate(suite.folds(data))]
+            runs = [(fold, fold.run("out", [])) for fold in folds]
+            posts = pd.concat([fold.with_baselines(run) for fold, run in runs])
+            targets = [row for fold, run in runs for row in fold.targets(run)]
+            everywhere += targets
+            methods = {"tollspark": "predicted"} | {method: method for method in ("pooled", "VADER", "in-domain")}
+            error = metrics.calibration_error(
+                posts["confidence"].to_numpy(), (posts["label"] == posts["predicted"]).to_numpy()
+            )
+            print(f"{name}, {suite.metric.__name__}: {_figures(suite, posts, methods)}")
+            print(f"  worst change in macro-F1 against pooled: {_worst_loss(posts)}")
+            print(f"  {_means(targets)}, calibration error {error:.3f}", flush=True)
+            for count in counts:
+                results = [fold.with_labels(run, count) for fold, run in runs]
+                methods = {"tollspark": "predicted", "without them": "none", "trained on them alone": "alone"}
+                print(f"  {count} labels: {_figures(suite, pd.concat([posts for posts, _ in results]), methods)}")
+                print(f"    {_means([row for _, rows in results for row in rows])}", flush=True)
+    print(f"All {len(everywhere)} collections: {_means(everywhere)}")
+
+
+if __name__ == "__main__":
+    main()
