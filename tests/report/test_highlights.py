@@ -2,6 +2,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tests import synthetic
@@ -72,6 +73,12 @@ def test_examples_are_sure_or_the_least_sure(run):
 def test_the_order_of_the_rows_does_not_matter(run):
     sample = runs.read(run, "scores").select(SAMPLED_COLUMNS)
     assert highlights(sample, *runs.models(3)) == highlights(sample[::-1], *runs.models(3))
+
+
+def test_a_stale_target_without_texts_still_has_examples(run):
+    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS).drop_columns("text")
+    words, examples = highlights(sample.append_column("text", pa.nulls(len(sample), pa.string())), *runs.models(3))
+    assert (words, len(examples)) == ([], 13)
 
 
 def job_for(run, spark=None, **output):

@@ -65,6 +65,24 @@ WARNINGS = {
         "One chosen source reads these posts quite unlike the others, and was given little weight. Check that its "
         "labels are not reversed, or about something other than sentiment.",
     ),
+    "encoder_did_not_help": Caution(
+        "Encoder unused",
+        "In tests on the labelled collections the encoder added nothing, so it has no weight. Turning it off would "
+        "save time.",
+    ),
+    "outside_member_inverted": Caution(
+        "An outside model is reversed",
+        "One of your own models ranks these posts the opposite way to the rest, so it has no weight. Check its sign.",
+    ),
+    "outside_member_useless": Caution(
+        "An outside model disagrees",
+        "One of your own models hardly agrees with the rest, so it has almost no weight. Check that its scores are "
+        "about sentiment.",
+    ),
+    "outside_member_unmatched": Caution(
+        "An outside model is missing",
+        "One of your own models has scores for too few of these posts to be used. Check that its ids match theirs.",
+    ),
 }
 REFIT_REASONS = {
     "requested": "a refit was asked for",
