@@ -1,0 +1,91 @@
+import json
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pyspark.ml import PipelineModel
+from pyspark.sql import SparkSession
+
+import tollspark
+from tests.sample_run import SOURCES, copy_of_run
+
+MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tollspark.open_run(copy_of_run(tmp_path / "out"))
+
+
+def modules_after(code):
+    code = f"import json, sys, tollspark\n{code}\nprint(json.dumps(list(sys.modules)))"
+    return set(json.loads(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout))
+
+
+def test_importing_loads_nothing_heavy_and_every_public_name_exists():
+    assert not modules_after("") & {"numpy", "pyarrow", "pydantic", "pyspark"}
+    assert all(getattr(tollspark, name) for name in tollspark.__all__)
+    assert not hasattr(tollspark, "nothing")
+
+
+def test_strings_are_scored_without_spark(run):
+    assert "pyspark" not in modules_after(f"tollspark.open_run({run.path!r}).model().predict(['good'])")
+
+
+def test_a_model_reproduces_the_run(run):
+    scores = run.table("scores").to_pandas()
+    for name, own in scores.groupby("collection"):
+        found = pickle.loads(pickle.dumps(run.model(name))).predict(own.text).to_pandas()
+        for column in ("label", "label_rank", "status"):
+            assert found[column].tolist() == own[column].tolist()
+        for column in ("score", "confidence", "probabilities"):
+            np.testing.assert_allclose(found[column].tolist(), own[column].tolist(), atol=1e-6)
+
+
+def test_missing_texts_and_wrong_arguments(run):
+    model = run.model()
+    assert model.predict([None, float("nan"), ""])["status"].to_pylist() == ["no_known_words"] * 3
+    assert (len(model.predict([])), model.predict([]).schema) == (0, model.predict(["a"]).schema)
+    for texts in ("one text", [7]):
+        with pytest.raises(TypeError):
+            model.predict(texts)
+    for call, advice in [
+        (lambda: run.model("tivoka"), "tivoka_watch"),
+        (lambda: run.table("diagnostics"), "diagnostics/members"),
+        (lambda: run.table("shares", ["mood"]), "no column 'mood'"),
+        (lambda: tollspark.run(SOURCES, [], run.path), "no targets"),
+        (lambda: tollspark.run(SOURCES, run.table("scores").to_pandas(), run.path), "Spark DataFrame"),
+    ]:
+        with pytest.raises(tollspark.InputError, match=advice):
+            call()
+
+
+def test_the_manual_runs_and_leaves_the_callers_session_alone(spark, tmp_path):
+    callers = spark.newSession()
+    callers.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    callers.conf.set("spark.sql.parquet.outputTimestampType", "INT96")
+    before, names = callers.sql("SET").collect(), {"spark": callers, "output": tmp_path / "out"}
+    first, *others = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    try:
+        exec(first, names)
+        assert SparkSession.getActiveSession().conf.get("spark.sql.session.timeZone") == "Asia/Tokyo"
+        assert callers.sql("SET").collect() == before
+        for example in others:
+            exec(example, names)
+    finally:
+        spark.createDataFrame([], "active int")
+    scores = names["run"].table("scores").to_pandas().set_index("id")
+    assert scores.created_at["100331"].isoformat() == "2026-03-02T11:39:41+00:00"
+    assert (scores.scored_by == "given").sum() == 20
+
+
+def test_a_saved_pipeline_scores_as_the_model_does(spark, run, tmp_path):
+    texts = ["love it", None, "awful strap"]
+    PipelineModel([tollspark.SentimentTransformer(run.path, "tivoka_watch", inputCol="a.b")]).save(str(tmp_path / "p"))
+    frame = spark.createDataFrame([(text,) for text in texts], "`a.b` string").coalesce(1)
+    rows = PipelineModel.load(str(tmp_path / "p")).transform(frame).collect()
+    assert [row.sentiment.asDict() for row in rows] == run.model("tivoka_watch").predict(texts).to_pylist()

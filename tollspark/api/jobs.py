@@ -1,0 +1,101 @@
+"""The main job, in the caller's own Spark application."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from tollspark import pipeline
+from tollspark.api.runs import PathLike, Run
+from tollspark.config import Config, load_config
+from tollspark.errors import InputError
+from tollspark.inputs.paths import ResolvedInput, resolve
+from tollspark.inputs.settings import InputSpec
+from tollspark.progress import Progress
+from tollspark.request import Request
+from tollspark.session import SQL_SETTINGS, spark_session
+
+Input = DataFrame | PathLike | Sequence[PathLike]
+
+_PARTITIONS = "spark.sql.shuffle.partitions"
+
+
+def run(
+    sources: Input,
+    targets: Input,
+    output: PathLike,
+    *,
+    labels: Input = (),
+    config: PathLike | Mapping[str, Any] | None = None,
+    source_collections: str | Sequence[str] = (),
+    target_collections: str | Sequence[str] = (),
+    refit: bool = False,
+) -> Run:
+    """`tollspark run`. Each input is a DataFrame, or one or more `[NAME=]PATH`.
+
+    `config` is a TOML file, or a dict of the same shape. The caller's SparkSession is neither changed nor stopped.
+    """
+    frames = [one for one in (sources, targets, labels) if isinstance(one, DataFrame)]
+    if any(".connect." in type(one).__module__ for one in (sources, targets, labels)):
+        raise InputError("tollspark needs a SparkContext, which Spark Connect lacks. Use a classic SparkSession.")
+    if any(frame.isStreaming for frame in frames):
+        raise InputError("tollspark.run needs batch DataFrames. Score a stream with SentimentTransformer.")
+    settings = _config(config)
+    request = Request(
+        config=settings,
+        output=os.fspath(output),
+        sources=_resolved("sources", sources, settings.sources),
+        targets=_resolved("targets", targets, settings.targets),
+        labels=_resolved("labels", labels, None),
+        source_collections=_several(source_collections),
+        target_collections=_several(target_collections),
+        refit=refit,
+    )
+    request.check_folders()
+    with _own_session(frames[0].sparkSession if frames else spark_session()) as spark:
+        return Run(pipeline.run(spark, request, Progress()))
+
+
+def _config(config: PathLike | Mapping[str, Any] | None) -> Config:
+    if config is None or isinstance(config, Mapping):
+        return load_config(start=dict(config or {}))
+    return load_config(os.fspath(config))
+
+
+def _several(given: Any) -> tuple[str, ...]:
+    return tuple(os.fsdecode(one) for one in ([given] if isinstance(given, str | os.PathLike) else given))
+
+
+def _resolved(role: str, given: Input, configured: Sequence[InputSpec] | None) -> list[ResolvedInput] | DataFrame:
+    if isinstance(given, DataFrame):
+        if configured:
+            raise InputError(f"The {role} are a DataFrame, and the config has [[{role}]] too. Give only one of them.")
+        return given
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    if not isinstance(paths, Sequence) or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(
+            f"The {role} must be one Spark DataFrame, or paths. See spark.createDataFrame and unionByName."
+        )
+    specs = [*(configured or ()), *map(InputSpec.parse, _several(paths))]
+    if not specs and configured is not None:
+        raise InputError(f"There are no {role}. Give a DataFrame or a path, or [[{role}]] in the config.")
+    return resolve(specs)
+
+
+@contextmanager
+def _own_session(callers: SparkSession) -> Iterator[SparkSession]:
+    """On the caller's executors and with the caller's storage credentials, but with the stages' SQL settings."""
+    context, own = callers.sparkContext, callers.newSession()
+    chosen = {row.key for row in callers.sql("SET").collect()}
+    settings = {key: callers.conf.get(key) or "" for key in chosen if key.startswith("fs.") or key == _PARTITIONS}
+    if str(context.master).startswith("local"):
+        settings.setdefault(_PARTITIONS, str(4 * context.defaultParallelism))
+    for key, value in (settings | SQL_SETTINGS).items():
+        own.conf.set(key, value)
+    try:
+        yield own
+    finally:
+        # Using a session can make it the active one, and `createDataFrame` is the public call that moves that back.
+        callers.createDataFrame([], "nothing int")

@@ -1,0 +1,139 @@
+"""A run's tables and models. Nothing here starts a JVM for a local run."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tollspark.errors import InputError
+from tollspark.scale import Scale
+from tollspark.store.lookup import opened_part, require_collections
+from tollspark.store.output import Output, find_run
+from tollspark.store.run import RunFolder
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+PathLike = str | os.PathLike[str]
+
+_BATCH_POSTS = 30_000
+
+
+def open_run(path: PathLike) -> "Run":
+    """An output folder's latest run, or the run in this folder."""
+    return Run(find_run(os.fspath(path)))
+
+
+class Run:
+    """A finished run, from `tollspark.run` or `tollspark.open_run`."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self.id: str = folder.id
+        self.path: str = folder.folder
+        self.scale: list[Any] = list(folder.manifest.scale)
+        """The labels, lowest first."""
+        self.collections: list[str] = sorted(folder.manifest.models)
+        """The targets that have scores."""
+
+    def __repr__(self) -> str:
+        return f"Run({self.path!r})"
+
+    @property
+    def published(self) -> bool:
+        """False if a quality gate held it back, or a rollback withdrew it."""
+        return self.id in Output(self.path.rsplit("/", 2)[0]).published()
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return json.loads(self._folder.manifest.model_dump_json())
+
+    def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
+        """A whole table in memory, such as `shares`."""
+        tables = []
+        for part in self._parts(name):
+            with opened_part(self._folder, part) as file:
+                if unknown := set(columns or ()) - set(file.schema_arrow.names):
+                    raise InputError(f"{name} has no column {min(unknown)!r}. Choose from {file.schema_arrow.names}.")
+                tables.append(file.read(columns))
+        return pa.concat_tables(tables, promote_options="permissive")
+
+    def dataframe(self, spark: "SparkSession", name: str = "scores") -> "DataFrame":
+        """A table of any size, as a Spark DataFrame."""
+        self._parts(name)
+        return spark.read.parquet(self._folder.uri(name))
+
+    def model(self, collection: str | None = None) -> "Model":
+        """A target's adapted model, or without a name the pooled one."""
+        from tollspark.store.models import require_same_features
+
+        folder = self._folder
+        require_same_features(folder)
+        require_collections(folder, [] if collection is None else [collection])
+        entry = folder.manifest.fallback if collection is None else folder.manifest.models[collection]
+        files = {model_id: folder.read_model(model_id) for model_id in (entry.model_id, entry.pooled_id)}
+        return Model(entry.model_id, files, folder.scale)
+
+    def _parts(self, name: str) -> list[str]:
+        parts = self._folder.parts(name)
+        if {part.rsplit("/", 1)[0] for part in parts} != {self._folder.path(name)}:
+            known = {part.removeprefix(f"{self.path}/").rsplit("/", 1)[0] for part in self._folder.parts("")}
+            raise InputError(f"{self.path} has no table {name!r}. Choose one of {', '.join(sorted(known))}.")
+        return parts
+
+
+class Model:
+    """A saved model, from `Run.model`. It needs the run no longer, and can be sent to other processes."""
+
+    def __init__(self, model_id: str, files: dict[str, bytes], scale: Scale) -> None:
+        self.id: str = model_id
+        self.scale: list[Any] = list(scale.values)
+        self._files, self._labels = files, pa.array(scale.values, scale.arrow_type)
+        self._opened: Any = None
+
+    def __repr__(self) -> str:
+        return f"Model({self.id!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_opened": None}
+
+    def predict(self, texts: Iterable[str | None]) -> pa.Table:
+        """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`."""
+        if isinstance(texts, str | bytes):
+            raise TypeError("predict takes several texts. Put a single one in a list.")
+        remaining = iter(texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts)
+        parts = [self._predict(some) for some in iter(lambda: list(islice(remaining, _BATCH_POSTS)), [])]
+        return pa.concat_tables(parts) if parts else self._predict([""]).slice(0, 0)
+
+    def _predict(self, texts: list[str | None]) -> pa.Table:
+        from tollspark.learn.model import STATUSES, Batch
+        from tollspark.store.models import Models
+
+        self._opened = self._opened or Models(self._files.__getitem__).open(self.id)
+        model, pooled = self._opened
+        found = model.predict(pooled, Batch([_as_text(text) for text in texts]))
+        probabilities = pa.FixedSizeListArray.from_arrays(
+            found.probabilities.astype(np.float32).ravel(), len(self.scale)
+        )
+        return pa.table(
+            {
+                "label": self._labels.take(found.ranks),
+                "label_rank": found.ranks.astype(np.int32),
+                "score": found.score.astype(np.float32),
+                "probabilities": probabilities.cast(pa.list_(pa.float32())),
+                "confidence": found.confidence.astype(np.float32),
+                "status": pa.array(STATUSES).take(found.status),
+            }
+        )
+
+
+def _as_text(text: object) -> str:
+    if isinstance(text, str):
+        return text
+    if not pa.scalar(text, from_pandas=True).is_valid:
+        return ""
+    raise TypeError(f"predict takes strings, and was given a {type(text).__name__}.")

@@ -1,0 +1,61 @@
+"""A saved model as a stage of a `pyspark.ml` Pipeline."""
+
+import os
+from collections.abc import Iterator
+
+import pandas as pd
+from pyspark.ml import Transformer
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.param.shared import HasInputCol, HasOutputCol
+from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from threadpoolctl import threadpool_limits
+
+from tollspark.api.runs import PathLike, open_run
+from tollspark.errors import InputError
+from tollspark.stages.scoring import quoted
+
+_RESULT = "label {}, label_rank int, score float, probabilities array<float>, confidence float, status string"
+
+
+class SentimentTransformer(Transformer, HasInputCol, HasOutputCol, DefaultParamsReadable, DefaultParamsWritable):
+    """Adds a struct with the columns of `Model.predict`. Saving it saves the run's path, and not the model."""
+
+    run: Param[str] = Param(Params._dummy(), "run", "an output folder, or one run in it", TypeConverters.toString)
+    collection: Param[str] = Param(
+        Params._dummy(), "collection", "the target whose model to use; unset: the pooled one", TypeConverters.toString
+    )
+
+    def __init__(
+        self,
+        run: PathLike | None = None,
+        collection: str | None = None,
+        *,
+        inputCol: str = "text",
+        outputCol: str = "sentiment",
+    ) -> None:
+        super().__init__()
+        given = {"run": run and os.fspath(run), "collection": collection, "inputCol": inputCol, "outputCol": outputCol}
+        self._set(**{name: value for name, value in given.items() if value is not None})
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        source, result = self.getInputCol(), self.getOutputCol()
+        if not self.isSet(self.run):
+            raise InputError("SentimentTransformer has no run. Give it the output folder of `tollspark run`.")
+        if source not in dataset.columns:
+            raise InputError(f"The DataFrame has no column {source!r}. Set inputCol to one of {dataset.columns}.")
+        if result.lower() in map(str.lower, dataset.columns):
+            raise InputError(f"The DataFrame already has a column {result!r}. Choose another outputCol.")
+        collection = self.getOrDefault(self.collection) if self.isSet(self.collection) else None
+        model = open_run(self.getOrDefault(self.run)).model(collection)
+        sent = dataset.sparkSession.sparkContext.broadcast(model)
+
+        def predict(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
+            with threadpool_limits(1):
+                for texts in batches:
+                    yield sent.value.predict(texts.tolist()).to_pandas()
+
+        label = {int: "long", float: "double"}.get(type(model.scale[0]), "string")
+        scorer = F.pandas_udf(predict, _RESULT.format(label))  # type: ignore[call-overload]
+        return dataset.withColumn(result, scorer(quoted(source).cast("string")))
