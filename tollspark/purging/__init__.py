@@ -1,0 +1,1 @@
+"""Removing posts from everything that tollspark has stored. No Spark."""

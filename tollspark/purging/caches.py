@@ -1,0 +1,37 @@
+"""Caches hold texts without their ids, so they are emptied whole."""
+
+import re
+from collections.abc import Iterator
+
+from tollspark.purging.tables import Wanted
+from tollspark.store.files import FileInfo, file_system, walk
+
+_VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
+# Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.
+_ENTRY = re.compile(r"\.?\w+-[0-9a-f]{24}\b.*|\.+[0-9a-f]{32}\.partial.*")
+_SOURCES = re.compile(r"sources-([0-9a-f]{24})-[0-9a-f]{8}")
+
+
+def entries(folder: str) -> Iterator[FileInfo]:
+    files = file_system(folder)
+    for child in files.children(folder):
+        if _SCRATCH.fullmatch(child.name):
+            yield child
+        elif _VERSION.fullmatch(child.name):
+            yield from (entry for entry in files.children(child.path) if _ENTRY.fullmatch(entry.name))
+
+
+def empty(folder: str) -> None:
+    files = file_system(folder)
+    for entry in list(entries(folder)):
+        files.delete(entry.path)
+
+
+def sources_holding(folder: str, wanted: Wanted) -> dict[str, bool]:
+    """By the fingerprint of each set of sources that is cached whole: whether it holds one of the posts."""
+    files, holding = file_system(folder), {}
+    for entry in entries(folder):
+        if (named := _SOURCES.fullmatch(entry.name)) and files.children(f"{entry.path}/rejects"):
+            parts = [file.path for file in walk(files, f"{entry.path}/posts") if file.name.endswith(".parquet")]
+            holding[named[1]] = any(wanted.find(files, part).n_rows for part in parts)
+    return holding

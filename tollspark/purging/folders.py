@@ -1,0 +1,175 @@
+"""The kinds of folder that tollspark writes, and how each is purged.
+
+`survey` only reads, and adds what it finds to the record. `remove` can be repeated from any point.
+"""
+
+from collections import defaultdict
+
+from tollspark.collect.purge import purge_collected
+from tollspark.collect.storage import STATE
+from tollspark.collect.storage import Folder as CollectFolder
+from tollspark.errors import InputError
+from tollspark.inputs.paths import read_manifest
+from tollspark.purging import caches
+from tollspark.purging.learners import learners, unchecked_runs
+from tollspark.purging.tables import Found, Wanted, all_files
+from tollspark.report.page import write_report
+from tollspark.store.files import file_system
+from tollspark.store.output import Output
+from tollspark.store.purges import Purge, Records
+from tollspark.store.run import RunFolder
+
+
+class Folder:
+    kind: str
+
+    def __init__(self, path: str) -> None:
+        self.files = file_system(path)
+        self.path = self.files.absolute(path)
+        self.records = Records(self.path)
+
+    def require_idle(self) -> None:
+        """Refuse while a job may be writing."""
+
+    def survey(self, purge: Purge) -> None:
+        """Add what is about to go to the record."""
+
+    def remove(self, purge: Purge) -> None:
+        raise NotImplementedError
+
+    def tied_ids(self) -> set[str]:
+        """Other posts that must go from the other folders too."""
+        return set()
+
+    def _search(self, purge: Purge, folders: list[str]) -> dict[str, Found]:
+        """By file. Tables without `source_id` know a post by its final id, so a new one starts another pass."""
+        paths = [file.path for one in folders for file in all_files(self.files, one) if file.name.endswith(".parquet")]
+        while True:
+            wanted, known = Wanted(purge.ids), set(purge.ids)
+            found = {path.removeprefix(f"{self.path}/"): wanted.find(self.files, path) for path in paths}
+            if not (more := {post_id for one in found.values() for post_id in one.ids} - known):
+                break
+            purge.ids += sorted(more)
+        found = {name: one for name, one in found.items() if one.n_rows}
+        purge.removed = {name: one.n_rows for name, one in found.items()} | purge.removed
+        return found
+
+    def _rewrite(self, purge: Purge, folders: list[str]) -> None:
+        for file in [file for folder in folders for file in all_files(self.files, folder)]:
+            if file.name.startswith(".") and ".partial" in file.name:  # A killed write, which can hold posts.
+                self.files.delete(file.path)
+        wanted = Wanted(purge.ids)
+        for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
+            if self.files.info(path := f"{self.path}/{name}") and wanted.find(self.files, path).n_rows:
+                wanted.remove(self.files, path)
+
+
+class Collected(Folder):
+    kind = "collected"
+
+    def remove(self, purge: Purge) -> None:
+        purge.removed = {"pages": purge_collected(self.path, set(purge.ids))}
+
+    def tied_ids(self) -> set[str]:
+        return CollectFolder(self.path).purged
+
+
+class Ingested(Folder):
+    kind = "ingested"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        # Beside the posts that they are about, so that the next ingest replaces both.
+        self.records = Records(f"{self.path}/posts")
+        self._tables = [f"{self.path}/posts", f"{self.path}/rejects"]
+
+    def require_idle(self) -> None:
+        if self.files.info(f"{self.path}/_unfinished_ingest"):
+            raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
+
+    def survey(self, purge: Purge) -> None:
+        self._search(purge, self._tables)
+
+    def remove(self, purge: Purge) -> None:
+        self._rewrite(purge, self._tables)
+
+
+class Cached(Folder):
+    kind = "cache"
+
+    def survey(self, purge: Purge) -> None:
+        purge.cache_entries = purge.cache_entries or len(list(caches.entries(self.path)))
+
+    def remove(self, purge: Purge) -> None:
+        caches.empty(self.path)
+
+
+class Runs(Folder):
+    kind = "runs"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._output, self._surveyed = Output(path), set[str]()
+
+    def require_idle(self) -> None:
+        if running := self._output.running():
+            raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
+
+    def survey(self, purge: Purge) -> None:
+        self._output.recover()
+        self._surveyed, runs = set(self._output.run_ids()), self._whole_runs()
+        scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
+        for name, found in self._search(purge, self._run_folders()).items():
+            scored[name.split("/")[1]] |= found.collections
+        folders, wanted = self._caches(purge), Wanted(purge.ids)
+        for folder in folders:
+            sources |= caches.sources_holding(folder, wanted)
+        if self.records.pending() is None:  # Afterwards, the cache may be gone.
+            purge.cache_entries = sum(len(list(caches.entries(folder))) for folder in folders)
+            purge.unchecked_runs = unchecked_runs(runs, sources)
+        purge.models = list({repr(one): one for one in [*purge.models, *learners(runs, scored, sources)]}.values())
+
+    def remove(self, purge: Purge) -> None:
+        changed = [self._output.run(run_id) for run_id in sorted({name.split("/")[1] for name in purge.removed})]
+        for run in changed:
+            self.files.delete(run.path("report.html"))
+        for folder in self._caches(purge):
+            caches.empty(folder)
+        self._rewrite(purge, self._run_folders())
+        for run in filter(RunFolder.is_whole, changed):
+            write_report(run, run.manifest)
+        self.require_idle()
+        if not self._surveyed.issuperset(self._output.run_ids()):
+            raise InputError(f"A run was added to {self.path} during the purge. Purge again, to cover it too.")
+
+    def _whole_runs(self) -> list[RunFolder]:
+        return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]
+
+    def _run_folders(self) -> list[str]:
+        return [self._output.run(run_id).folder for run_id in sorted(self._surveyed)]
+
+    def _caches(self, purge: Purge) -> list[str]:
+        elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.config["run"]["cache"])})
+        missing = [folder for folder in elsewhere if file_system(folder).info(folder) is None]
+        notes = [f"The cache {folder} was not found. If it still exists, purge it too." for folder in missing]
+        purge.notes = list(dict.fromkeys(purge.notes + notes))
+        return list({file_system(one).absolute(one): 0 for one in [self.path, self._output.path("cache"), *elsewhere]})
+
+
+def open_folder(path: str) -> Folder:
+    files = file_system(path)
+    children = files.children(path)
+    names = {child.name for child in children}
+    if read_manifest(files, path) or "_unfinished_ingest" in names:
+        return Ingested(path)
+    if Output(path).run_ids() or names & {"_running", "LATEST"}:
+        return Runs(path)
+    if "_purged.json" in names or any(child.is_folder and files.info(f"{child.path}/{STATE}") for child in children):
+        return Collected(path)
+    if any(caches.entries(path)) or (names and names <= {"v1", "_purges"}):
+        return Cached(path)
+    problem = "does not exist" if files.info(path) is None else "is not a folder that tollspark wrote"
+    raise InputError(
+        f"{path} {problem}. Give the whole --output folder of `run`, `score`, `ingest` or `collect`, or a cache. "
+        "Your own files are never changed."
+    )

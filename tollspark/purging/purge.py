@@ -1,0 +1,48 @@
+"""One purge over several folders."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tollspark.errors import InputError
+from tollspark.purging.folders import Cached, Collected, Folder, open_folder
+from tollspark.store.claims import claimed, is_live
+from tollspark.store.purges import Purge
+
+
+def purge_folders(paths: Sequence[str], ids: set[str]) -> Iterator[tuple[Folder, Purge]]:
+    """Yields each record as it is finished, also those of interrupted purges, which are finished first."""
+    folders = list({folder.path: folder for folder in map(open_folder, paths)}.values())
+    for folder in folders:
+        folder.require_idle()
+    # Collected pages tell which other posts are retweets or edits of these, and caches which models learned from them.
+    folders.sort(key=lambda folder: isinstance(folder, Cached) - isinstance(folder, Collected))
+    n_given = len(ids)
+    for folder in folders:
+        with _alone_in(folder):
+            pending = folder.records.pending()
+            if pending:
+                yield folder, _carry_out(folder, pending)
+            if ids and not (pending and ids.issubset(pending.ids)):
+                yield folder, _carry_out(folder, Purge(n_ids=n_given, ids=sorted(ids)))
+        ids = ids and ids | folder.tied_ids()
+
+
+def _carry_out(folder: Folder, purge: Purge) -> Purge:
+    """The record is saved before anything goes, since what goes is the evidence for it."""
+    folder.survey(purge)
+    folder.records.save_pending(purge)
+    folder.remove(purge)
+    folder.records.finish(purge)
+    return purge
+
+
+@contextmanager
+def _alone_in(folder: Folder) -> Iterator[None]:
+    claim = folder.records.claim
+    if is_live(folder.files, claim):
+        raise InputError(f"Another purge is at work in {folder.path}. Purge again when it has ended.")
+    try:
+        with claimed(folder.files, claim):
+            yield
+    finally:
+        folder.files.delete(claim)

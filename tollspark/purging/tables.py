@@ -1,0 +1,100 @@
+"""Finding posts in Parquet files of any size, and writing the files again without them."""
+
+import mmap
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tollspark.errors import InputError
+from tollspark.inputs.batches import MAX_RAW
+from tollspark.store.files import FileInfo, FileSystem
+
+_BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20
+_ID_COLUMNS = ("id", "source_id")
+# An id is a run of letters and digits, or whatever stands between a record's delimiters.
+_PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.compile(r'[^",;|\t]+')
+
+
+@dataclass
+class Found:
+    n_rows: int = 0
+    ids: set[str] = field(default_factory=set)
+    """The `id` of each row, which can differ from the `source_id` that it was found by."""
+    collections: set[str] = field(default_factory=set)
+
+
+class Wanted:
+    """The posts to remove."""
+
+    def __init__(self, ids: Collection[str]) -> None:
+        self._ids = pa.array(list(ids), pa.string())
+        # A Bluesky event holds its address in parts.
+        self._pieces = {*ids, *(one.rsplit("/", 1)[1] for one in ids if one.startswith("at://"))}
+
+    def find(self, files: FileSystem, path: str) -> Found:
+        found = Found()
+        with _opened(files, path) as file:
+            names = file.schema_arrow.names
+            columns = [name for name in _ID_COLUMNS if name in names] if "id" in names else ["raw"] * ("raw" in names)
+            columns += ["collection"] * bool(columns and "collection" in names)
+            for batch in file.iter_batches(_BATCH_ROWS, columns=columns) if columns else ():
+                rows = batch.filter(self._among(batch)).to_pylist()
+                found.n_rows += len(rows)
+                found.ids |= {str(row["id"]) for row in rows if row.get("id") is not None}
+                found.collections |= {row["collection"] for row in rows if "id" in row and "collection" in row}
+        return found
+
+    def remove(self, files: FileSystem, path: str) -> None:
+        """Readers see the old file or the new. Writing through `files` also settles Hadoop's checksum file."""
+        with tempfile.TemporaryFile() as spool:
+            with _opened(files, path) as file, pq.ParquetWriter(spool, file.schema_arrow) as writer:
+                for batch in file.iter_batches(_BATCH_ROWS):
+                    if len(rest := self._without(batch)):
+                        writer.write_batch(rest)
+            spool.flush()
+            with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                files.write(path, cast(bytes, content))
+
+    def _among(self, batch: pa.RecordBatch) -> np.ndarray:
+        if "id" not in batch.schema.names:
+            return np.array([self._mentioned(raw) for raw in batch["raw"].to_pylist()], bool)
+        columns = [batch[name].cast(pa.string()) for name in _ID_COLUMNS if name in batch.schema.names]
+        return pc.is_in(pa.concat_arrays(columns), self._ids).to_numpy(False).reshape(len(columns), -1).any(axis=0)
+
+    def _mentioned(self, raw: str | None) -> bool:
+        """A record that was cut short may have lost its id and kept its text."""
+        if raw is None:
+            return False
+        return len(raw) >= MAX_RAW or any(not self._pieces.isdisjoint(piece.findall(raw)) for piece in _PIECES)
+
+    def _without(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A reject loses only its content, so that the rejects still add up."""
+        among = self._among(batch)
+        if "id" in batch.schema.names:
+            return batch.filter(~among)
+        place = batch.schema.get_field_index("raw")
+        emptied = pc.if_else(among, pa.scalar(None, batch["raw"].type), batch["raw"])
+        return batch.set_column(place, batch.schema.field(place), emptied)
+
+
+@contextmanager
+def _opened(files: FileSystem, path: str) -> Iterator[pq.ParquetFile]:
+    with files.open(path) as stream:
+        try:
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=_BUFFER_BYTES)
+        except pa.ArrowException as error:
+            raise InputError(f"{path} is damaged ({error}). Restore or delete it, and purge again.") from None
+
+
+def all_files(files: FileSystem, folder: str) -> Iterator[FileInfo]:
+    """Hidden ones too."""
+    for child in files.children(folder):
+        yield from all_files(files, child.path) if child.is_folder else [child]

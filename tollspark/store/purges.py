@@ -1,0 +1,71 @@
+"""The records that `tollspark purge` keeps in each folder. While one is pending, it holds the ids."""
+
+import json
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, Field
+
+from tollspark.errors import InputError, require_readable
+from tollspark.store.files import file_system
+
+PURGE_VERSION = 1
+RECORDS = "_purges"
+
+
+class Learner(BaseModel):
+    """A model that learned from a purged post."""
+
+    model_id: str
+    collection: str | None
+    """None for the pooled model."""
+    role: str
+    """`source` or `target`: what the post was to it."""
+
+
+class Purge(BaseModel):
+    format_version: int = PURGE_VERSION
+    started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    finished_at: datetime | None = None
+    n_ids: int
+    ids: list[str] = []
+    removed: dict[str, int] = {}
+    """Rows by file, below the folder."""
+    cache_entries: int = 0
+    models: list[Learner] = []
+    unchecked_runs: list[str] = []
+    """Their sources are no longer cached, so it is unknown whether those held a purged post."""
+    notes: list[str] = []
+
+
+class Records:
+    def __init__(self, folder: str) -> None:
+        self.files, self.folder = file_system(folder), f"{folder}/{RECORDS}"
+        self.claim, self._pending = f"{self.folder}/running.json", f"{self.folder}/pending.json"
+
+    def pending(self) -> Purge | None:
+        try:
+            document = json.loads(self.files.read(self._pending))
+            require_readable(document.get("format_version"), PURGE_VERSION, self._pending)
+            return Purge.model_validate(document)
+        except FileNotFoundError:
+            return None
+        except InputError:
+            raise
+        except (ValueError, AttributeError):
+            raise InputError(f"{self._pending} is damaged. Delete it, and repeat the last `tollspark purge`.") from None
+
+    def save_pending(self, purge: Purge) -> None:
+        self.files.write(self._pending, purge.model_dump_json().encode())
+
+    def finish(self, purge: Purge) -> None:
+        """Named by its start, so that finishing it twice leaves one record."""
+        purge.finished_at = datetime.now(UTC)
+        content = purge.model_dump_json(indent=1, exclude={"ids"})
+        self.files.write(f"{self.folder}/{purge.started_at:%Y%m%dT%H%M%S.%f}Z.json", content.encode())
+        self.files.delete(self._pending)
+
+
+def pending_ids(folder: str) -> list[str]:
+    """Posts that a purge has begun to remove from this folder, and that a job must not copy into a new run."""
+    purge = Records(folder).pending()
+    return purge.ids if purge else []
