@@ -1,0 +1,78 @@
+import re
+
+import pytest
+
+from tests.sample_run import QUICK, SOURCES, TARGETS, read_csv, tollspark, write_csv
+from tollspark.config import load_config
+from tollspark.store.output import find_run
+
+LOW, MIDDLE, HIGH = THREE = ("negative", "neutral", "positive")
+
+
+def source(path, labels):
+    rows = [{"text": f"post number {place} here", "label": label} for place, label in enumerate(list(labels) * 10)]
+    return write_csv(path, rows)
+
+
+def init(tmp_path, *arguments):
+    result = tollspark("init", *arguments, "--output", tmp_path / "t.toml")
+    assert result.code == 0, result.err
+    return load_config(str(tmp_path / "t.toml"))
+
+
+@pytest.mark.parametrize(
+    ("labels", "scale", "mapped"),
+    [
+        ([(-1, 1), (-1, 0, 1)], (-1, 0, 1), [None, None]),
+        ([(1, 2, 3, 4, 5), (2, 4)], (1, 2, 3, 4, 5), [None, None]),
+        ([(0,), (1,)], (0, 1), [None, None]),
+        ([("sad", "happy")], ("sad", "happy"), [None]),
+        ([(1, 2, 3, 4, 5), THREE], THREE, [(LOW, LOW, MIDDLE, HIGH, HIGH), None]),
+        ([(0, 4), (-1, 1)], (LOW, HIGH), [(LOW, HIGH)] * 2),
+        ([(-2, -1, 0, 1), (0, 1, 2)], THREE, [(LOW, LOW, MIDDLE, HIGH), THREE]),
+        ([("very bad", "objective", "good"), (0, 1), ("sad", "happy")], THREE, [THREE, (LOW, HIGH), (LOW, HIGH)]),
+    ],
+)
+def test_sources_are_brought_to_one_scale(tmp_path, labels, scale, mapped):
+    paths = [source(tmp_path / f"{place}.csv", own) for place, own in enumerate(labels)]
+    config = init(tmp_path, *(f"--sources={path}" for path in paths))
+    assert config.input.scale == scale
+    expected = [new and dict(zip(map(str, old), new, strict=True)) for old, new in zip(labels, mapped, strict=True)]
+    assert [spec.label_map for spec in config.sources] == expected
+
+
+def test_a_frequent_label_off_the_scale_is_ignored_and_pointed_out(tmp_path):
+    config = init(tmp_path, "--sources", source(tmp_path / "a.csv", [*THREE, "mixed", "irrelevant"]))
+    assert (config.input.scale, config.input.ignore_labels[0]) == (THREE, "mixed")
+    assert "# CHECK: posts labelled mixed" in (tmp_path / "t.toml").read_text()
+
+
+def test_names_stay_text_and_the_commented_settings_are_real(tmp_path):
+    rows = [row | {"collection": 'a\nseed = 5\n"'} for row in read_csv(SOURCES)]
+    path = write_csv(tmp_path / 'it\'s "é\\😀".csv', rows)
+    config = init(tmp_path, "--sources", path)
+    assert (config.sources[0].path, config.seed) == (str(path), 0)
+    toml = tmp_path / "t.toml"
+    toml.write_text(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", toml.read_text()))
+    assert load_config(str(toml)).targets[0].path == "tonight/"
+
+
+def test_a_file_is_never_replaced_and_none_is_left_after_a_failure(tmp_path):
+    (tmp_path / "mine.toml").write_text("seed = 1")
+    assert tollspark("init", "--sources", SOURCES, "--output", tmp_path / "mine.toml").code == 2
+    assert "no labels" in tollspark("init", "--sources", TARGETS, "--output", tmp_path / "new.toml").err
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("mine.toml", "seed = 1")]
+
+
+def test_awkward_files_give_a_configuration_that_runs(tmp_path):
+    rows, stars = read_csv(SOURCES), dict(zip(THREE, (1, 3, 5), strict=True))
+    (tmp_path / "both").mkdir()
+    write_csv(tmp_path / "both/words.csv", rows[:110])
+    write_csv(tmp_path / "both/stars.csv", [row | {"label": stars[row["label"]]} for row in rows[110:220]])
+    odd = [{"date": "01/02/2026", "Beitrag": row["text"], "Note": THREE.index(row["label"])} for row in rows[220:]]
+    write_csv(tmp_path / "odd.csv", odd, delimiter=";")
+    init(tmp_path, "--sources", tmp_path / "both", "--sources", tmp_path / "odd.csv", "--targets", TARGETS)
+    result = tollspark("run", "--config", tmp_path / "t.toml", "--output", tmp_path / "out", *QUICK)
+    assert result.code == 0, result.err
+    manifest = find_run(str(tmp_path / "out")).manifest
+    assert (tuple(manifest.scale), manifest.counts["sources"].kept) == (THREE, len(rows))

@@ -1,0 +1,1 @@
+"""`tollspark init`: a starting configuration, from a look at the files. No Spark."""
