@@ -63,7 +63,7 @@ def evaluate_sources(
 
 @contextmanager
 def _workplace(spark: SparkSession, folder: str) -> Iterator[Cache]:
-    if not folder and not spark.sparkContext.master.startswith("local"):
+    if not folder and not str(spark.sparkContext.master).startswith("local"):
         raise InputError("On a cluster, evaluate needs a folder that the executors can reach. Give --output DIR.")
     with ExitStack() as stack:
         parent = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="tollspark-"))

@@ -138,7 +138,7 @@ def match_labels(
 
     label_map = {canonical(old): new for old, new in (settings.label_map or {}).items()}
     ignored, off_scale = set(map(canonical, settings.ignore_labels)), Counter[str]()
-    matches, unknown, ambiguous = [], [], []
+    matches, unknown, ambiguous = list[Match](), list[str](), list[str]()
     for label in labels:
         rank, found = _rank(label, scale, label_map), _closest(label, candidates.get(label.key, []))
         if len(found) != 1:
