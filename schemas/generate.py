@@ -1,0 +1,65 @@
+"""Writes the schemas in this folder, and the table of keys in docs/configuration.md: python -m schemas.generate."""
+
+import json
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from tollspark.config import Config
+from tollspark.report.tables import SCHEMAS
+from tollspark.store.manifest import RUN_VERSION, Manifest
+from tollspark.store.tables import schemas
+
+ROOT = Path(__file__).parent.parent
+_MARKER = "## Every key\n"
+_DOCUMENTED_ELSEWHERE = {"collect": "collecting.md"}
+
+
+def _json(document: object) -> str:
+    return json.dumps(document, indent=1, ensure_ascii=False) + "\n"
+
+
+def _section(kind: object) -> type[BaseModel] | None:
+    kinds = (kind, *typing.get_args(kind))
+    return next((one for one in kinds if isinstance(one, type) and issubclass(one, BaseModel)), None)
+
+
+def _key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        key, section = prefix + name, _section(field.annotation)
+        if key in _DOCUMENTED_ELSEWHERE:
+            yield f"| `{key}` | | See [{_DOCUMENTED_ELSEWHERE[key]}]({_DOCUMENTED_ELSEWHERE[key]}). |"
+        elif section and key not in ("sources", "targets"):
+            yield from _key_rows(section, f"{key}.")
+        else:
+            unset = field.is_required() or field.default in (None, ())
+            choices = typing.get_args(field.annotation) if typing.get_origin(field.annotation) is typing.Literal else ()
+            meaning = " ".join((field.description or "").split())
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            yield f"| `{key}` | {'' if unset else f'`{json.dumps(field.default)}`'} | {meaning} |"
+
+
+def generated() -> dict[Path, str]:
+    # The null type marks `label`, whose type is the scale's.
+    tables = {
+        name: {
+            field.name: "string, int64 or double" if field.type == pa.null() else str(field.type) for field in schema
+        }
+        for name, schema in (schemas(pa.null()) | SCHEMAS).items()
+    }
+    page = ROOT / "docs/configuration.md"
+    rows = ["| Key | Default | Meaning |", "|---|---|---|", *_key_rows(Config)]
+    return {
+        ROOT / "schemas/config.json": _json(Config.model_json_schema()),
+        ROOT / "schemas/manifest.json": _json(Manifest.model_json_schema()),
+        ROOT / "schemas/tables.json": _json({"format_version": RUN_VERSION, "tables": tables}),
+        page: page.read_text().partition(_MARKER)[0] + _MARKER + "\n" + "\n".join(rows) + "\n",
+    }
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        path.write_text(content)

@@ -1,0 +1,54 @@
+"""Starting Spark: the checks on Java, and spark-submit with separate executors."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pyspark
+import pytest
+
+from tests.sample_run import QUICK, SOURCES, TARGETS, copy_of_run
+from tollspark.store.output import find_run
+
+JOB = ["--sources", str(SOURCES), "--targets", str(TARGETS)]
+
+
+@pytest.mark.parametrize(
+    ("version", "named"), [(None, "none in JAVA_HOME"), ("1.8.0_292", "Java 8"), ("11.0.2", "Java 11")]
+)
+def test_a_missing_or_old_java_is_named(tmp_path, version, named):
+    if version:
+        (java := tmp_path / "bin/java").parent.mkdir()
+        java.write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
+        java.chmod(0o755)
+    command = [sys.executable, "-m", "tollspark", "run", *JOB, "--output", str(tmp_path / "out")]
+    result = subprocess.run(command, env=os.environ | {"JAVA_HOME": str(tmp_path)}, capture_output=True, text=True)
+    assert result.returncode == 2
+    assert named in result.stderr
+    assert len(result.stderr.splitlines()) == 1
+    assert not (tmp_path / "out").exists()
+
+
+def test_spark_submit_on_separate_executors_gives_the_labels_of_local_mode(spark, tmp_path):
+    # A local cluster writes its workers' files in SPARK_HOME, so it gets a home of its own.
+    (home := tmp_path / "spark").mkdir()
+    for name in ("bin", "jars", "python"):
+        (home / name).symlink_to(Path(pyspark.__file__).parent / name)
+    (home / "RELEASE").touch()
+    environment = {"SPARK_HOME": str(home), "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    submit = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false"]
+    submit += ["--conf", "spark.sql.shuffle.partitions=2", Path(__file__).parent.parent / "jobs/nightly.py"]
+    command = [*map(str, submit), *JOB, "--output", str(tmp_path / "out"), *QUICK]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert len(list(home.glob("work/*/*"))) >= 2
+
+    on_cluster, local = (
+        pd.read_parquet(find_run(str(output)).path("scores")).sort_values("id", ignore_index=True)[
+            ["id", "label", "score"]
+        ]
+        for output in (tmp_path / "out", copy_of_run(tmp_path / "local"))
+    )
+    pd.testing.assert_frame_equal(on_cluster, local)
