@@ -75,13 +75,12 @@ def adapt(
     log_odds = centred(np.array([model.log_odds(rows) for model in (pooled.linear, *members)]))
 
     start = starting_weights(similarities, method.members.pooled)
-    agreement = agreement_with(log_odds[0] if method.members.pooled else log_odds[1:].mean(axis=0), log_odds)
-    weights = start * np.clip(agreement / _FULL_AGREEMENT, 1e-9, 1)
-    weights /= weights.sum()
+    anchor = log_odds[0] if method.members.pooled else log_odds[1:].mean(axis=0)
+    weights, agreement = weigh_by_agreement(start, anchor, log_odds)
     diagnostics: dict[str, Any] = {"start": start.tolist(), "agreement": agreement.tolist()}
     vote = None
     if method.toll.enabled:
-        found, vote = _run_toll(rows, log_odds, weights, agreement, method.toll, known)
+        found, vote = run_toll(rows, log_odds, weights, agreement, method.toll, known)
         weights = (1 - method.toll.influence) * weights + method.toll.influence * found
         diagnostics["toll"] = found.tolist()
 
@@ -118,6 +117,13 @@ def starting_weights(similarities: Sequence[float], anchored: bool) -> np.ndarra
     return np.append(POOLED_WEIGHT, (1 - POOLED_WEIGHT) * sharpened / sharpened.sum())
 
 
+def weigh_by_agreement(start: np.ndarray, anchor: np.ndarray, log_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The members' weights, and their agreement with the anchor."""
+    agreement = agreement_with(anchor, log_odds)
+    weights = start * np.clip(agreement / _FULL_AGREEMENT, 1e-9, 1)
+    return weights / weights.sum(), agreement
+
+
 def agreement_with(anchor: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
     """The correlation of each member's ranking (members, u, K) with the anchor's (u, K)."""
     scores = centred(expected_rank(np.concatenate([[anchor], log_odds])))
@@ -125,7 +131,7 @@ def agreement_with(anchor: np.ndarray, log_odds: np.ndarray) -> np.ndarray:
     return scores[1:] @ scores[0] / np.maximum(lengths[1:] * lengths[0], 1e-12)
 
 
-def _run_toll(
+def run_toll(
     rows: sparse.csr_matrix,
     log_odds: np.ndarray,
     weights: np.ndarray,

@@ -23,7 +23,7 @@ from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import INTERCEPT, N_FEATURES, term_names
 
 _LOW_SIMILARITY, _MIN_KNOWN_WORDS = 0.15, 0.5
-_LABEL_PENALTY, _MIN_RANDOM_LABELS = 0.5, 10
+_LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
 _SHOWN_PIVOTS = 20
 
 
@@ -58,7 +58,8 @@ def finish(
         if given is not None and known is not None:
             model, shares, error = _learn_from_labels(model, target, log_odds, known, given, shares)
         if len(usable) >= MIN_POSTS:
-            model = _calibrated(model, pooled, batch, shares, error)
+            log_odds = model.log_odds(pooled, batch, np.arange(len(usable)))
+            model = calibrated(model, pooled, log_odds, batch.keys, shares, error)
 
     names = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
     pivots = [[name for _ in member.pivots[:_SHOWN_PIVOTS] if (name := next(names))] for member in members]
@@ -155,7 +156,7 @@ def _learn_from_labels(
     truth = np.eye(n_classes)[known[labelled].astype(int)]
     correction = fit_logistic(rows[labelled], truth, _LABEL_PENALTY, posterior[labelled])
     corrected = log_odds + rows @ correction
-    if len(drawn) >= _MIN_RANDOM_LABELS:
+    if len(drawn) >= MIN_RANDOM_LABELS:
         shares, error = powered_by_labels(shares, error, softmax(posterior), drawn, known[drawn].astype(int))
     else:
         shares = softmax(posterior + rows @ correction).mean(axis=0)
@@ -170,10 +171,13 @@ def _learn_from_labels(
     return model, shares, error
 
 
-def _calibrated(model: TargetModel, pooled: Pooled, batch: Batch, shares: np.ndarray, error: np.ndarray) -> TargetModel:
-    offsets = offsets_for(model.log_odds(pooled, batch, np.arange(len(batch.keys))), shares)
+def calibrated(
+    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, shares: np.ndarray, error: np.ndarray
+) -> TargetModel:
+    """Given the log-odds and text keys of its sample."""
+    offsets = offsets_for(log_odds, shares)
     model = replace(model, probability_offsets=offsets, label_offsets=model.policy.lean(shares, pooled.class_mix))
-    prediction = model.predict(pooled, batch)
+    prediction = model.prediction(log_odds, keys, np.full(len(keys), OK))
     return replace(model, estimator=ShareEstimator.around(shares, prediction.ranks, prediction.probabilities, error))
 
 

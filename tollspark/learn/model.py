@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from tollspark.learn.joint import Joint
 from tollspark.learn.linear import Linear, fold
 from tollspark.learn.logistic import softmax
 from tollspark.learn.policy import Policy
@@ -39,6 +40,11 @@ class Batch:
             log_odds = pooled.linear.apply(self.reading, np.arange(tokens.n_posts), self.keys)
             self._seen[id(pooled)] = pooled, status, log_odds
         return self._seen[id(pooled)][1:]
+
+    def only_in(self, languages: list[str], pooled: Pooled) -> np.ndarray:
+        """Posts in one of these languages, and in none that the sources have."""
+        unsupported = self.against(pooled)[0] == UNSUPPORTED_LANGUAGE
+        return unsupported & ~self.languages.outside([*pooled.languages, *languages])
 
     def known_word_share(self, pooled: Pooled) -> float:
         words = meaningful(self.tokens)[self.tokens.words]
@@ -85,6 +91,8 @@ class TargetModel:
     """The hashed words of some posts that it was adapted on, to tell later whether the collection has drifted."""
     warnings: list[str]
     diagnostics: dict[str, Any]
+    joint: Joint | None = None
+    """What an encoder or outside models add. The methods below are the word model alone, as they taught it."""
 
     def log_odds(self, pooled: Pooled, batch: Batch, posts: np.ndarray) -> np.ndarray:
         status, pooled_log_odds = batch.against(pooled)
@@ -98,13 +106,15 @@ class TargetModel:
 
     def predict(self, pooled: Pooled, batch: Batch, posts: np.ndarray | None = None) -> Prediction:
         posts = np.arange(len(batch.keys)) if posts is None else posts
-        log_odds = self.log_odds(pooled, batch, posts)
+        return self.prediction(self.log_odds(pooled, batch, posts), batch.keys[posts], batch.against(pooled)[0][posts])
+
+    def prediction(self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray) -> Prediction:
         probabilities = softmax(log_odds + self.probability_offsets)
         ranks = probabilities.argmax(axis=1) if self.most_probable else self.policy.label(log_odds, self.label_offsets)
-        given = np.isin(batch.keys[posts], self.given_keys)
-        ranks[given] = self.given_ranks[np.searchsorted(self.given_keys, batch.keys[posts][given])]
+        given = np.isin(keys, self.given_keys)
+        ranks[given] = self.given_ranks[np.searchsorted(self.given_keys, keys[given])]
         probabilities[given] = np.eye(log_odds.shape[1])[ranks[given]]
-        return Prediction(ranks, probabilities, batch.against(pooled)[0][posts], given)
+        return Prediction(ranks, probabilities, status, given)
 
     def in_one_matrix(self, pooled: Pooled) -> "tuple[TargetModel, Pooled]":
         """The same model, which then scores in a third of the time but takes some 20 MB."""

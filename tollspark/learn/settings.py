@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
+from tollspark.encoder.settings import EncoderSettings, OutsideSettings
 from tollspark.settings import Settings
 
 MAX_COMBINED_SOURCES = 6
@@ -117,6 +118,8 @@ class Method(Settings):
     msida: MsidaSettings = MsidaSettings()
     transfer: TransferSettings = TransferSettings()
     labels: LabelSettings = LabelSettings()
+    encoder: EncoderSettings = EncoderSettings()
+    outside: OutsideSettings = OutsideSettings()
 
     @model_validator(mode="after")
     def _has_a_workable_ensemble(self) -> "Method":
@@ -125,6 +128,14 @@ class Method(Settings):
         if not self.members.pooled and self.selection.n_sources == 0:
             raise ValueError("members.pooled = false needs selection.n_sources of at least 1")
         return self
+
+    @property
+    def has_other_members(self) -> bool:
+        return self.encoder.model is not None or self.outside != OutsideSettings()
+
+    def words_only(self) -> "Method":
+        """What the word model depends on, so that it is not trained again for another encoder."""
+        return self.model_copy(update={"encoder": EncoderSettings(), "outside": OutsideSettings()})
 
     def method(self) -> "Method":
         """These settings alone, without what a subclass adds."""

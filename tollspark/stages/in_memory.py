@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tollspark.errors import InputError
 from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.model import TargetModel
 from tollspark.learn.pooled import Pooled
@@ -26,6 +27,8 @@ def learn_in_memory(
     n_threads: int = 0,
 ) -> dict[str, tuple[TargetModel, Pooled]]:
     """`sources` gives each source's texts and label ranks. Calls that share a cache folder share their work."""
+    if method.outside.tables:
+        raise InputError("outside.tables names posts by id, which texts in memory lack. Use `tollspark run`.")
     cache, threads = Cache(cache_folder), OnDriver(n_threads)
     workshop = Workshop(cache, threads, threads)
 

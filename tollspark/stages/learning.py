@@ -1,35 +1,16 @@
 """From samples to a model per target: profile, validate, select, train, adapt."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from tollspark.learn.finishing import GivenLabels, finish, pooled_model
-from tollspark.learn.model import TargetModel
+from tollspark.learn.finishing import finish, pooled_model
 from tollspark.learn.policy import Policy
-from tollspark.learn.pooled import Pooled
 from tollspark.learn.settings import Method
 from tollspark.progress import Progress
-from tollspark.stages.ensembles import Problem, Sampled, Sources, pooled_task, profile, select, train
+from tollspark.stages.ensembles import Problem, Sources, pooled_task, profile, select, train
+from tollspark.stages.joining import Pretrained, join_models
+from tollspark.stages.targets import ModelRefs, Target, much_overlap
 from tollspark.stages.tasks import Task, Workshop
 from tollspark.stages.validate import validate
-from tollspark.store.cache import Ref
-
-# Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
-_LARGE_OVERLAP = 0.1
-
-
-@dataclass(frozen=True)
-class Target:
-    sample: Sampled
-    sources: Sources
-    """The sources without the posts that this target also holds."""
-    given: Ref[GivenLabels] | None = None
-
-
-@dataclass(frozen=True)
-class ModelRefs:
-    model: Ref[TargetModel]
-    pooled: Ref[Pooled]
 
 
 def learn_models(
@@ -41,6 +22,10 @@ def learn_models(
     progress: Progress,
 ) -> dict[str, ModelRefs]:
     """A model per target. Those that could not be built are in `workshop.failures`."""
+    if method.has_other_members:
+        pretrained = Pretrained.of(method, n_classes, workshop.cache)
+        learned = learn_models(workshop, sources, targets, n_classes, method.words_only(), progress)
+        return join_models(workshop, sources, targets, learned, pretrained, n_classes, method, progress)
     problems = [Problem(target.sample, target.sources, n_classes, method) for target in targets.values()]
     collections = {sample for problem in problems for sample in (problem.target, *problem.sources.values())}
     with progress.stage("profile", f"pivot statistics of {len(collections)} collections"):
@@ -48,7 +33,7 @@ def learn_models(
     with progress.stage("validate", "holding out sources, to decide how much to transfer"):
         shared = validate(workshop, sources, n_classes, method)
         policies = [
-            validate(workshop, own, n_classes, method) if _much_overlap(sources, own) else shared
+            validate(workshop, own, n_classes, method) if much_overlap(sources, own) else shared
             for own in (target.sources for target in targets.values())
         ]
     with progress.stage("select", f"similarity of {len(sources) * len(targets):,} pairs, and the top sources"):
@@ -77,10 +62,3 @@ def learn_fallback(workshop: Workshop, sources: Sources, n_classes: int, method:
     policy = Policy(0, 0, 0, share_error=validated.share_error, accuracy_offset=validated.accuracy_offset)
     model = pooled_model(workshop.require(pooled.result), pooled.result.key, policy, method)
     return ModelRefs(workshop.cache.add_value(model), pooled.result)
-
-
-def _much_overlap(sources: Sources, remaining: Sources) -> bool:
-    return any(
-        name not in remaining or remaining[name].n_posts < (1 - _LARGE_OVERLAP) * source.n_posts
-        for name, source in sources.items()
-    )

@@ -12,6 +12,7 @@ from tollspark.stages.job import Job
 from tollspark.stages.learning import ModelRefs, Target, learn_fallback, learn_models
 from tollspark.stages.overlap import find_overlap
 from tollspark.stages.posts import Posts
+from tollspark.stages.preparing import match_tables, prepare_members, prepare_saved
 from tollspark.stages.sampling import draw_samples
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
@@ -41,13 +42,14 @@ def sample_collections(job: Job, sources: Posts, targets: Posts) -> Plan:
     overlap = find_overlap(cache, sources, drawn, targets, method.seed)
     given, warnings = gather_labels(cache, job.request, targets, target_samples, scale)
     job.warnings += warnings
+    tables = match_tables(job, targets)
 
     planned, shared = {}, drawn.sampled()
     for name, sample in target_samples.sampled().items():
         if name in job.failed:
             continue
         if remaining := overlap.sources_for(name, shared, cache):
-            planned[name] = Target(sample, remaining, given.get(name))
+            planned[name] = Target(sample, remaining, given.get(name), tuple(table[name] for table in tables))
         else:
             job.failed[name] = f"Every source post is also a target post, so nothing is left to train {name} on."
     if not planned:
@@ -58,7 +60,11 @@ def sample_collections(job: Job, sources: Posts, targets: Posts) -> Plan:
 def assign_models(job: Job, plan: Plan) -> Assignments:
     method, n_classes = job.config.method(), len(plan.scale)
     holders = last_holders(job.output, job.run.id, plan.targets.keys())
-    bases = {name: basis_of(target, plan.sources, plan.scale, method) for name, target in plan.targets.items()}
+    others = prepare_members(job, plan.targets, n_classes)
+    bases = {
+        name: basis_of(target, plan.sources, plan.scale, method) | others.get(name, {})
+        for name, target in plan.targets.items()
+    }
     reasons = {
         name: "requested"
         if job.request.refit
@@ -83,7 +89,7 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
         assigned[name] = Assignment(entry, _reader(refs, job.cache), status, reasons.get(name), holders.get(name))
     if not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
-    fallback = learn_fallback(job.workshop, plan.sources, n_classes, method)
+    fallback = learn_fallback(job.workshop, plan.sources, n_classes, method.words_only())
     pooled = Assignment(_entry(fallback, job.run), _reader(fallback, job.cache), "pooled")
     return Assignments(plan.scale, dict(sorted(assigned.items())), pooled)
 
@@ -100,6 +106,7 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts) -> Assignments:
             f"Run {saved.id} has no model for {', '.join(without[:10])}{' and more' * (len(without) > 10)}, so the "
             "pooled model is used. `tollspark run` would adapt one."
         )
+    prepare_saved(job, saved, [assignment.entry for assignment in assigned.values()])
     return Assignments(saved.scale, assigned, fallback)
 
 

@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.learn.model import STATUSES, Batch, Prediction
 from tollspark.scale import Scale
+from tollspark.stages.joint_scoring import SCORERS, predict_jointly
 from tollspark.store.files import file_system, is_local, literal_uri, walk
 from tollspark.store.local import LocalFiles
 from tollspark.store.manifest import ModelEntry
@@ -25,7 +26,6 @@ from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
 from tollspark.store.tables import schemas
 
-SCORERS = ("words", "given")
 # A word is summed once per batch, so larger batches than Spark's do less work.
 _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
 # A large collection repays the time and memory of merging its model into one matrix.
@@ -58,15 +58,19 @@ def merged(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def predict_by_collection(
-    batch: Batch, collections: pa.ChunkedArray, model_ids: Mapping[str, str], models: Models
-) -> Iterator[tuple[str, np.ndarray, Prediction]]:
-    """Each collection's name, its rows in the batch, and its model's prediction for them."""
+    batch: Batch,
+    collections: pa.ChunkedArray,
+    model_ids: Mapping[str, str],
+    models: Models,
+    texts: pa.ChunkedArray | None = None,
+) -> Iterator[tuple[str, np.ndarray, Prediction, np.ndarray]]:
+    """Each collection's name, its rows in the batch, its model's prediction for them, and what scored each."""
     encoded = collections.combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     groups = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     for name, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
         model, pooled = models.open(model_ids[name])
-        yield name, rows, model.predict(pooled, batch, rows)
+        yield name, rows, *predict_jointly(model, pooled, batch, texts, rows)
 
 
 @dataclass(frozen=True)
@@ -108,9 +112,10 @@ class Scorer:
         batch, places = Batch(posts["text"], posts["lang"].combine_chunks()), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
-        for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
+        predictions = predict_by_collection(batch, posts["collection"], self.model_ids, models, posts["text"])
+        for name, rows, found, scorers in predictions:
             probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
-            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, found.given
+            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, scorers
         starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
         return {
             "run_id": pa.repeat(self.run_id, len(posts)),
@@ -183,7 +188,9 @@ def count_changed_labels(
             pairs = zip(
                 *(predict_by_collection(batch, table["collection"], ids, models) for ids in (old, new)), strict=True
             )
-            changed = {name: int((before.ranks != after.ranks).sum()) for (name, _, before), (_, _, after) in pairs}
+            changed = {
+                name: int((before.ranks != after.ranks).sum()) for (name, _, before, _), (_, _, after, _) in pairs
+            }
             yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
 
     counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text")

@@ -26,7 +26,7 @@ def target_rows(
         "trends": [row | {"day": day} for day, part in days for row in _share_rows(model, part, scale)],
         "summary": [_summary_row(model, assignment, tally, np.array([row["share"] for row in shares]))],
         "diagnostics/similarities": list(_similarity_rows(model.diagnostics)),
-        "diagnostics/members": list(_member_rows(model.diagnostics)),
+        "diagnostics/members": [*_member_rows(model.diagnostics), *_other_member_rows(model.diagnostics)],
         "diagnostics/rounds": model.diagnostics.get("rounds", []),
     }
 
@@ -95,3 +95,8 @@ def _member_rows(diagnostics: dict[str, Any]) -> Iterator[Row]:
         else:
             sources, pivots = diagnostics["selection"]["groups"][member - 1], diagnostics["pivots"][member - 1]
             yield row | {"member": member, "name": sources[0], "sources": sources, "pivots": pivots}
+
+
+def _other_member_rows(diagnostics: dict[str, Any]) -> Iterator[Row]:
+    for member, row in enumerate(diagnostics.get("other_members", []), len(diagnostics.get("weights", []))):
+        yield row | {"member": member}

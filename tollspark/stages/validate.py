@@ -25,7 +25,7 @@ def validate(workshop: Workshop, sources: Sources, n_classes: int, method: Metho
         return Policy.unvalidated(method.transfer)
     ref = Ref(Policy, fingerprint({name: source.ref for name, source in sources.items()}, method, code_version()))
     if not workshop.cache.has(ref):
-        trials = _trials(workshop, _problems(workshop, sources, held_out, n_classes, method))
+        trials = [workshop.require(trial) for _, trial in held_out_trials(workshop, sources, n_classes, method)]
         enough = len(trials) >= MIN_SOURCES
         policy = choose_policy(trials, method.transfer) if enough else Policy.unvalidated(method.transfer)
         workshop.cache.write(ref, pack(policy))
@@ -73,7 +73,10 @@ def _without_twins(workshop: Workshop, sources: Sources, held_out: list[Sampled]
     return remaining
 
 
-def _trials(workshop: Workshop, problems: list[Problem]) -> list[Trial]:
+def held_out_trials(
+    workshop: Workshop, sources: Sources, n_classes: int, method: Method
+) -> list[tuple[Problem, Ref[Trial]]]:
+    problems = _problems(workshop, sources, _draw(sources, method.seed), n_classes, method)
     selections = select(workshop, problems)
     members = train(workshop, problems, selections)
     tasks = [
@@ -81,7 +84,7 @@ def _trials(workshop: Workshop, problems: list[Problem]) -> list[Trial]:
         for problem, *parts in zip(problems, members, selections, strict=True)
     ]
     workshop.build(tasks)
-    return [workshop.require(task.result) for task in tasks]
+    return [(problem, task.result) for problem, task in zip(problems, tasks, strict=True)]
 
 
 def _trial(held_out: Sample, pooled: Pooled, members: list[Member], selection: Selection, method: Method) -> Trial:

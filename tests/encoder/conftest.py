@@ -1,0 +1,24 @@
+import pytest
+
+from tests.encoder import tiny
+from tollspark.encoder.checkpoint import require_extra
+from tollspark.errors import InputError
+
+
+@pytest.fixture(scope="session")
+def save_model(tmp_path_factory):
+    try:
+        require_extra()
+    except InputError:
+        pytest.skip("needs the encoder extra")
+    return lambda *arguments, **options: tiny.save_model(tmp_path_factory.mktemp("model"), *arguments, **options)
+
+
+@pytest.fixture(scope="session")
+def encoder(save_model):
+    return save_model()
+
+
+@pytest.fixture(scope="session")
+def classifier(save_model):
+    return save_model(labels=["negative", "neutral", "positive"])

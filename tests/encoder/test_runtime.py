@@ -1,0 +1,109 @@
+import importlib.util
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.encoder import tiny
+from tollspark.encoder.checkpoint import find_checkpoint
+from tollspark.encoder.classifier import ClassifierSpec
+from tollspark.encoder.reading import TokenReader, cleaned
+from tollspark.encoder.runtime import EncoderSpec
+from tollspark.encoder.settings import EncoderSettings
+from tollspark.errors import InputError
+from tollspark.stages.embedding import vectors_of
+from tollspark.stages.tasks import OnDriver, Workshop
+from tollspark.store.cache import Cache
+from tollspark.store.housekeeping import drop_entries
+
+TEXTS = [" ".join(text.split()[: 1 + place % 9]) for place, text in enumerate(tiny.posts(60, "cars")[0])]
+TEXTS += ["", "https://example.com", "the " * 500]
+
+
+def spec_of(model, **settings):
+    return EncoderSpec.of(EncoderSettings(model=model, **settings))
+
+
+@pytest.mark.parametrize("kind", ["Bert", "Roberta", "DistilBert"])
+def test_vectors_match_transformers(save_model, kind):
+    import torch
+    import transformers
+
+    folder = save_model(kind, informed=False, spread=0.15)
+    model, reader = transformers.AutoModel.from_pretrained(folder).eval(), TokenReader(Path(folder), 38)
+    with torch.no_grad():
+        states = [model(torch.tensor([reader.ids(text)]), output_hidden_states=True).hidden_states for text in TEXTS]
+    expected = np.array([torch.cat([one[2][0].mean(0), one[3][0].mean(0)]).numpy() for one in states])
+    for precision, tolerance in (("full", 0.002), ("fast", 0.1)):
+        error = spec_of(folder, precision=precision).read(TEXTS) - expected
+        assert np.linalg.norm(error) < tolerance * np.linalg.norm(expected - expected.mean(axis=0))
+
+
+def test_a_vector_does_not_depend_on_its_batch(encoder):
+    spec = spec_of(encoder)
+    np.testing.assert_array_equal(spec.read(TEXTS), np.concatenate([spec.read([text]) for text in TEXTS]))
+
+
+def test_long_posts_keep_both_ends_and_lose_their_links(encoder):
+    ids = TokenReader(Path(encoder), 9).ids
+    assert ids("malo " + "the " * 50 + "bueno") == ids("malo " + "the " * 5 + "bueno")
+    assert cleaned("RT @ann: @bob fish &amp; chips https://t.co/x") == "@ fish & chips"
+
+
+def test_the_cache_reads_a_text_once_per_model(encoder, tmp_path, monkeypatch):
+    workshop, spec, read, seen = (
+        Workshop(Cache(str(tmp_path)), OnDriver(1), OnDriver(1)),
+        spec_of(encoder),
+        EncoderSpec.read,
+        [],
+    )
+    expected = spec.read(TEXTS)
+    monkeypatch.setattr(EncoderSpec, "read", lambda self, texts: seen.extend(texts) or read(self, texts))
+    vectors_of(workshop, spec, TEXTS[:30])
+    np.testing.assert_array_equal(vectors_of(workshop, spec, TEXTS[::-1]), expected[::-1])
+    assert len(seen) == len({cleaned(text) for text in TEXTS})
+    assert not np.array_equal(vectors_of(workshop, spec_of(encoder, depth=1), TEXTS), expected)
+
+    for shard in Path(workshop.cache.folder).iterdir():
+        shard.write_bytes(shard.read_bytes()[:-50])
+    workshop = Workshop(Cache(str(tmp_path)), OnDriver(1), OnDriver(1))
+    np.testing.assert_array_equal(vectors_of(workshop, spec, TEXTS), expected)
+    drop_entries(workshop.cache)
+    assert not list(Path(workshop.cache.folder).iterdir())
+
+
+def test_a_classifier_s_labels_give_its_direction(classifier, save_model):
+    texts, labels = tiny.posts(100, "phones")
+    backwards = save_model(labels=["5 stars", "3 stars", "1 star"])
+    assert np.corrcoef(ClassifierSpec.of(classifier, 64).read(texts)[:, 0], labels)[0, 1] > 0.7
+    assert np.corrcoef(ClassifierSpec.of(backwards, 64).read(texts)[:, 0], labels)[0, 1] < -0.7
+
+
+def test_unusable_models_are_refused(encoder, save_model, tmp_path):
+    with pytest.raises(InputError, match="no order"):
+        ClassifierSpec.of(save_model(labels=["joy", "anger", "fear"]), 64)
+    with pytest.raises(InputError, match="not a sequence classifier"):
+        ClassifierSpec.of(encoder, 64)
+    with pytest.raises(InputError, match="no model folder"):
+        find_checkpoint(str(tmp_path / "absent"))
+    with pytest.raises(InputError, match=r"config\.json"):
+        find_checkpoint(str(tmp_path))
+    checkpoint = find_checkpoint(str(shutil.copytree(encoder, tmp_path / "copy")))
+    assert checkpoint.digest == find_checkpoint(encoder).digest
+    shutil.copy(f"{save_model(informed=False)}/model.safetensors", tmp_path / "copy")
+    with pytest.raises(InputError, match="not those that this model was trained with"):
+        checkpoint.folder()
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match=r"pip install 'tollspark\[encoder\]'"):
+        spec_of(str(tmp_path))
+
+
+def test_the_default_path_imports_none_of_the_extra():
+    code = "import sys, tollspark.pipeline; print({'torch', 'transformers', 'onnx', 'onnxruntime'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -1,0 +1,1 @@
+"""Pretrained transformers. Importing this package loads none of the `encoder` extra."""

@@ -1,0 +1,120 @@
+"""Finding a pretrained model's files, on the driver and on executors."""
+
+import functools
+import hashlib
+import importlib.util
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from tollspark.errors import InputError
+from tollspark.settings import Settings
+
+_EXTRA = ("torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "onnx", "onnxruntime")
+# Weights come as safetensors only, since opening the older format can run code.
+_FILES = (
+    "config.json",
+    "model*.safetensors*",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "*.txt",
+    "vocab.json",
+    "*.model",
+)
+
+
+class Checkpoint(Settings):
+    name: str
+    digest: str
+    """Of its files' content, so that a renamed model is the same and an updated one is not."""
+
+    @property
+    def archive_name(self) -> str:
+        """Under which Spark sends it to executors."""
+        return f"model-{self.digest}.tar"
+
+    def folder(self) -> Path:
+        """The copy that Spark sent, else this machine's own."""
+        if (sent := _sent_by_spark(self.archive_name)) is not None:
+            return sent
+        if find_checkpoint(self.name).digest != self.digest:
+            raise InputError(
+                f"The files of {self.name} are not those that this model was trained with. Restore them, or train "
+                "again with `tollspark run`."
+            )
+        return _folder_of(self.name)
+
+
+def require_extra() -> None:
+    if missing := [package for package in _EXTRA if importlib.util.find_spec(package) is None]:
+        raise InputError(
+            f"Pretrained models need {', '.join(missing)}. Run `pip install 'tollspark[encoder]'`, also on the "
+            "executors."
+        )
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted({path for pattern in _FILES for path in folder.glob(pattern) if path.is_file()})
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "config.json").read_bytes()))
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{folder} has no readable config.json. Name a folder that `save_pretrained` wrote.") from None
+
+
+def find_checkpoint(name: str) -> Checkpoint:
+    """A local folder, or a model on the Hugging Face hub, which is downloaded once."""
+    require_extra()
+    folder = _folder_of(name)
+    read_config(folder)
+    if not any(folder.glob("model*.safetensors")):
+        raise InputError(f"{name} has no model.safetensors. Load it and save it again with `save_pretrained`.")
+    files = tuple((path, path.stat().st_mtime_ns) for path in model_files(folder))
+    return Checkpoint(name=str(folder) if Path(name).expanduser().is_dir() else name, digest=_digest(files))
+
+
+@functools.cache
+def _digest(files: tuple[tuple[Path, int], ...]) -> str:
+    whole = hashlib.sha256()
+    for path, _ in files:
+        with path.open("rb") as stream:
+            whole.update(hashlib.file_digest(stream, "sha256").digest())
+    return whole.hexdigest()[:24]
+
+
+def _folder_of(name: str) -> Path:
+    if (local := Path(name).expanduser()).is_dir():
+        return local.resolve()
+    if name.startswith(("/", ".", "~")) or name.count("/") > 1:
+        raise InputError(f"There is no model folder {name}. Name a local folder, or a model as owner/name.")
+    return _download(name)
+
+
+@functools.cache
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    # The copy at hand comes first, so that a nightly job neither needs the hub nor changes with it.
+    for offline in (True, False):
+        try:
+            folder = Path(snapshot_download(name, allow_patterns=list(_FILES), local_files_only=offline))
+        except Exception as error:
+            cause = type(error).__name__
+        else:
+            if not offline or any(folder.glob("model*.safetensors")):
+                return folder
+    raise InputError(
+        f"{name} is no local folder, and could not be fetched from Hugging Face ({cause}). Check the name. Without "
+        "internet, download the model elsewhere and name its folder."
+    )
+
+
+def _sent_by_spark(archive_name: str) -> Path | None:
+    files = getattr(sys.modules.get("pyspark"), "SparkFiles", None)
+    if files is None or not files._is_running_on_worker:
+        return None
+    folder = Path(files.get(archive_name))
+    return folder if folder.is_dir() else None

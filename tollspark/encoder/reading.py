@@ -1,0 +1,59 @@
+"""From posts to batches of token ids."""
+
+import hashlib
+import html
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tollspark.errors import InputError
+
+_NOISE, _HANDLE = re.compile(r"^RT @\w+:?|https?://\S+|\{link\}"), re.compile(r"(?<!\w)@\w+")
+_MAX_CHARACTERS = 40_000
+
+
+def cleaned(text: str) -> str:
+    """Links and handles say nothing of sentiment, and would be a fifth of a tweet's tokens."""
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[: _MAX_CHARACTERS // 2]} {text[-_MAX_CHARACTERS // 2 :]}"
+    return " ".join(_HANDLE.sub("@", _NOISE.sub("", html.unescape(text))).split())
+
+
+def reading_keys(texts: Sequence[str]) -> np.ndarray:
+    """A hash of what a transformer reads of each text."""
+    digests = (hashlib.blake2b(cleaned(text).encode(errors="replace"), digest_size=8).digest() for text in texts)
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+class TokenReader:
+    def __init__(self, folder: Path, max_tokens: int) -> None:
+        from tokenizers import Tokenizer
+
+        self.max_tokens = max_tokens
+        try:
+            if (folder / "tokenizer.json").exists():
+                self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            else:
+                from transformers import AutoTokenizer
+
+                self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
+        except Exception as error:
+            raise InputError(f"Cannot load the tokenizer in {folder} ({error}). Save it beside the model.") from None
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
+
+    def ids(self, text: str) -> list[int]:
+        ids, tail = self.tokenizer.encode(cleaned(text)).ids or [0], self.max_tokens // 3
+        return ids if len(ids) <= self.max_tokens else ids[: self.max_tokens - tail] + ids[-tail:]
+
+    def batches(self, texts: Sequence[str], batch_tokens: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Places in `texts`, and their ids (texts, length). A batch holds one length, so nothing is padded."""
+        ids = [self.ids(text) for text in texts]
+        lengths = np.array([len(one) for one in ids])
+        for length in np.unique(lengths):
+            places, size = np.flatnonzero(lengths == length), max(1, batch_tokens // length)
+            for start in range(0, len(places), size):
+                batch = places[start : start + size]
+                yield batch, np.array([ids[place] for place in batch], np.int64)

@@ -1,0 +1,161 @@
+"""Running an encoder: int8 on ONNX Runtime where that applies, and PyTorch for GPUs and other architectures."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
+from tollspark.encoder.reading import TokenReader
+from tollspark.encoder.settings import EncoderSettings
+from tollspark.errors import InputError
+from tollspark.settings import Settings
+
+READING_VERSION = 1
+_BERT_LIKE = ("bert", "roberta", "xlm-roberta", "camembert")
+_CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 768, 32_768
+
+Forward = Callable[[np.ndarray], np.ndarray]
+"""From ids (texts, length) to the mean token states of some layers, side by side."""
+
+
+class EncoderSpec(Settings):
+    """All that a vector depends on, apart from the text."""
+
+    checkpoint: Checkpoint
+    layers: tuple[int, ...]
+    max_tokens: int
+    precision: Literal["fast", "full"]
+
+    @classmethod
+    def of(cls, settings: EncoderSettings) -> "EncoderSpec":
+        checkpoint = find_checkpoint(settings.model or "")
+        config = read_config(checkpoint.folder())
+        n_layers = config.get("num_hidden_layers", config.get("n_layers"))
+        if not n_layers or config.get("is_encoder_decoder"):
+            raise InputError(f"{settings.model} is not a text encoder. Name one such as intfloat/e5-small-v2.")
+        last = max(1, round(settings.depth * n_layers))
+        return cls(
+            checkpoint=checkpoint,
+            layers=tuple(sorted({max(1, round(2 * last / 3)), last})),
+            max_tokens=token_limit(config, settings.max_tokens),
+            precision=settings.precision,
+        )
+
+    @property
+    def identity(self) -> str:
+        return f"{READING_VERSION} {self.checkpoint.digest} {self.layers} {self.max_tokens} {self.precision}"
+
+    def read(self, texts: Sequence[str]) -> np.ndarray:
+        """A vector per text, in 16 bits as the cache holds them."""
+        reader, forward, size = _load(self)
+        places, vectors = zip(*((at, forward(ids)) for at, ids in reader.batches(texts, size)), strict=True)
+        return np.concatenate(vectors).astype(np.float16)[np.argsort(np.concatenate(places))]
+
+
+def token_limit(config: dict[str, Any], wanted: int) -> int:
+    return min(wanted, config.get("max_position_embeddings", wanted + 2) - 2)
+
+
+def batch_tokens(device: str) -> int:
+    return _CPU_BATCH_TOKENS if device == "cpu" else _GPU_BATCH_TOKENS
+
+
+@functools.lru_cache(2)
+def _load(spec: EncoderSpec) -> tuple[TokenReader, Forward, int]:
+    """Once per process; Spark reuses its Python workers."""
+    require_extra()
+    folder = spec.checkpoint.folder()
+    config, device, reader = read_config(folder), best_device(), TokenReader(folder, spec.max_tokens)
+    if device == "cpu" and spec.precision == "fast" and _has_int8_graph(folder, config):
+        return reader, _int8_forward(folder, config, spec.layers), batch_tokens(device)
+    return reader, _torch_forward(folder, spec, device), batch_tokens(device)
+
+
+def best_device() -> str:
+    """The GPU that Spark gave this task, else the first one, else the CPU."""
+    try:
+        ctypes.CDLL("libcuda.so.1")  # Asking PyTorch would cost every CPU worker seconds.
+    except OSError:
+        return "cpu"
+    import torch
+    from pyspark import TaskContext
+
+    if not torch.cuda.is_available():
+        return "cpu"
+    task = TaskContext.get()
+    granted = task.resources().get("gpu") if task else None
+    return f"cuda:{int(granted.addresses[0]) % torch.cuda.device_count() if granted else 0}"
+
+
+def _has_int8_graph(folder: Path, config: dict[str, Any]) -> bool:
+    return (
+        config.get("model_type") in _BERT_LIKE
+        and config.get("hidden_act") == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+        and config.get("dtype", config.get("torch_dtype")) != "bfloat16"
+        and not config.get("is_decoder")
+        and (folder / "model.safetensors").exists()
+    )
+
+
+def _int8_forward(folder: Path, config: dict[str, Any], layers: Sequence[int]) -> Forward:
+    import onnxruntime
+    from safetensors import safe_open
+
+    from tollspark.encoder.graph import build_graph
+
+    stored = safe_open(folder / "model.safetensors", "np")
+    names = {_plain_name(name): name for name in stored.keys()}  # noqa: SIM118 (not a dict)
+
+    def weights(name: str) -> np.ndarray:
+        return stored.get_tensor(names[name]).astype(np.float32, copy=False)
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # The graph is already fused where that pays.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    graph = build_graph(weights, config, list(layers))
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    words, positions, types = (
+        weights(f"embeddings.{kind}_embeddings.weight") for kind in ("word", "position", "token_type")
+    )
+    positions = positions[0 if config["model_type"] == "bert" else config["pad_token_id"] + 1 :] + types[0]
+    return lambda ids: session.run(None, {"embedded": words[ids] + positions[: ids.shape[1]]})[0].mean(axis=1)
+
+
+def _plain_name(name: str) -> str:
+    return name.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias")
+
+
+def load_with_torch(kind: str, folder: Path, device: str, halved: bool) -> Any:
+    """`kind` names one of transformers' Auto classes."""
+    import torch
+    import transformers
+
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model = getattr(transformers, kind).from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"transformers cannot load {folder}: {str(error).splitlines()[0]} Name another.") from None
+    return model.to(device, torch.float16 if halved and device != "cpu" else torch.float32).eval()
+
+
+def _torch_forward(folder: Path, spec: EncoderSpec, device: str) -> Forward:
+    import torch
+
+    model = load_with_torch("AutoModel", folder, device, spec.precision == "fast")
+    if model.config.model_type in _BERT_LIKE:
+        model.encoder.layer = model.encoder.layer[: max(spec.layers)]
+
+    def forward(ids: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            states = model(input_ids=torch.from_numpy(ids).to(device), output_hidden_states=True).hidden_states
+            return torch.cat([states[layer].float().mean(dim=1) for layer in spec.layers], dim=1).cpu().numpy()
+
+    return forward
