@@ -9,4 +9,4 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def spark():
-    return spark_session()
+    return spark_session(input_bytes=0)

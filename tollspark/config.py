@@ -33,14 +33,14 @@ class RunSettings(Settings):
     """The folder for reusable work. Unset: `cache/` in the output folder."""
     adapt_on: Literal["driver", "executors"] = "driver"
     """Where TOLL and MSIDA run. The results are the same; `executors` suits hundreds of targets."""
-    driver_threads: int = Field(0, ge=0)
+    driver_threads: int = Field(default=0, ge=0)
     """How many targets the driver adapts at once. 0: one per core, at most 8."""
 
 
 class GateSettings(Settings):
-    max_reject_share: float | None = Field(None, ge=0, le=1)
+    max_reject_share: float | None = Field(default=None, ge=0, le=1)
     """Hold a run back when a larger share of either role's records is rejected."""
-    max_share_change: float | None = Field(None, ge=0, le=1)
+    max_share_change: float | None = Field(default=None, ge=0, le=1)
     """Hold a run back when any class share moves by more than this since the latest run."""
     require_new_posts: bool = False
     """Hold a run back when some target has no post that the latest run lacks."""
@@ -49,9 +49,9 @@ class GateSettings(Settings):
 
 
 class RetentionSettings(Settings):
-    keep_runs: int = Field(30, ge=1)
+    keep_runs: int = Field(default=30, ge=1)
     """`tollspark runs prune` keeps this many of the newest published runs."""
-    keep_days: float = Field(0, ge=0)
+    keep_days: float = Field(default=0, ge=0)
     """It also keeps every run younger than this."""
 
 

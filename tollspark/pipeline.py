@@ -54,7 +54,8 @@ def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Map
 
 
 def _read_targets(job: Job) -> Posts:
-    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, job.previous and job.previous.manifest)
+    previous = job.previous.manifest if job.previous else None
+    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, previous)
     return posts
 
 

@@ -44,14 +44,22 @@ class Request:
         """Without what only concerns targets, so that a moving time window leaves the sources cached."""
         return self.config.input.model_copy(update={"since": None, "until": None, "keep_columns": ()})
 
+    @property
+    def files(self) -> list[ResolvedInput]:
+        """The inputs that are not DataFrames."""
+        return [one for role in (self.sources, self.targets, self.labels) if isinstance(role, list) for one in role]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(file.size for one in self.files for file in one.files)
+
     def check_folders(self) -> None:
         """Refuse to write among the inputs, where results would be read as posts or replace them."""
-        inputs = [one for role in (self.sources, self.targets, self.labels) if isinstance(role, list) for one in role]
         for folder in (self.output, self.cache_folder):
             files = file_system(folder)
             if (info := files.info(folder)) and not info.is_folder:
                 raise InputError(f"{folder} is a file, so results cannot be written in it. Name a folder.")
-            for one in inputs:
+            for one in self.files:
                 _refuse_overlap(files.absolute(folder), one)
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 MINIMUM_JAVA = 17
+_BRIEF_JOB_BYTES = 100 << 20
 
 # What the stages rely on. These belong to one SQL session, so they never touch a caller's own.
 SQL_SETTINGS = {
@@ -51,22 +52,25 @@ def java_version() -> int:
     return int(found[1])
 
 
-def _local_defaults() -> dict[str, str]:
+def _local_defaults(brief: bool) -> dict[str, str]:
     java_version()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
+    options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
+    if brief:
+        options += " -XX:TieredStopAtLevel=1"  # The optimising compiler would use more time than it saves.
     return {
         "spark.master": "local[*]",
         "spark.driver.memory": os.environ.get("TOLLSPARK_DRIVER_MEMORY", "2g"),
-        "spark.driver.extraJavaOptions": f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC",
+        "spark.driver.extraJavaOptions": options,
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
 
 
-def spark_session() -> "SparkSession":
-    """The running session, or a new one."""
+def spark_session(input_bytes: int | None = None) -> "SparkSession":
+    """The running session, or a new one. Given the input's size, a local JVM is tuned for it."""
     from pyspark.sql import SparkSession
 
     running = SparkSession.getActiveSession() or SparkSession._instantiatedSession
@@ -74,13 +78,14 @@ def spark_session() -> "SparkSession":
         return running
     warnings.filterwarnings("ignore", message=".*pandas >= 3.*")
     builder = SparkSession.builder
-    defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults()}
+    brief = input_bytes is not None and input_bytes < _BRIEF_JOB_BYTES
+    defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults(brief)}
     for key, value in (defaults | SQL_SETTINGS).items():
         builder = builder.config(key, value)
     spark = builder.getOrCreate()
     context = spark.sparkContext
     context.setLogLevel(os.environ.get("TOLLSPARK_SPARK_LOG", "OFF" if not submitted() else "ERROR"))
-    if context.master.startswith("local") and not context.getConf().contains("spark.sql.shuffle.partitions"):
+    if str(context.master).startswith("local") and not context.getConf().contains("spark.sql.shuffle.partitions"):
         # The default of 200 is made for clusters; on one machine it costs seconds for each shuffle.
         spark.conf.set("spark.sql.shuffle.partitions", str(4 * context.defaultParallelism))
     return spark

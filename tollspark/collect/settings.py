@@ -21,9 +21,9 @@ def folder_name(collection: str) -> str:
 class QuerySettings(Settings):
     name: str = Field(min_length=1)
     """The collection that the posts go to."""
-    query: str | None = Field(None, pattern=r"\S", max_length=4096)
+    query: str | None = Field(default=None, pattern=r"\S", max_length=4096)
     """A search, in X's query language."""
-    ids: str | None = Field(None, min_length=1)
+    ids: str | None = Field(default=None, min_length=1)
     """Instead of a search: a file of post ids, with or without labels."""
     archive: bool = False
     """Search the full archive, not only the last seven days. Needs `start_time`."""
@@ -62,15 +62,15 @@ class QuerySettings(Settings):
 class CollectSettings(Settings):
     queries: tuple[QuerySettings, ...] = ()
     """One entry per collection."""
-    budget_usd: float = Field(5.0, ge=0)
+    budget_usd: float = Field(default=5.0, ge=0)
     """The most that one run may spend, over all queries."""
-    usd_per_post: float = Field(0.005, gt=0)
+    usd_per_post: float = Field(default=0.005, gt=0)
     """X's price for a returned post, and for a call that counts posts."""
-    timeout_seconds: float = Field(30.0, gt=0, le=120)
+    timeout_seconds: float = Field(default=30.0, gt=0, le=120)
     """How long to wait for a connection, or for more of a reply."""
-    retries: int = Field(4, ge=0, le=20)
+    retries: int = Field(default=4, ge=0, le=20)
     """Further attempts at a request after a timeout, a server error or a rate limit."""
-    max_wait_seconds: float = Field(960.0, ge=0)
+    max_wait_seconds: float = Field(default=960.0, ge=0)
     """The longest wait for a rate limit to reset. A longer one stops the query until the next run."""
     api_url: str = "https://api.x.com"
     """Where requests, and so the token, are sent."""

@@ -33,9 +33,9 @@ def command(
     dry_run: bool,
 ) -> None:
     """Learn from labelled sources, and score every post of the targets."""
+    from tollspark.commands.startup import start_spark
     from tollspark.commands.terminal import finish, start_progress
     from tollspark.request import Request
-    from tollspark.session import spark_session
 
     request = Request(
         config=config,
@@ -52,7 +52,7 @@ def command(
     if dry_run:
         _show_inputs(request)
         return
-    spark = spark_session()
+    spark = start_spark(request)
     from tollspark import pipeline
 
     finish(pipeline.run(spark, request, start_progress()))

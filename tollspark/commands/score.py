@@ -24,10 +24,10 @@ def command(
 
     Without --config, the run's own settings for reading and writing apply.
     """
+    from tollspark.commands.startup import start_spark
     from tollspark.commands.terminal import finish, start_progress
     from tollspark.config import load_config
     from tollspark.request import Request
-    from tollspark.session import spark_session
     from tollspark.store.output import find_run
 
     saved = find_run(run_path)
@@ -35,7 +35,7 @@ def command(
     inputs = targets_of(targets, config.targets, output)
     request = Request(config, output, inputs, target_collections=target_collections, as_of=as_of)
     request.check_folders()
-    spark = spark_session()
+    spark = start_spark(request)
     from tollspark import pipeline
 
     finish(pipeline.score(spark, request, saved, start_progress()))

@@ -111,7 +111,7 @@ class InputSpec(ReadOptions):
 
     path: str = Field(min_length=1)
     """A file, folder, glob or Hadoop URI."""
-    name: str | None = Field(None, pattern=r"\S", coerce_numbers_to_str=True)
+    name: str | None = Field(default=None, pattern=r"\S", coerce_numbers_to_str=True)
     """The collection of all its posts. Unset: the collection column, else the last part of the path."""
 
     @classmethod
@@ -131,7 +131,7 @@ class InputSettings(ReadOptions):
     """The labels, lowest first. Unset: inferred from numbers or the usual words."""
     ignore_labels: Labels = _IGNORED
     """Source posts with these labels are filtered, unless the label is on `scale`."""
-    max_reject_share: float = Field(0.1, ge=0, le=1)
+    max_reject_share: float = Field(default=0.1, ge=0, le=1)
     """The run fails when a larger share of the sources' or of the targets' records is unusable."""
     languages: Names = ()
     """Filter posts that their file marks with any other language code. Empty: keep all."""
@@ -141,7 +141,7 @@ class InputSettings(ReadOptions):
     """Filter target posts written at or after this date or time."""
     keep_columns: Names = ()
     """Input columns to carry into the scores."""
-    max_text_length: int = Field(1_000_000, ge=1)
+    max_text_length: int = Field(default=1_000_000, ge=1)
     """Longer texts are cut to this many characters, and counted."""
 
     @field_validator("scale")

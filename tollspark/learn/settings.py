@@ -11,20 +11,20 @@ MAX_COMBINED_SOURCES = 6
 
 
 class SamplingSettings(Settings):
-    collection_posts: int = Field(10_000, ge=10, le=100_000)
+    collection_posts: int = Field(default=10_000, ge=10, le=100_000)
     """The most distinct posts of one collection that learning reads. Every target post is still scored."""
-    pooled_posts: int = Field(200_000, ge=100, le=2_000_000)
+    pooled_posts: int = Field(default=200_000, ge=100, le=2_000_000)
     """The most posts in the pooled classifier, shared out evenly among the sources."""
 
 
 class SelectionSettings(Settings):
-    n_sources: int = Field(5, ge=0, le=200)
+    n_sources: int = Field(default=5, ge=0, le=200)
     """How many sources get a classifier of their own for each target: the K of top-K."""
     strategy: Literal["greedy", "similar", "complementary", "random"] = "greedy"
     """`greedy` wants similarity and complementarity; the others are the MSIDA paper's baselines."""
-    min_complementarity: float = Field(0.05, ge=0, le=1)
+    min_complementarity: float = Field(default=0.05, ge=0, le=1)
     """The share of a source's pivots that no chosen source may have."""
-    merge_below: int = Field(1500, ge=0)
+    merge_below: int = Field(default=1500, ge=0)
     """A chosen source with fewer posts is joined by the next most similar ones until it has this many."""
 
 
@@ -37,9 +37,9 @@ class MemberSettings(Settings):
     """A weight vector per class, or the TOLL paper's one vector with thresholds."""
     representation: Literal["scl", "sfa", "mvpca", "common", "none"] = "scl"
     """The features that a source and a target share."""
-    n_pivots: int = Field(300, ge=1, le=2000)
+    n_pivots: int = Field(default=300, ge=1, le=2000)
     """Pivots per source-target pair."""
-    n_components: int = Field(30, ge=1, le=200)
+    n_components: int = Field(default=30, ge=1, le=200)
     """Dimensions of the shared representation."""
     neutralise_search_terms: bool = True
     """Give no weight to terms that are in many of a target's posts and few of the sources'."""
@@ -50,30 +50,30 @@ class TollSettings(Settings):
     """Whether TOLL weighs the members and vets the first pseudo-labels."""
     class_sizes: Literal["estimated", "equal"] = "estimated"
     """What the candidates' class sizes are centred on."""
-    band: float = Field(0.05, ge=0, lt=1)
+    band: float = Field(default=0.05, ge=0, lt=1)
     """How far a class's size may stray from that centre, as a fraction: the paper's β."""
-    cost: float = Field(2.0, gt=1)
+    cost: float = Field(default=2.0, gt=1)
     """The margin's cost c: no row weighs more than c times the average."""
-    influence: float = Field(0.15, ge=0, le=1)
+    influence: float = Field(default=0.15, ge=0, le=1)
     """How far member weights move from their starting split towards TOLL's."""
-    max_posts: int = Field(2000, ge=10, le=100_000)
+    max_posts: int = Field(default=2000, ge=10, le=100_000)
     """The most posts that TOLL reads; its vote is extended to the rest."""
 
 
 class MsidaSettings(Settings):
     enabled: bool = True
     """Whether a classifier learns the target's own vocabulary from pseudo-labels."""
-    first_threshold: float = Field(0.5, ge=0, le=1)
+    first_threshold: float = Field(default=0.5, ge=0, le=1)
     """The confidence that the first pseudo-labels must pass: the paper's θ1."""
-    later_threshold: float = Field(0.1, ge=0, le=1)
+    later_threshold: float = Field(default=0.1, ge=0, le=1)
     """The confidence that later pseudo-labels must pass: the paper's θ2."""
     per_class: bool = True
     """Measure confidence as a percentile within the predicted class, so that no class starves."""
     residual: bool = True
     """The target classifier corrects the starting ensemble, and does not start from nothing."""
-    folds: int = Field(4, ge=1, le=10)
+    folds: int = Field(default=4, ge=1, le=10)
     """Each post is scored by the one of so many target classifiers that never saw it. 1 turns this off."""
-    max_rounds: int = Field(2, ge=0, le=100)
+    max_rounds: int = Field(default=2, ge=0, le=100)
     """Rounds after the first pseudo-labels."""
 
 
@@ -82,11 +82,11 @@ class TransferSettings(Settings):
     """False scores every target with the pooled classifier alone."""
     validate_on_sources: bool = True
     """Hold out sources to decide the three amounts below, and to calibrate. False uses them as they stand."""
-    members: float = Field(1.0, ge=0, le=2)
+    members: float = Field(default=1.0, ge=0, le=2)
     """How far to move from the pooled classifier (0) to the weighted ensemble (1)."""
-    self_training: float = Field(0.5, ge=0, le=8)
+    self_training: float = Field(default=0.5, ge=0, le=8)
     """A factor on the weight that MSIDA gives its target classifier."""
-    class_mix: float = Field(0.1, ge=0, le=1)
+    class_mix: float = Field(default=0.1, ge=0, le=1)
     """How much labels lean towards the end of the scale that the target has more of than the sources."""
 
 
@@ -100,16 +100,16 @@ class LabelSettings(Settings):
 
 
 class RefitSettings(Settings):
-    growth: float = Field(2.0, gt=1)
+    growth: float = Field(default=2.0, gt=1)
     """Refit a target once its sample is this many times the one its model was adapted on."""
-    drift: float = Field(0.75, ge=0, le=1)
+    drift: float = Field(default=0.75, ge=0, le=1)
     """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
 
 
 class Method(Settings):
     """Everything that a model depends on, apart from the posts."""
 
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     """Decides every sample."""
     sampling: SamplingSettings = SamplingSettings()
     selection: SelectionSettings = SelectionSettings()

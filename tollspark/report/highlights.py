@@ -103,7 +103,9 @@ def highlights(sample: pa.Table, model: TargetModel, pooled: Pooled) -> tuple[li
     polarity, source_polarity = weights[:, -1] - weights[:, 0], before[:, -1] - before[:, 0]
 
     driving = _driving(usage.counts, centred(weights), np.bincount(ranks, minlength=n_classes) / len(ranks))
-    merits = [("driving", rank, driving[:, rank]) for rank in range(n_classes)]
+    merits: list[tuple[str, int | None, np.ndarray]] = [
+        ("driving", rank, driving[:, rank]) for rank in range(n_classes)
+    ]
     skipped = _DULL_WORDS | set(model.diagnostics.get("search_terms", ()))
     merits += [(kind, None, merit) for kind, merit in _adapted(usage.counts.sum(axis=1), polarity, source_polarity)]
     words = [

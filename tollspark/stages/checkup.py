@@ -32,7 +32,7 @@ class Checkup:
 
 def check_job(spark: "SparkSession", request: "Request") -> list[str]:
     """Raises InputError if the executors cannot run this job, and returns warnings. Costs nothing in local mode."""
-    if re.fullmatch(r"local(\[.*\])?", spark.sparkContext.master):
+    if re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)):
         return []
     roles = (request.sources, request.targets, request.labels)
     inputs = [file.path for role in roles if isinstance(role, list) for one in role for file in one.files[-1:]]

@@ -31,7 +31,8 @@ def read_targets(
             raise
         # An input that the filters leave empty is not broken.
         unfiltered = settings.model_copy(update={"since": None, "until": None, "languages": ()})
-        usable, broken, present = [], [], set()
+        usable, broken = [], []
+        present: set[str] = set()
         for one in inputs:
             try:
                 present |= load_posts(

@@ -130,7 +130,8 @@ def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:
 
 def _collections(batches: Iterator[pa.RecordBatch], limit: int) -> Iterator[pa.Table]:
     """The first rows of each collection in a stream sorted by collection."""
-    current, parts = None, []
+    current = None
+    parts: list[pa.RecordBatch] = []
     for batch in batches:
         runs = pc.run_end_encode(batch["collection"])
         ends = runs.run_ends.to_pylist()
@@ -138,7 +139,7 @@ def _collections(batches: Iterator[pa.RecordBatch], limit: int) -> Iterator[pa.T
             if name != current and parts:
                 yield pa.Table.from_batches(parts)
                 parts = []
-            current, room = name, limit - sum(map(len, parts))
+            current, room = name, limit - sum(part.num_rows for part in parts)
             if room > 0:
                 parts.append(batch.slice(start, min(end - start, room)))
     if parts:

@@ -54,8 +54,8 @@ def _problems(workshop: Workshop, sources: Sources, names: list[str], n_classes:
     method, problems = method.model_copy(update={"sampling": smaller}), []
     for group in groups:
         held = [names[index] for index in group]
-        rest = {name: source for name, source in sources.items() if name not in held}
-        rest = _without_twins(workshop, rest, [heads[name] for name in held])
+        others = {name: source for name, source in sources.items() if name not in held}
+        rest = _without_twins(workshop, others, [heads[name] for name in held])
         problems += [Problem(heads[name], rest, n_classes, method) for name in held if rest]
     profile(workshop, [source for problem in problems for source in problem.sources.values()], n_classes)
     return problems

@@ -5,7 +5,7 @@ import io
 import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import SparkSession
@@ -74,7 +74,7 @@ class _Stream(io.RawIOBase):
 
 class HadoopFiles:
     def __init__(self, spark: SparkSession, root: str) -> None:
-        self._jvm: Any = spark.sparkContext._jvm
+        self._jvm = cast(Any, spark.sparkContext._jvm)
         self._path = self._jvm.org.apache.hadoop.fs.Path
         self._configuration = spark.sparkContext._jsc.hadoopConfiguration()
         try:

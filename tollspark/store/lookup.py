@@ -39,7 +39,8 @@ def require_collections(run: RunFolder, names: Iterable[str]) -> None:
 
 def find_posts(run: RunFolder, wanted: Collection[PostId], columns: Sequence[str]) -> dict[PostId, dict[str, Any]]:
     """Those of these posts that `scores/` holds, with those of the columns that it has."""
-    ids, found = _string_array([post_id for _, post_id in wanted]), {}
+    ids = _string_array([post_id for _, post_id in wanted])
+    found: dict = {}
     for part in run.parts("scores"):
         if len(found) == len(wanted):
             break

@@ -10,8 +10,11 @@ from tollspark.text.compiled import compiled
 
 
 @intrinsic
-def _count_bits(_typing: Any, value: Any) -> Any:
+def _population_count(_typing: Any, value: Any) -> Any:
     return value(value), lambda _context, builder, _signature, arguments: builder.ctpop(arguments[0])
+
+
+_count_bits: Any = _population_count
 
 
 class ColumnIndex(NamedTuple):

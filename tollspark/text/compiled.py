@@ -1,7 +1,7 @@
 """Compiling with numba, and the hash functions that the kernels share."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -19,9 +19,9 @@ _MIX_PRIME = np.uint64(0xFF51AFD7ED558CCD)
 def compiled(function: Function) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk where that is possible."""
     try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+        return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
     except RuntimeError:  # Executors may have no writable folder.
-        return numba.njit(nogil=True, error_model="numpy")(function)
+        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
 
 
 @compiled
@@ -38,7 +38,7 @@ def mix(state: np.uint64) -> np.uint64:
 
 
 @intrinsic
-def registers(_typing: Any, sized: Any) -> Any:
+def _registers(_typing: Any, sized: Any) -> Any:
     """As many floats as a tuple has items. Unlike an array, the compiler can keep them out of memory."""
 
     def allocate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
@@ -48,7 +48,7 @@ def registers(_typing: Any, sized: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_typing: Any, array: Any, index: Any) -> Any:
+def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     """Start loading an item of a contiguous array. It is only a hint, so the index may be out of range."""
 
     def hint(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -59,3 +59,8 @@ def prefetch(_typing: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, number(0), number(3), number(1)])
 
     return numba.void(array, numba.int64), hint
+
+
+# Callers leave out an intrinsic's first argument, which a type checker cannot know.
+registers: Any = _registers
+prefetch: Any = _prefetch

@@ -25,9 +25,11 @@ def multiply(
     slots, senses, pair_rows = _list_tokens(
         reading.post_starts, reading.senses, reading.pairs, posts, index.blocks, len(reading.sense_starts)
     )
-    entries = _list_entries(senses, reading.sense_starts, reading.sense_columns, reading.sense_values, index.blocks)
+    rows, values, ends = _list_entries(
+        senses, reading.sense_starts, reading.sense_columns, reading.sense_values, index.blocks
+    )
     # A tuple's length is a constant to the compiler, which then unrolls the loops over classes.
-    sums = _sum_senses(*entries, flat, (0,) * flat.shape[1])
+    sums = _sum_senses(rows, values, ends, flat, (0,) * flat.shape[1])
     return _sum_posts(
         reading.post_starts,
         reading.emphasis,

@@ -6,7 +6,7 @@ A retweet's leading `RT @handle:` is dropped, so that it equals its original.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ import pyarrow as pa
 from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, SYMBOL, TABLE_SIZE, character_table
 from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
 
-Texts = Sequence[str] | pa.Array | pa.ChunkedArray
+Texts: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 WORD, MARK, PLACEHOLDER = range(3)
 LONGEST_WORD = 32
@@ -89,7 +89,7 @@ def _decode(data: np.ndarray, start: int, end: int, table: np.ndarray, line: np.
             length += 1
         start = end
     while start < end:
-        code = np.int64(data[start])
+        code: Any = np.int64(data[start])
         start += 1
         if code >= 0xC0:
             extra = 1 if code < 0xE0 else 2 if code < 0xF0 else 3
@@ -264,7 +264,7 @@ def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
     kinds = np.empty(n_bytes, np.int8)
     spelling_starts = np.empty(n_bytes + 1, np.int64)
     spelling_starts[0] = 0
-    n_tokens = n_words = np.int64(0)
+    n_tokens = n_words = len(data[:0])  # A literal 0 would compile the helpers twice.
     hashes = np.empty(1024 if n_posts < 5000 else 1 << 16, np.uint64)
     slots = _word_table(hashes, n_words)
     for post in range(n_posts):
