@@ -1,5 +1,6 @@
 import itertools
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from scipy.optimize import linprog
 import tollspark
 from tests.report import runs
 from tollspark.commands.report import command
+from tollspark.learn.finishing import pooled_model
+from tollspark.learn.policy import Policy
+from tollspark.learn.settings import Method
 from tollspark.report import wording
 from tollspark.report.page import render_report, write_report
 from tollspark.report.tables import EXAMPLES
@@ -128,6 +132,16 @@ def test_stale_failed_and_unreadable_targets_say_so(tmp_path):
         assert expected in text
     assert "no explanation for the warning brand_new" in text
     assert "None" not in text
+
+
+def test_a_run_of_score_with_the_pooled_model(tmp_path):
+    model = pooled_model(runs.models(3)[1], "pooled", Policy(0, 0, 0), Method())
+    run = runs.build(tmp_path, {"phones": HAPPY}, model=replace(model, warnings=["pooled_model"]))
+    del run.manifest.counts["sources"]
+    page = Page(run)
+    assert "a general one scored it" in page.text
+    assert "How similar" not in page.text
+    assert quoted(page, HAPPY)
 
 
 @pytest.mark.parametrize("scale", [(0, 1), (1, 2, 3, 4, 5)])

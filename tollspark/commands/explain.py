@@ -58,7 +58,7 @@ def _heading(found: "Explanation") -> list[str]:
     return [
         printable(" ".join(found.text.split())),
         "",
-        printable(f"label  {found.label} ({found.confidence:.0%} sure)"),
+        printable(f"label  {found.label} ({min(found.confidence, 0.99):.0%} sure)"),
         printable(f"model  {'pooled' if found.collection is None else found.collection}"),
     ]
 
