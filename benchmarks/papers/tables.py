@@ -95,4 +95,4 @@ def ablation_figures(rows: pd.DataFrame) -> pd.DataFrame:
             arm: f"{mean:.3f}" + (f" ({worse[arm]} of {len(table)})" if arm != "Default" else "")
             for arm, mean in table.mean().items()
         }
-    return pd.DataFrame(columns).reindex([*ARMS, LITERAL]).reset_index(names="Pipeline")
+    return pd.DataFrame(columns).reindex([*ARMS, LITERAL]).dropna(how="all").reset_index(names="Pipeline")
