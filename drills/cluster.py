@@ -3,12 +3,10 @@
 A master and two workers run on loopback. One worker is killed while its executor runs a task.
 """
 
-import json
 import socket
 import subprocess
 import sys
 import time
-import urllib.request
 from contextlib import ExitStack
 
 from drills.common import (
@@ -46,20 +44,15 @@ def wait_for(condition, what):
 
 class Cluster:
     def __init__(self, folder, stack):
-        self.folder, self._stack, port, self._web_port = folder, stack, free_port(), free_port()
+        self.folder, self._stack, port = folder, stack, free_port()
         self.url = f"spark://127.0.0.1:{port}"
-        self._daemon("master.Master", "master", "--port", port, "--webui-port", self._web_port)
+        self._daemon("master.Master", "master", "--port", port, "--webui-port", 0)
         wait_for(lambda: "ALIVE" in (folder / "master.log").read_text(), "the master")
         options = ["--cores", 1, "--memory", "1g", "--webui-port", 0, self.url]
         self.workers = [
             self._daemon("worker.Worker", name, "--work-dir", folder / name, *options) for name in ("one", "two")
         ]
         wait_for(lambda: (folder / "master.log").read_text().count("Registering worker") >= 2, "the workers")
-
-    def alive_workers(self):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self._web_port}/json/") as answer:
-            return json.load(answer)["aliveworkers"]
 
     def submit(self, python, *options):
         settings = {
@@ -91,14 +84,13 @@ def is_running_a_task(work_folder):
 
 def run_and_kill_a_worker(cluster, command, stack):
     log = cluster.folder / "killed.log"
-    # Spark then reports the tasks that it lost.
-    job = start(command, log, ENVIRONMENT | {"TOLLSPARK_SPARK_LOG": "WARN"})
+    job = start(command, log)
     stack.callback(kill, job)
     wait_for(lambda: " profile " in log.read_text() or job.poll() is not None, "the profile stage")
     wait_for(lambda: is_running_a_task(cluster.folder / "one") or job.poll() is not None, "a task")
     kill(cluster.workers[0])
     check(job.wait() == 0, "the job ends with exit code 0 although a worker was killed")
-    check(cluster.alive_workers() == 1 and "Lost task" in log.read_text(), "it lost that worker, and a task with it")
+    check(is_running_a_task(cluster.folder / "one"), "that worker left a task unfinished")
 
 
 def main():

@@ -18,7 +18,6 @@ from drills.common import SAMPLE, TOLLSPARK, check, complete, family, kill, late
 
 LOGGED = ("ingest", "sample", "profile", "validate", "select", "train", "adapt", "score", "summarise", "report")
 STAGES = (*LOGGED, "publish")
-_POLL_SECONDS = 0.002
 
 
 def command(output, targets, *options):
@@ -43,11 +42,19 @@ class Job:
 
     def reach(self, stage):
         if stage == "publish":
-            self.reach("report")
+            self.reach(LOGGED[-1])
             self._members = family(self.process)  # Publishing is over sooner than they can be found.
-            self._wait((self.run / "manifest.json").exists)
+            self._wait((self.run / "manifest.json").exists, pause=0.001)
         else:
             self._wait(lambda: stages_done(self.log) >= LOGGED.index(stage))
+
+    def linger(self, stage, seconds):
+        """No longer than the stage lasts, since a resumed one is shorter than the one that was timed."""
+        if stage == "publish":
+            time.sleep(seconds)
+        else:
+            deadline = time.monotonic() + seconds
+            self._wait(lambda: time.monotonic() > deadline or stages_done(self.log) > LOGGED.index(stage))
 
     def kill(self):
         """Returns the stage that it was in."""
@@ -61,18 +68,18 @@ class Job:
         for stage in STAGES:
             self.reach(stage)
             starts.append(time.monotonic())
-        self._wait(lambda: not self._claims())
+        self._wait(lambda: not self._claims(), pause=0.001)
         ends = [*starts[1:], time.monotonic()]
         return {stage: end - begin for stage, begin, end in zip(STAGES, starts, ends, strict=True)}
 
     def _claims(self):
         return set(self.output.glob("_running/*.json")) - self._earlier
 
-    def _wait(self, condition):
+    def _wait(self, condition, pause=0.02):
         while not condition():
             if self.process.poll() is not None and not condition():
                 raise SystemExit(f"FAILED: the job ended by itself; see {self.log}")
-            time.sleep(_POLL_SECONDS)
+            time.sleep(pause)
 
 
 class Reader(threading.Thread):
@@ -84,7 +91,7 @@ class Reader(threading.Thread):
         self._database = duckdb.connect(config={"threads": 1})
 
     def run(self):
-        while not self.done.wait(0.5):
+        while not self.done.wait(1):
             self.look(through_view=False)
 
     def look(self, through_view=True):
@@ -110,7 +117,7 @@ def chain(folder, name, whole, seconds, generator):
     for stage in STAGES:
         job = Job(output, folder / f"{name}-{stage}.log")
         job.reach(stage)
-        time.sleep(generator.uniform(0, 0.8 * seconds[stage]))
+        job.linger(stage, generator.uniform(0, 0.8 * seconds[stage]))
         hits.append(job.kill())
         reader.look()
     complete(command(output, SAMPLE / "targets.csv", "--refit"), folder / f"{name}-last.log")

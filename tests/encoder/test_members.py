@@ -105,7 +105,7 @@ def test_tiny_targets_are_scored(learn, encoder, texts):
 
 
 def test_a_classifier_joins_in(learn, classifier):
-    model, pooled = learn(outside={"classifiers": [classifier]})
+    model, pooled = learn(outside={"classifiers": classifier})
     assert accuracy(model, pooled) > accuracy(*learn()) + 0.04
     assert set(predict(model, pooled)[1]) == {"outside"}
 

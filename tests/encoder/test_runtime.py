@@ -96,6 +96,9 @@ def test_unusable_models_are_refused(encoder, save_model, tmp_path):
     shutil.copy(f"{save_model(informed=False)}/model.safetensors", tmp_path / "copy")
     with pytest.raises(InputError, match="not those that this model was trained with"):
         checkpoint.folder()
+    (tmp_path / "copy/model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(InputError, match="damaged"):
+        spec_of(str(tmp_path / "copy")).read(["the"])
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):

@@ -32,7 +32,7 @@ def test_more_transfer_when_it_helps(n_classes):
 
 def test_overconfidence_is_undone_and_a_tie_keeps_the_defaults():
     policy = policy_for(lambda pooled, evidence: (2 * pooled, 2 * pooled, 0 * evidence), 3)
-    assert (policy.members, policy.self_training) == (1, 1)
+    assert (policy.members, policy.self_training) == (TransferSettings().members, TransferSettings().self_training)
     assert policy.temperature == pytest.approx(0.5, abs=0.06)
     assert abs(policy.accuracy_offset) < 0.03
 

@@ -4,7 +4,7 @@ from scipy import sparse
 from scipy.stats import norm
 
 from tests import synthetic
-from tollspark.learn.similarity import HSimilarity
+from tollspark.learn.similarity import BLOCK_POSTS, HSimilarity
 
 
 def collection(shift, seed, n_posts=500):
@@ -36,11 +36,11 @@ def test_size_does_not_change_similarity():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_leave_one_out_equals_refitting_without_each_post(seed):
-    sides = [collection(30, seed, 60).toarray(), collection(0, seed + 9, 60).toarray()]
-    scores = np.zeros((2, 60))
+    sides = [collection(30, seed, BLOCK_POSTS).toarray(), collection(0, seed + 9, BLOCK_POSTS).toarray()]
+    scores = np.zeros((2, BLOCK_POSTS))
     for side, post in np.ndindex(scores.shape):
         counts = np.array([np.delete(sides[side], post, axis=0).sum(axis=0), sides[1 - side].sum(axis=0)])
-        searched = (counts.max(axis=0) >= 12) & (counts.max(axis=0) >= 5 * counts.min(axis=0))
+        searched = (counts.max(axis=0) >= BLOCK_POSTS / 5) & (counts.max(axis=0) >= 5 * counts.min(axis=0))
         weights, row = np.log((counts[0] + 1) / (counts[1] + 1)) * ~searched, sides[side][post]
         scores[side, post] = row @ weights / np.sqrt(max(row.sum(), 1))
     error = norm.cdf(-scores.mean() / np.sqrt(scores.var(axis=1).mean()))

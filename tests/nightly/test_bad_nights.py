@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.nightly.team import exit_code, scores, summary
+from tollspark.learn.model import TargetModel
 from tollspark.stages import learning, publishing
 from tollspark.store.local import LocalFiles
 
@@ -30,7 +31,7 @@ def test_a_broken_target_goes_stale_while_the_others_are_published(team, capsys)
 def test_a_target_whose_adaptation_fails_is_named_with_the_cause(team, monkeypatch):
     real = learning.finish
 
-    def finish(sample, *others) -> learning.TargetModel:
+    def finish(sample, *others) -> TargetModel:
         if len(sample) == 30:
             raise MemoryError("no room")
         return real(sample, *others)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.api.runs import PathLike, open_run
 from tollspark.errors import InputError
-from tollspark.stages.scoring import quoted
+from tollspark.stages.columns import quoted
 
 _RESULT = "label {}, label_rank int, score float, probabilities array<float>, confidence float, status string"
 

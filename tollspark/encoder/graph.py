@@ -86,5 +86,5 @@ def build_graph(weights: Weights, config: Mapping[str, Any], layers: list[int]) 
     graph.nodes.append(helper.make_node("Concat", states, ["states"], axis=2))
     ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 3)] for name in ("embedded", "states")]
     versions = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
-    whole = helper.make_graph(graph.nodes, "encoder", *ends, graph.constants)
+    whole = helper.make_graph(graph.nodes, "encoder", ends[0], ends[1], graph.constants)
     return helper.make_model(whole, opset_imports=versions, ir_version=8).SerializeToString()

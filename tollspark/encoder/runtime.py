@@ -104,14 +104,20 @@ def _has_int8_graph(folder: Path, config: dict[str, Any]) -> bool:
 
 def _int8_forward(folder: Path, config: dict[str, Any], layers: Sequence[int]) -> Forward:
     import onnxruntime
-    from safetensors import safe_open
+    from safetensors import SafetensorError, safe_open
 
     from tollspark.encoder.graph import build_graph
 
-    stored = safe_open(folder / "model.safetensors", "np")
+    advice = "Download or save the model again."
+    try:
+        stored = safe_open(folder / "model.safetensors", "np")
+    except SafetensorError as error:
+        raise InputError(f"{folder}/model.safetensors is damaged ({error}). {advice}") from None
     names = {_plain_name(name): name for name in stored.keys()}  # noqa: SIM118 (not a dict)
 
     def weights(name: str) -> np.ndarray:
+        if name not in names:
+            raise InputError(f"{folder}/model.safetensors lacks {name}, which config.json calls for. {advice}")
         return stored.get_tensor(names[name]).astype(np.float32, copy=False)
 
     options = onnxruntime.SessionOptions()
@@ -135,13 +141,14 @@ def load_with_torch(kind: str, folder: Path, device: str, halved: bool) -> Any:
     """`kind` names one of transformers' Auto classes."""
     import torch
     import transformers
+    from safetensors import SafetensorError
 
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         model = getattr(transformers, kind).from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"transformers cannot load {folder}: {str(error).splitlines()[0]} Name another.") from None
     return model.to(device, torch.float16 if halved and device != "cpu" else torch.float32).eval()
 

@@ -24,12 +24,16 @@ from tollspark.scale import Scale
 from tollspark.stages.assignment import Assignment
 from tollspark.stages.ensembles import Sampled, Sources
 from tollspark.stages.job import workshop_for
-from tollspark.stages.learning import Target, learn_models
+from tollspark.stages.joining import Pretrained
+from tollspark.stages.joint_scoring import predict_jointly
+from tollspark.stages.learning import learn_models
 from tollspark.stages.posts import load_posts
 from tollspark.stages.roles import MAX_COLLECTIONS
 from tollspark.stages.sampling import draw_samples
+from tollspark.stages.shipping import ship
 from tollspark.stages.summaries import target_rows
 from tollspark.stages.tallies import CollectionTally, Tally
+from tollspark.stages.targets import Target
 from tollspark.stages.tasks import Task, Workshop
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
@@ -52,10 +56,14 @@ def evaluate_sources(
             sources = draw_samples(cache, posts, method).sampled()
         groups = hold_out_groups({name: one.n_posts for name, one in sources.items()}, globs, n_folds, method.seed)
         scale = Scale(tuple(posts.ingested.scale or ()))
+        if method.has_other_members:
+            ship(spark.sparkContext, [spec.checkpoint for spec in Pretrained.of(method, len(scale), cache).specs])
         evaluation = evaluate_groups(workshop_for(spark, config, cache), sources, groups, scale, method, progress)
     evaluation.notes += posts.ingested.warnings
     if rejected := posts.ingested.counts.rejected:
         evaluation.notes.append(f"{rejected:,} source records were unusable; `tollspark ingest` lists them.")
+    if method.outside.tables:
+        evaluation.notes.append("outside.tables scores target posts, so it was not used.")
     if not globs and (small := len(sources) - sum(map(len, groups.values()))):
         evaluation.notes.append(f"{small:,} collections with fewer than {MIN_POSTS} distinct posts were not held out.")
     return evaluation
@@ -120,7 +128,8 @@ def split_sources(cache: Cache, sources: Sources, held_out: Sequence[str]) -> tu
 
 
 def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -> Outcome:
-    prediction = model.predict(pooled, Batch(posts.texts, pa.array(posts.languages, pa.string())))
+    batch = Batch(posts.texts, pa.array(posts.languages, pa.string()))
+    prediction, _ = predict_jointly(model, pooled, batch, posts.texts, np.arange(len(posts)))
     supported = prediction.status != UNSUPPORTED_LANGUAGE
     if not supported.any():
         raise InputError("its language is not that of the other sources.")

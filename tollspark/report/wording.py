@@ -90,6 +90,7 @@ REFIT_REASONS = {
     "sources_changed": "the labelled collections changed",
     "labels_changed": "the labels you gave changed",
     "overlap_changed": "the posts that it shares with the sources changed",
+    "members_changed": "the encoder or an outside model changed",
     "had_no_own_model": "it had none of its own",
     "grown": "the collection has grown",
     "drifted": "people now write about other things",

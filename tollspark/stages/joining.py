@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from tollspark.encoder.checkpoint import Checkpoint
 from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.learn.dense import Embedded
@@ -49,8 +48,8 @@ class Pretrained:
         )
 
     @property
-    def checkpoints(self) -> list[Checkpoint]:
-        return [spec.checkpoint for spec in (self.encoder, *self.classifiers.values()) if spec]
+    def specs(self) -> list[EncoderSpec | ClassifierSpec]:
+        return [spec for spec in (self.encoder, *self.classifiers.values()) if spec]
 
 
 def join_models(

@@ -49,8 +49,10 @@ def prepare_members(job: Job, targets: Mapping[str, Target], n_classes: int) -> 
     if not job.config.has_other_members:
         return {}
     pretrained = Pretrained.of(job.config, n_classes, job.cache)
-    ship(job.spark.sparkContext, pretrained.checkpoints)
-    shared = [checkpoint.digest for checkpoint in pretrained.checkpoints], pretrained.exported
+    for spec in pretrained.specs:
+        spec.read(["A model that cannot run is refused now, and not after training."])
+    ship(job.spark.sparkContext, [spec.checkpoint for spec in pretrained.specs])
+    shared = [spec.checkpoint.digest for spec in pretrained.specs], pretrained.exported
     return {name: {"members_changed": fingerprint(shared, target.tables)} for name, target in targets.items()}
 
 

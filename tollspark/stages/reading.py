@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from tollspark.errors import InputError
@@ -25,6 +25,7 @@ from tollspark.inputs.documents import read_json_lines
 from tollspark.inputs.layout import Layout
 from tollspark.inputs.parquet import as_batch, needed_columns
 from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
+from tollspark.stages.columns import numbered
 from tollspark.store.files import file_system, is_local, literal_uri
 
 MAX_WHOLE_FILE = 256 << 20
@@ -157,11 +158,6 @@ def _runs(parts: Iterable[pa.RecordBatch | pa.Table], column: str) -> Iterator[t
             yield values[start].as_py(), table.slice(start, end - start)
 
 
-def _numbered(names: Sequence[str]) -> list[Column]:
-    """Columns under plain names, since `mapInArrow` fails on one with a dot."""
-    return [F.col("`" + name.replace("`", "``") + "`").alias(f"column_{place}") for place, name in enumerate(names)]
-
-
 def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
     for table in tables:
         yield as_batch(pa.table(table.columns[: len(names)], names=names), layout, table[_PLACE].to_numpy() + 1)
@@ -171,7 +167,7 @@ def _parquet(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
     frame = _load(spark, files, "parquet")
     names = list(dict.fromkeys(name for layout in files.values() for name in needed_columns(layout, frame.columns)))
     where = F.col("_metadata.file_path").alias(_PATH), F.col("_metadata.row_index").alias(_PLACE)
-    return _stage_by_file(frame.select(*_numbered(names), *where), files, rules, functools.partial(_typed_rows, names))
+    return _stage_by_file(frame.select(*numbered(names), *where), files, rules, functools.partial(_typed_rows, names))
 
 
 def _lines(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
@@ -203,5 +199,5 @@ def stage_frame(frame: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
     def stage(batches: Batches) -> Iterator[pa.RecordBatch]:
         return Cleaner(layout, 0, rules).stage(_typed_rows(names, map(pa.table, batches), layout))
 
-    rows = frame.select(*_numbered(names), F.monotonically_increasing_id().alias(_PLACE))
+    rows = frame.select(*numbered(names), F.monotonically_increasing_id().alias(_PLACE))
     return rows.mapInArrow(stage, staged_schema(rules))

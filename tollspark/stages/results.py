@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pyspark.sql import functions as F
 
 from tollspark.stages.assignment import has_whole_model, last_holders
+from tollspark.stages.columns import quoted
 from tollspark.stages.job import Job
 from tollspark.stages.modelling import Assignments
 from tollspark.stages.posts import Posts
-from tollspark.stages.scoring import Scorer, count_changed_labels, model_reader, quoted, write_scored
+from tollspark.stages.scoring import Scorer, count_changed_labels, model_reader, write_scored
 from tollspark.stages.summaries import Row, target_rows
 from tollspark.stages.tallies import tally_scores
 from tollspark.store.manifest import ModelEntry

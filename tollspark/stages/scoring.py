@@ -3,14 +3,14 @@
 import itertools
 import os
 import secrets
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
@@ -18,6 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.learn.model import STATUSES, Batch, Prediction
 from tollspark.scale import Scale
+from tollspark.stages.columns import numbered
 from tollspark.stages.joint_scoring import SCORERS, predict_jointly
 from tollspark.store.files import file_system, is_local, literal_uri, walk
 from tollspark.store.local import LocalFiles
@@ -146,9 +147,13 @@ def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_
 def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
     """The same, for posts that only Spark can read."""
     schema = StructType([*from_arrow_schema(scorer.own_schema), *(posts.schema[name] for name in scorer.kept_columns)])
-    return posts.select(*map(quoted, scorer.input_columns)).mapInArrow(
-        lambda batches: (batch for table in scorer(iter(batches)) for batch in table.to_batches()), schema
-    )
+    names = scorer.input_columns
+
+    def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for table in scorer(pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches):
+            yield from table.to_batches()
+
+    return posts.select(*numbered(names)).mapInArrow(score, schema)
 
 
 def _score_file(scorer: Scorer, source: str, destination: str) -> None:
@@ -169,11 +174,6 @@ def _score_file(scorer: Scorer, source: str, destination: str) -> None:
     with open(partial, "rb") as written:
         os.fsync(written.fileno())
     os.replace(partial, destination)
-
-
-def quoted(name: str) -> Column:
-    """A column whose name may hold dots or backticks."""
-    return F.col("`" + name.replace("`", "``") + "`")
 
 
 def count_changed_labels(

@@ -15,7 +15,7 @@ def ship(context: SparkContext, checkpoints: Iterable[Checkpoint]) -> None:
     """Also makes sure, before any work starts, that the driver has each."""
     for checkpoint in set(checkpoints):
         checkpoint.folder()
-        if context.master.split("[")[0] != "local" and not any(
+        if str(context.master).split("[")[0] != "local" and not any(
             sent.endswith(checkpoint.archive_name) for sent in context.listArchives
         ):
             context.addArchive(write_archive(checkpoint, Path(_scratch().name)).as_uri())

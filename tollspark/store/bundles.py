@@ -42,7 +42,7 @@ def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Store
     except _DAMAGE as error:
         raise DamagedBundle(f"{name} is damaged ({error}). Restore it, or use another run.") from None
     require_readable(document.get("format_version"), BUNDLE_VERSION, name)
-    if len(arrays) != document["n_arrays"] + 1:
+    if len(arrays) - 1 != document.get("n_arrays"):
         raise DamagedBundle(f"{name} is damaged (an array is missing). Restore it, or use another run.")
     return _rebuild(document["value"], kind, arrays)
 

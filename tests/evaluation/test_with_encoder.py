@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from tests.encoder import tiny
+from tollspark.encoder.checkpoint import require_extra
+from tollspark.errors import InputError
+from tollspark.evaluation.held_out import measure
+from tollspark.learn.metrics import accuracy
+from tollspark.learn.model import Batch
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+from tollspark.stages.in_memory import learn_in_memory
+
+
+def test_the_encoder_is_measured_and_not_only_the_word_model_that_it_taught(tmp_path):
+    try:
+        require_extra()
+    except InputError:
+        pytest.skip("needs the encoder extra")
+    (tmp_path / "model").mkdir()
+    method = Method(encoder={"model": tiny.save_model(tmp_path / "model"), "budget": 1})
+    sources, (texts, _) = {topic: tiny.posts(150, topic) for topic in tiny.TOPICS[:3]}, tiny.posts(300, "phones")
+    model, pooled = learn_in_memory(sources, {"held": texts}, 3, method, str(tmp_path / "cache"))["held"]
+    fresh, labels = tiny.posts(300, "phones", seed=1)
+    by_words = np.mean(model.predict(pooled, Batch(fresh)).ranks == labels)
+    assert accuracy(measure(Sample.of(fresh, labels), model, pooled, method).confusions["tollspark"]) > by_words
