@@ -29,9 +29,9 @@ from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.sample import Sample
 from tollspark.request import Request
 from tollspark.scale import Scale
+from tollspark.stages.columns import quoted
 from tollspark.stages.posts import Posts
 from tollspark.stages.sampling import Samples, settle_votes
-from tollspark.stages.scoring import quoted
 from tollspark.store.cache import Cache, Ref
 
 _COLUMNS = ("collection", "id", "text_key", "text")
