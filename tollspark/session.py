@@ -57,7 +57,8 @@ def _local_defaults(brief: bool) -> dict[str, str]:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     logging = Path(__file__).with_name("log4j2.properties").as_uri()
-    options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
+    # With its default aim of 1% of the time, the collector would take the whole heap in any long job.
+    options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -XX:GCTimeRatio=9"
     if brief:
         options += " -XX:TieredStopAtLevel=1"  # The optimising compiler would use more time than it saves.
     return {

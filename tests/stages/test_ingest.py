@@ -9,7 +9,7 @@ import pytest
 
 from tollspark.cli import main
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
-from tollspark.stages import copies, reading
+from tollspark.stages import bypass, copies, reading
 from tollspark.stages.ingest import REJECT_COLUMNS, ingest, ingest_frame, resolve
 
 REPEATS = [
@@ -78,6 +78,27 @@ def test_repeated_ids_are_settled_whatever_the_order_files_or_role(spark, tmp_pa
     only_as_target = {("3", "tied", None), ("7", "stray", None)}
     assert set(table(tmp_path / "t", "posts", "id", "text", "lang")) == set(as_source) | only_as_target
     assert {("tied", None), ("stray", "99")} < set(table(tmp_path / "t", "posts", "text", "label"))
+
+
+@pytest.mark.parametrize("repeats", [True, False])
+def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repeats):
+    plain = [
+        {"id": f"p{n}", "text": f"post {n}" * (n > 0), "label": "Good" if repeats else n, "date": n * 10**8, "a.b": n}
+        for n in range(20)
+    ]
+    records = random.Random(0).sample(plain + (REPEATS if repeats else REPEATS[9:11]), 38 if repeats else 22)
+    for part in range(2):
+        write_lines(tmp_path / "in" / f"{part}.jsonl", records[part::2])
+    write_lines(tmp_path / "in" / "2.jsonl", [{"id": "last", "text": "in a file without repeats", "label": "Good"}])
+    results = []
+    for smallest in (10**9, 0):
+        monkeypatch.setattr(bypass, "MIN_BYTES", smallest)
+        found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
+        parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
+        assert any(part.name == "part-2-0.parquet" for part in parts) == (smallest == 0)
+        (schema,) = {pq.read_schema(part).remove_metadata() for part in parts}
+        results.append([found, schema, table(tmp_path / "out [x]", "posts", *POST_COLUMNS, "a.b")])
+    assert results[0] == results[1]
 
 
 def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch):

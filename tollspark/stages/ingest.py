@@ -24,14 +24,16 @@ from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.summary import Ingested, describe
 from tollspark.session import SQL_SETTINGS
 from tollspark.stages import copies
+from tollspark.stages.bypass import Bypass
 from tollspark.stages.reading import stage_files, stage_frame
-from tollspark.store.files import FileInfo, file_system, literal_uri
+from tollspark.store.files import FileInfo, file_system, is_local, literal_uri
 
 __all__ = ["Ingested", "ResolvedInput", "describe", "ingest", "ingest_frame", "resolve"]
 
 Role = Literal["sources", "targets"]
 
 REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
+_SCRATCH = "_staging"
 _SIMPLE_TYPES = {
     T.IntegralType: pa.int64(),
     T.DoubleType: pa.float64(),
@@ -55,7 +57,11 @@ def ingest(
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
     layouts = plan(inputs, role, settings)
     rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
-    return _publish(stage_files(spark, layouts, rules), layouts, rules, folder)
+    bypass = None
+    if role == "targets" and is_local(folder):
+        folder = file_system(folder).absolute(folder)
+        bypass = Bypass(f"{folder}/{_SCRATCH}/parts", rules)
+    return _publish(stage_files(spark, layouts, rules, bypass), layouts, rules, folder, bypass)
 
 
 def ingest_frame(
@@ -96,26 +102,35 @@ def _own_session(spark: SparkSession) -> SparkSession:
     return own
 
 
-def _publish(staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str) -> Ingested:
-    files, spark, scratch = file_system(folder), _own_session(staged.sparkSession), f"{folder}/_staging"
+def _publish(
+    staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str, bypass: Bypass | None = None
+) -> Ingested:
+    files, spark, scratch = file_system(folder), _own_session(staged.sparkSession), f"{folder}/{_SCRATCH}"
 
     def stored(frame: DataFrame, name: str) -> DataFrame:
         frame.write.mode("overwrite").parquet(files.uri(f"{scratch}/{name}"))
         return spark.read.schema(frame.schema).parquet(literal_uri(files, f"{scratch}/{name}"))
 
+    files.delete(scratch)  # A killed ingest may have left parts behind.
     try:
         rows = stored(staged, "rows")
         ledger = Ledger(layouts, rules, rows.where(F.col("kind") == TALLY).select("file", "raw").collect())
-        posts, rejects = copies.with_ids(rows.where(F.col("kind") == POST)), rows.where(F.col("kind") == REJECT)
+        rows = rows.withColumn("part", F.lit(None).cast("string"))
+        posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
+        posts, settled = copies.with_ids(bypass.added_to(posts) if bypass else posts), None
         posts, rejects = _with_final_labels(posts, rejects, ledger)
         if repeated := copies.split_off_repeats(posts, ledger.has_edits, stored):
-            alone, contested = repeated
+            posts, contested = repeated
             settled = stored(copies.settle(contested, rules.role, ledger.has_edits), "settled")
             _count_settled(settled, ledger)
-            posts = alone.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
+        posts = posts.where(F.col("part").isNull())
+        if settled is not None:
+            posts = posts.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
             tied = settled.where(F.col("outcome") == copies.CONFLICT)
             rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))
         _posts_table(posts, ledger, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
+        if bypass:
+            bypass.move_to(spark, f"{folder}/posts", settled, _respellings(ledger))
         if ledger.has_rejects:
             _rejects_table(rejects, layouts).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
         else:
@@ -147,8 +162,11 @@ def _with_final_labels(posts: DataFrame, rejects: DataFrame, ledger: Ledger) -> 
             posts.where(on_scale),
             rejects.unionByName(_as_rejects(posts.where(~on_scale), "label_off_scale")),
         )
-    respelled = {key: spelling for key, spelling in spellings.items() if key != spelling}
-    return posts.withColumn("label", _looked_up("label", respelled, F.col("label"))), rejects
+    return posts.withColumn("label", _looked_up("label", _respellings(ledger), F.col("label"))), rejects
+
+
+def _respellings(ledger: Ledger) -> dict[str, str]:
+    return {key: spelling for key, spelling in ledger.spellings.items() if key != spelling}
 
 
 def _count_settled(settled: DataFrame, ledger: Ledger) -> None:

@@ -25,6 +25,7 @@ from tollspark.inputs.documents import read_json_lines
 from tollspark.inputs.layout import Layout
 from tollspark.inputs.parquet import as_batch, needed_columns
 from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
+from tollspark.stages.bypass import Bypass
 from tollspark.stages.columns import numbered
 from tollspark.store.files import file_system, is_local, literal_uri
 
@@ -51,7 +52,8 @@ def staged_schema(rules: Rules) -> str:
     return ", ".join(f"{column.name} {_SQL_TYPES[column.type]}" for column in rules.schema)
 
 
-def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules) -> DataFrame:
+def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules, bypass: Bypass | None) -> DataFrame:
+    """Without the posts that the `bypass` takes."""
     routes: dict[tuple[Any, ...], Files] = {}
     seen: dict[str, int] = {}
     for file, layout in enumerate(layouts):
@@ -60,7 +62,11 @@ def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules) ->
         route = _route(layout)
         schema = tuple(layout.types.items()) if route is _parquet else None
         routes.setdefault((route, schema, route is _local or seen[layout.name]), {})[file] = layout
-    return functools.reduce(DataFrame.union, [route(spark, files, rules) for (route, *_), files in routes.items()])
+    frames = [
+        _local(spark, files, rules, bypass) if route is _local else route(spark, files, rules)
+        for (route, *_), files in routes.items()
+    ]
+    return functools.reduce(DataFrame.union, frames)
 
 
 def _route(layout: Layout) -> Callable[[SparkSession, Files, Rules], DataFrame]:
@@ -95,7 +101,7 @@ def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:
     return tasks
 
 
-def _local(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
+def _local(spark: SparkSession, files: Files, rules: Rules, bypass: Bypass | None = None) -> DataFrame:
     cores = spark.sparkContext.defaultParallelism
     size = min(PIECE_BYTES, max(_TASK_BYTES, sum(layout.file.size for layout in files.values()) // cores))
     tasks = _share_out([piece for file, layout in files.items() for piece in pieces_of(layout, file, size)], cores)
@@ -103,7 +109,8 @@ def _local(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
     def stage(numbers: Batches) -> Iterator[pa.RecordBatch]:
         for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
             for piece in tasks[task]:
-                yield from Cleaner(files[piece.file], piece.file, rules).stage(_read_piece(files[piece.file], piece))
+                staged = Cleaner(files[piece.file], piece.file, rules).stage(_read_piece(files[piece.file], piece))
+                yield from bypass.divert(piece, staged) if bypass else staged
 
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(stage, staged_schema(rules))
 

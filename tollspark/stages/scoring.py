@@ -1,8 +1,6 @@
 """Scoring every post on the executors."""
 
 import itertools
-import os
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +19,7 @@ from tollspark.scale import Scale
 from tollspark.stages.columns import numbered
 from tollspark.stages.joint_scoring import SCORERS, predict_jointly
 from tollspark.store.files import file_system, is_local, literal_uri, walk
-from tollspark.store.local import LocalFiles
+from tollspark.store.local import LocalFiles, parquet_writer
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
@@ -157,10 +155,6 @@ def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
 
 
 def _score_file(scorer: Scorer, source: str, destination: str) -> None:
-    """The file appears whole or not at all, so a task may be retried or run twice."""
-    folder, name = os.path.split(destination)
-    os.makedirs(folder, exist_ok=True)
-    partial = f"{folder}/.{name}.{secrets.token_hex(4)}.partial"
     with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as posts:
         # Long reviews come in smaller batches.
         size = sum(posts.metadata.row_group(group).total_byte_size for group in range(posts.num_row_groups))
@@ -168,12 +162,9 @@ def _score_file(scorer: Scorer, source: str, destination: str) -> None:
         tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False))
         if (first := next(tables, None)) is None:
             return
-        with pq.ParquetWriter(partial, first.schema, use_dictionary=_FEW_VALUES, write_statistics=_FILTERED_ON) as out:
+        with parquet_writer(destination, first.schema, _FEW_VALUES, _FILTERED_ON) as out:
             for table in itertools.chain([first], tables):
                 out.write_table(table)
-    with open(partial, "rb") as written:
-        os.fsync(written.fileno())
-    os.replace(partial, destination)
 
 
 def count_changed_labels(

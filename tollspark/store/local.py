@@ -6,12 +6,17 @@ import os
 import shutil
 import stat
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
 from tollspark.store.files import FileInfo
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 
 def _plain(path: str) -> str:
@@ -20,6 +25,27 @@ def _plain(path: str) -> str:
     plain = "/" + path[len("file:") :].lstrip("/")
     # Hadoop takes `%20` literally, while most other tools decode it.
     return plain if os.path.exists(plain) else unquote(plain)
+
+
+@contextmanager
+def parquet_writer(
+    path: str, schema: "pa.Schema", few_values: Sequence[str], filtered_on: Sequence[str]
+) -> "Iterator[pq.ParquetWriter]":
+    """The file appears whole or not at all, so a task may be retried or run twice."""
+    import pyarrow.parquet as pq
+
+    final = Path(path)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as stream:
+            with pq.ParquetWriter(stream, schema, use_dictionary=few_values, write_statistics=filtered_on) as writer:
+                yield writer
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(partial, final)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 class LocalFiles:
