@@ -38,6 +38,7 @@ def test_spark_submit_on_separate_executors_gives_the_labels_of_local_mode(spark
         (home / name).symlink_to(Path(pyspark.__file__).parent / name)
     (home / "RELEASE").touch()
     environment = {"SPARK_HOME": str(home), "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+    environment["JAVA_TOOL_OPTIONS"] = "-XX:TieredStopAtLevel=1"  # The JVMs then start sooner.
     submit = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false"]
     submit += ["--conf", "spark.sql.shuffle.partitions=2", Path(__file__).parent.parent / "jobs/nightly.py"]
     command = [*map(str, submit), *JOB, "--output", str(tmp_path / "out"), *QUICK]

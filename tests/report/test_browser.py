@@ -2,6 +2,7 @@
 
 import html
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -40,7 +41,9 @@ def test_it_fits_every_screen_and_shows_markup_as_text(tmp_path):
     frame.write_text(
         '<meta charset="utf-8">' + FRAME.format(page=html.escape(render_report(run, run.manifest).decode()))
     )
-    flags = ["--headless", "--no-sandbox", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
+    flags = ["--headless", "--disable-background-networking", f"--user-data-dir={tmp_path}/profile"]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")  # Chromium refuses to start as root otherwise.
     shown = subprocess.run([CHROMIUM, *flags, "--dump-dom", frame.as_uri()], capture_output=True, text=True, check=True)
     seen = json.loads(html.unescape(re.findall(r"<pre>(.*?)</pre>", shown.stdout)[-1]))
     assert seen["overflow"] == [0, 0, 0, 0]
