@@ -49,8 +49,8 @@ class Checkpoint(Settings):
 def require_extra() -> None:
     if missing := [package for package in _EXTRA if importlib.util.find_spec(package) is None]:
         raise InputError(
-            f"Pretrained models need {', '.join(missing)}. Install the extra tollspark[encoder], also on the executors: "
-            "in a clone, `pip install '.[encoder]'`."
+            f"Pretrained models need {', '.join(missing)}. Install the extra tollspark[encoder], also on the "
+            "executors: in a clone, `pip install '.[encoder]'`."
         )
 
 

@@ -69,8 +69,8 @@ class Bypass:
         """The diverted posts as staged rows again, with their `part`, and their row in it for `position`."""
         if not self._parts():
             return staged
-        parts = staged.sparkSession.read.schema(from_arrow_schema(self._schema))
-        parts = parts.parquet(literal_uri(LocalFiles(), self.folder))
+        reader = staged.sparkSession.read.schema(from_arrow_schema(self._schema))
+        parts = reader.parquet(literal_uri(LocalFiles(), self.folder))
         parts = parts.select("*", "_metadata.file_name", "_metadata.row_index")
         parts = parts.toDF(*self._staged_names, "part", "position").drop("label_rank")
         file = F.split("part", "-")[1].cast("int")
