@@ -29,12 +29,14 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
     return job.run
 
 
-def score(spark: SparkSession, request: Request, saved: RunFolder, progress: Progress) -> RunFolder:
-    """Score the targets with a saved run's models."""
+def score(
+    spark: SparkSession, request: Request, saved: RunFolder, history: Output | None, progress: Progress
+) -> RunFolder:
+    """Score the targets with a saved run's models. Its `history` may hold those of targets that it left out."""
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
             targets = _read_targets(job)
-        _score_and_publish(job, modelling.saved_models(job, saved, targets), {"targets": targets})
+        _score_and_publish(job, modelling.saved_models(job, saved, targets, history), {"targets": targets})
     return job.run
 
 

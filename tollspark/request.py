@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tollspark.config import Config
 from tollspark.errors import InputError
-from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.paths import ResolvedInput, refuse_overlap
 from tollspark.inputs.settings import InputSettings
 from tollspark.store.files import file_system
 
@@ -59,15 +59,4 @@ class Request:
             files = file_system(folder)
             if (info := files.info(folder)) and not info.is_folder:
                 raise InputError(f"{folder} is a file, so results cannot be written in it. Name a folder.")
-            for one in self.files:
-                _refuse_overlap(files.absolute(folder), one)
-
-
-def _refuse_overlap(folder: str, one: ResolvedInput) -> None:
-    files = file_system(one.spec.path)
-    for path in map(files.absolute, (one.spec.path, *(file.path for file in one.files))):
-        if f"{path}/".startswith(f"{folder}/") or f"{folder}/".startswith(f"{path.rstrip('/')}/"):
-            raise InputError(
-                f"The output {folder} overlaps the input {one.spec.path}. Choose an output folder (and run.cache) that "
-                "neither holds an input nor lies inside one."
-            )
+            refuse_overlap(files.absolute(folder), self.files)

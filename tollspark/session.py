@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
+_PARTITIONS = "spark.sql.shuffle.partitions"
 
 # What the stages rely on. These belong to one SQL session, so they never touch a caller's own.
 SQL_SETTINGS = {
@@ -86,7 +87,23 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     spark = builder.getOrCreate()
     context = spark.sparkContext
     context.setLogLevel(os.environ.get("TOLLSPARK_SPARK_LOG", "OFF" if not submitted() else "ERROR"))
-    if str(context.master).startswith("local") and not context.getConf().contains("spark.sql.shuffle.partitions"):
+    if str(context.master).startswith("local") and not context.getConf().contains(_PARTITIONS):
         # The default of 200 is made for clusters; on one machine it costs seconds for each shuffle.
-        spark.conf.set("spark.sql.shuffle.partitions", str(4 * context.defaultParallelism))
+        spark.conf.set(_PARTITIONS, str(4 * context.defaultParallelism))
     return spark
+
+
+def has_sql_settings(spark: "SparkSession") -> bool:
+    return all(spark.conf.get(key) == value for key, value in SQL_SETTINGS.items())
+
+
+def own_session(callers: "SparkSession") -> "SparkSession":
+    """On the caller's executors and with the caller's storage credentials, but with the stages' SQL settings."""
+    context, own = callers.sparkContext, callers.newSession()
+    chosen = {row.key for row in callers.sql("SET").collect()}
+    settings = {key: callers.conf.get(key) or "" for key in chosen if key.startswith("fs.") or key == _PARTITIONS}
+    if str(context.master).startswith("local"):
+        settings.setdefault(_PARTITIONS, str(4 * context.defaultParallelism))
+    for key, value in (settings | SQL_SETTINGS).items():
+        own.conf.set(key, value)
+    return own

@@ -17,7 +17,7 @@ from tollspark.errors import InputError
 from tollspark.stages.embedding import vectors_of
 from tollspark.stages.tasks import OnDriver, Workshop
 from tollspark.store.cache import Cache
-from tollspark.store.housekeeping import drop_entries
+from tollspark.store.housekeeping import unused_entries
 
 TEXTS = [" ".join(text.split()[: 1 + place % 9]) for place, text in enumerate(tiny.posts(60, "cars")[0])]
 TEXTS += ["", "https://example.com", "the " * 500]
@@ -71,8 +71,7 @@ def test_the_cache_reads_a_text_once_per_model(encoder, tmp_path, monkeypatch):
         shard.write_bytes(shard.read_bytes()[:-50])
     workshop = Workshop(Cache(str(tmp_path)), OnDriver(1), OnDriver(1))
     np.testing.assert_array_equal(vectors_of(workshop, spec, TEXTS), expected)
-    drop_entries(workshop.cache)
-    assert not list(Path(workshop.cache.folder).iterdir())
+    assert len(unused_entries(workshop.cache)) == len(list(Path(workshop.cache.folder).iterdir()))
 
 
 def test_a_classifier_s_labels_give_its_direction(classifier, save_model):

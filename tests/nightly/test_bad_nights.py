@@ -51,6 +51,33 @@ def test_a_missing_target_goes_stale_also_when_a_glob_names_it(team):
     assert "no file or folder" in summary(run)["tram"]["error"]
 
 
+def test_healthy_targets_survive_the_loss_of_the_one_that_shaped_a_kept_column(team):
+    kettle, tram = (pq.read_table(team.target(name)) for name in ("kettle", "tram"))
+    pq.write_table(kettle.append_column("likes", pa.array(range(70))), team.target("kettle"))
+    pq.write_table(tram.append_column("likes", pa.repeat("7", 70)), team.target("tram"))
+    team.write_target("bank")
+    options, everyone = ("--set", "input.keep_columns=likes"), ("bank", "kettle", "tram")
+    team.run(*options, targets=everyone)
+
+    mostly_blank = pa.table({"id": ["0", "1", "2"], "text": ["fine", " ", " "]})
+    pq.write_table(mostly_blank, team.target("tram"))
+    run = team.run(*options, targets=everyone, code=3)
+    assert [row["status"] for row in summary(run).values()] == ["ok", "ok", "stale"]
+    assert {row["likes"] for row in scores(run, "tram").values()} == {7}
+
+
+def test_a_new_broken_input_is_not_mistaken_for_a_target_that_was_left_out(team):
+    team.target("bad").write_bytes(b"")
+    assert list(team.run(targets=("bad", "kettle"), code=3).manifest.alerts.failed_targets) == ["bad"]
+
+
+def test_a_feed_that_has_stopped_trips_the_gate(team):
+    team.write_target("kettle", n_posts=90)
+    run = team.run("--since", "2026-03-08", "--set", "gates.require_new_posts=true", code=4)
+    assert run.manifest.alerts.empty_targets == ["tram"]
+    assert run.manifest.alerts.gates_failed == ["gates.require_new_posts: tram has no post."]
+
+
 GATES = [
     *("--set", "gates.max_reject_share=0.005", "--set", "gates.max_share_change=0.25"),
     *("--set", "gates.require_new_posts=true", "--set", "gates.require_same_layout=true"),
@@ -84,6 +111,7 @@ def test_an_ordinary_night_passes_every_gate_and_pruning_then_clears_the_first(t
     assert exit_code("runs", "prune", team.out, "--set", "retention.keep_runs=1") == 0
     assert [folder.name for folder in (team.out / "runs").iterdir()] == [run.id]
     assert {entry.name for entry in (team.out / "cache/v1").iterdir()} == set(run.manifest.cache_entries)
+    assert any(name.startswith("member-") for name in team.first.manifest.cache_entries)
 
 
 def test_a_backfill_sees_no_later_post_and_displaces_no_later_run(team):
@@ -139,6 +167,7 @@ def test_a_disk_that_fills_up_leaves_yesterdays_run(team, monkeypatch, capsys, f
         ["--output", "{team}/link"],
         ["--targets", "{team}/out/runs"],
         ["--targets", "{team}/feed", "--output", "{team}/feed/results"],
+        ["--targets", "{team}/feed/*", "--output", "{team}/feed/results"],
         ["--set", "run.cache={team}"],
     ],
 )

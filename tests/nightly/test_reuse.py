@@ -1,7 +1,10 @@
 import os
 import shutil
 
-from tests.nightly.team import scores, summary
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.nightly.team import exit_code, scores, summary
 
 
 def cached_posts(team, role):
@@ -84,7 +87,23 @@ def test_a_model_is_replaced_when_its_target_has_grown_or_drifted(team):
 
 def test_a_target_keeps_its_model_through_new_posts_and_a_night_off(team):
     team.run(targets=["kettle"])
+    assert exit_code("score", "--run", team.out, "--targets", team.target("tram"), "--output", team.out) == 0
     team.write_target("tram", n_posts=100, seed=1)
+    shared = {"id": "shared", "text": (team.folder / "sources.csv").read_text().splitlines()[1].split(",")[2]}
+    tram = pq.read_table(team.target("tram"))
+    pq.write_table(pa.concat_tables([tram, pa.Table.from_pylist([shared], tram.schema)]), team.target("tram"))
     row = summary(team.run())["tram"]
     assert (row["model_status"], row["model_id"]) == ("kept", summary(team.first)["tram"]["model_id"])
-    assert row["n_posts"] == 100
+    assert row["n_posts"] == 101
+
+
+def test_a_model_keeps_its_labels_when_their_posts_have_left_the_feed(team):
+    labels = team.folder / "labels.csv"
+    labels.write_text("collection,id,label\ntram,0,1\ntram,1,0\ntram,60,1\n")
+    taught = summary(team.run("--labels", labels))["tram"]
+    later = summary(team.run("--labels", labels, "--since", "2026-03-02"))["tram"]
+    assert (taught["refit_reason"], later["model_id"], later["n_given_labels"]) == (
+        "labels_changed",
+        taught["model_id"],
+        3,
+    )

@@ -95,7 +95,7 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
         monkeypatch.setattr(bypass, "MIN_BYTES", smallest)
         found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
         parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
-        assert any(part.name == "part-2-0.parquet" for part in parts) == (smallest == 0)
+        assert any(part.name == "part-2-0-0.parquet" for part in parts) == (smallest == 0)
         (schema,) = {pq.read_schema(part).remove_metadata() for part in parts}
         results.append([found, schema, table(tmp_path / "out [x]", "posts", *POST_COLUMNS, "a.b")])
     assert results[0] == results[1]

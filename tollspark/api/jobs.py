@@ -15,11 +15,9 @@ from tollspark.inputs.paths import ResolvedInput, resolve
 from tollspark.inputs.settings import InputSpec
 from tollspark.progress import Progress
 from tollspark.request import Request
-from tollspark.session import SQL_SETTINGS, spark_session
+from tollspark.session import own_session, spark_session
 
 Input = DataFrame | PathLike | Sequence[PathLike]
-
-_PARTITIONS = "spark.sql.shuffle.partitions"
 
 
 def run(
@@ -54,7 +52,7 @@ def run(
         refit=refit,
     )
     request.check_folders()
-    with _own_session(frames[0].sparkSession if frames else spark_session()) as spark:
+    with _borrowed(frames[0].sparkSession if frames else spark_session()) as spark:
         return Run(pipeline.run(spark, request, Progress()))
 
 
@@ -85,17 +83,9 @@ def _resolved(role: str, given: Input, configured: Sequence[InputSpec] | None) -
 
 
 @contextmanager
-def _own_session(callers: SparkSession) -> Iterator[SparkSession]:
-    """On the caller's executors and with the caller's storage credentials, but with the stages' SQL settings."""
-    context, own = callers.sparkContext, callers.newSession()
-    chosen = {row.key for row in callers.sql("SET").collect()}
-    settings = {key: callers.conf.get(key) or "" for key in chosen if key.startswith("fs.") or key == _PARTITIONS}
-    if str(context.master).startswith("local"):
-        settings.setdefault(_PARTITIONS, str(4 * context.defaultParallelism))
-    for key, value in (settings | SQL_SETTINGS).items():
-        own.conf.set(key, value)
+def _borrowed(callers: SparkSession) -> Iterator[SparkSession]:
     try:
-        yield own
+        yield own_session(callers)
     finally:
         # Using a session can make it the active one, and `createDataFrame` is the public call that moves that back.
         callers.createDataFrame([], "nothing int")

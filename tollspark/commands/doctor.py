@@ -8,6 +8,7 @@ import click
 
 from tollspark.commands.options import inputs_of, with_config
 from tollspark.errors import InputError
+from tollspark.messages import printable
 from tollspark.version import __version__
 
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ def command(config: "Config", sources: tuple[str, ...], targets: tuple[str, ...]
 
     For a cluster, start it as the job would be started: spark-submit [options] jobs/doctor.py [paths].
     """
-    from tollspark.commands.terminal import printable
 
     inputs: list[ResolvedInput] = []
     folders: list[str] = []

@@ -7,6 +7,7 @@ import click
 
 from tollspark.commands.options import config_options, inputs_of
 from tollspark.errors import InputError
+from tollspark.messages import printable
 
 if TYPE_CHECKING:
     from tollspark.evaluation.measures import Evaluation, Row
@@ -72,7 +73,7 @@ def command(
 
 
 def _show(evaluation: "Evaluation") -> None:
-    from tollspark.commands.terminal import print_table, printable
+    from tollspark.commands.terminal import print_table
     from tollspark.evaluation.measures import MEASURES, METHODS, OURS
 
     measures, labels = evaluation.measures(), evaluation.scale.values

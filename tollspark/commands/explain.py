@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tollspark.messages import printable
+
 if TYPE_CHECKING:
     from tollspark.explain import Explanation
 
@@ -53,7 +55,6 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _heading(found: "Explanation") -> list[str]:
-    from tollspark.commands.terminal import printable
 
     return [
         printable(" ".join(found.text.split())),
@@ -64,7 +65,6 @@ def _heading(found: "Explanation") -> list[str]:
 
 
 def _sum(found: "Explanation") -> list[str]:
-    from tollspark.commands.terminal import printable
 
     rows = [("(starting point)", found.intercept)]
     rows += [(word.word + " (negated)" * word.negated, word.contribution) for word in found.words]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.errors import InputError
+from tollspark.messages import printable
 
 if TYPE_CHECKING:
     from tollspark.store.purges import Purge
@@ -24,7 +25,6 @@ def command(folders: tuple[str, ...], id_files: tuple[str, ...], typed_ids: tupl
 
     If it is interrupted, run it again.
     """
-    from tollspark.commands.terminal import printable
     from tollspark.purging.ids import read_ids
     from tollspark.purging.purge import purge_folders
 

@@ -4,6 +4,7 @@ import click
 
 from tollspark.commands.options import inputs_of
 from tollspark.errors import InputError
+from tollspark.messages import printable
 
 _COUNT = click.IntRange(0, 2000)
 
@@ -29,7 +30,7 @@ def command(
 
     The random ones correct the shares, and the informative ones teach the model most.
     """
-    from tollspark.commands.terminal import print_table, printable
+    from tollspark.commands.terminal import print_table
     from tollspark.labelling.choosing import choose_posts
     from tollspark.labelling.labels import read_labels
     from tollspark.labelling.scores import settings_of

@@ -28,7 +28,8 @@ def command(
     from tollspark.commands.terminal import finish, start_progress
     from tollspark.config import load_config
     from tollspark.request import Request
-    from tollspark.store.output import find_run
+    from tollspark.store.output import Output, find_run
+    from tollspark.store.run import RunFolder
 
     saved = find_run(run_path)
     config = load_config(config_path, overrides, saved.manifest.lasting_settings())
@@ -38,4 +39,5 @@ def command(
     spark = start_spark(request)
     from tollspark import pipeline
 
-    finish(pipeline.score(spark, request, saved, start_progress()))
+    history = None if RunFolder(run_path).is_whole() else Output(run_path)
+    finish(pipeline.score(spark, request, saved, history, start_progress()))

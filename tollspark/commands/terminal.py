@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tollspark.errors import EXIT_HELD_BACK, EXIT_SOME_TARGETS_FAILED
+from tollspark.messages import printable
 from tollspark.progress import Progress
 
 if TYPE_CHECKING:
@@ -37,11 +38,6 @@ def start_progress() -> Progress:
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     return Progress(console)
-
-
-def printable(text: object) -> str:
-    """Names come from users' files, and must not steer a terminal."""
-    return "".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in str(text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

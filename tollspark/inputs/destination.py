@@ -3,10 +3,16 @@
 import json
 import os
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 
 from tollspark.errors import InputError
-from tollspark.inputs.paths import MANIFEST, MANIFEST_KIND, MANIFEST_VERSION, ResolvedInput, read_manifest
+from tollspark.inputs.paths import (
+    MANIFEST,
+    MANIFEST_KIND,
+    MANIFEST_VERSION,
+    ResolvedInput,
+    read_manifest,
+    refuse_overlap,
+)
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.summary import Ingested
 from tollspark.store.files import file_system, is_local
@@ -31,7 +37,7 @@ class Destination:
 
     def __enter__(self) -> "Destination":
         try:
-            self._refuse_overlap()
+            refuse_overlap(self._folder, self._inputs)
             self._existing = self._files.info(self._folder)
             self._refuse_foreign_data()
             self._resumed = self._files.info(self._unfinished) is not None
@@ -62,19 +68,6 @@ class Destination:
         }
         self._files.write(f"{self._folder}/{MANIFEST}", json.dumps(manifest, indent=2).encode())
 
-    def _refuse_overlap(self) -> None:
-        output = PurePosixPath(self._folder)
-        for one in self._inputs:
-            system = file_system(one.spec.path)
-            root = system.absolute(one.spec.path)
-            read_again = any(str(folder) == root or _fits(folder, root) for folder in (output, *output.parents))
-            inside = any(PurePosixPath(system.absolute(file.path)).is_relative_to(output) for file in one.files)
-            if inside or read_again or output.is_relative_to(root):
-                raise InputError(
-                    f"The output {self._folder} overlaps the input {one.spec.path}, which it would overwrite or "
-                    "become part of. Choose a folder elsewhere."
-                )
-
     def _refuse_foreign_data(self) -> None:
         if self._existing and not self._existing.is_folder:
             raise InputError(f"The output {self._folder} is a file. Choose a new or empty folder.")
@@ -89,7 +82,3 @@ class Destination:
                 f"The output {self._folder} holds {min(names)}, which `tollspark ingest` did not write. Choose a new "
                 "or empty folder."
             )
-
-
-def _fits(folder: PurePosixPath, pattern: str) -> bool:
-    return pattern.startswith("/") and folder.match(pattern)

@@ -11,6 +11,7 @@ from tollspark.inputs.layout import Layout
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import no_labels
 from tollspark.inputs.summary import Counts, FileSummary, Ingested
+from tollspark.messages import some
 from tollspark.scale import Scale, canonical, infer_scale, usual_spellings
 
 Tally = Counter[tuple[str, str, str]]
@@ -60,13 +61,16 @@ def _counts(tallies: Sequence[Tally]) -> Counts:
     )
 
 
-def _some(names: Iterable[str], most: int = 30) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _unusable_share(tallies: Sequence[Tally]) -> float:
+    counts, filtered, broken = _counts(tallies), _by_name(tallies, "filtered"), _by_name(tallies, "broken").total()
+    chosen = counts.read - filtered["other_collection"] - filtered["excluded_collection"]
+    # Labels that disagree are no fault of the file. A broken record may belong to any collection.
+    faulty = counts.rejected - broken - _by_name(tallies, "rejected")["conflicting_labels"]
+    return broken / max(counts.read, 1) + faulty / max(chosen, 1)
 
 
 def _reasons(counts: Counter[str]) -> str:
-    return _some((f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda one: (-one[1], one[0]))), 8)
+    return some((f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda one: (-one[1], one[0]))), 8)
 
 
 class Ledger:
@@ -130,11 +134,11 @@ class Ledger:
             if not any(matches(name, [glob]) for name in existing):
                 raise InputError(
                     f"--{self._rules.role[:-1]}-collections {glob!r} matches no collection in {self._inputs()}. The "
-                    f"collections are: {_some(existing) or 'none'}. Names are case-sensitive."
+                    f"collections are: {some(existing) or 'none'}. Names are case-sensitive."
                 )
 
     def _inputs(self) -> str:
-        return _some(dict.fromkeys(layout.name for layout in self._layouts), 3)
+        return some(dict.fromkeys(layout.name for layout in self._layouts), 3)
 
     def _settle_scale(self) -> Scale | None:
         sources: dict[tuple[str, str], Counter[str]] = {}
@@ -173,25 +177,26 @@ class Ledger:
             existing = sorted(_collections(self._tallies, "usable", "rejected", "filtered"))
             raise InputError(
                 f"No {self._rules.role[:-1]} posts are left of {self._inputs()} ({_reasons(lost) or 'all are empty'}). "
-                f"The collections are: {_some(existing) or 'none'}. Check the paths, the collection globs and the "
+                f"The collections are: {some(existing) or 'none'}. Check the paths, the collection globs and the "
                 f"filters under [input].{self._label_advice()}"
             )
 
     def _require_few_rejects(self) -> None:
-        counts, limit = _counts(self._tallies), self._rules.settings.max_reject_share
-        filtered, broken = _by_name(self._tallies, "filtered"), _by_name(self._tallies, "broken").total()
-        chosen = counts.read - filtered["other_collection"] - filtered["excluded_collection"]
-        # Annotators who disagree are no fault of the file. A broken record may belong to any collection.
-        faulty = counts.rejected - broken - _by_name(self._tallies, "rejected")["conflicting_labels"]
-        share = broken / max(counts.read, 1) + faulty / max(chosen, 1)
-        if share > limit + 1e-12 and limit < 1:
-            worst = max(range(len(self._layouts)), key=lambda file: _counts([self._tallies[file]]).rejected)
-            raise InputError(
-                f"{share:.1%} of the {self._rules.role[:-1]} records are unusable "
-                f"({_reasons(_by_name(self._tallies, 'rejected', 'broken'))}), most of them in "
-                f"{self._layouts[worst].name}, and input.max_reject_share allows {limit:.1%}. Mend the input, or raise "
-                f"that setting and look at the rejects table.{self._label_advice()}"
-            )
+        limit = self._rules.settings.max_reject_share
+        groups = [(self._tallies, limit)]
+        if self._rules.role == "targets":
+            # A feed that has mostly broken down must not hide behind a larger one.
+            groups += [(tallies, max(limit, 0.5)) for tallies in self._by_input().values()]
+        for tallies, allowed in groups:
+            if (share := _unusable_share(tallies)) > allowed + 1e-12 and allowed < 1:
+                worst = self._layouts[self._tallies.index(max(tallies, key=lambda tally: _counts([tally]).rejected))]
+                scope = f"the {self._rules.role[:-1]}" if tallies is self._tallies else "one input's"
+                raise InputError(
+                    f"{share:.1%} of {scope} records are unusable "
+                    f"({_reasons(_by_name(tallies, 'rejected', 'broken'))}), most of them in {worst.name}, and "
+                    f"input.max_reject_share allows {limit:.1%}. Mend the input, or raise that setting and look at "
+                    f"the rejects table.{self._label_advice()}"
+                )
 
     def _label_advice(self) -> str:
         labels = _by_name(self._tallies, "label_off_scale")
@@ -207,6 +212,7 @@ class Ledger:
         return Ingested(
             counts=_counts(self._tallies),
             collections=dict(sorted(_collections(self._tallies, "usable").items())),
+            emptied=self._emptied(),
             scale=list(self.scale.values) if self.scale else None,
             files=[
                 self._file(layout, tally, spellings) for layout, tally in zip(self._layouts, self._tallies, strict=True)
@@ -244,7 +250,7 @@ class Ledger:
             layout.name: _by_name([tally], *kinds)[name]
             for layout, tally in zip(self._layouts, self._tallies, strict=True)
         }
-        return sum(counts.values()), _some((file for file, count in counts.items() if count), 3)
+        return sum(counts.values()), some((file for file, count in counts.items() if count), 3)
 
     def _warnings(self) -> Iterator[str]:
         settings, is_source = self._rules.settings, self._rules.role == "sources"
@@ -270,11 +276,17 @@ class Ledger:
         for name in () if is_source else settings.keep_columns:
             if not _by_name(self._tallies, "note")[KEPT + name]:
                 yield f"input.keep_columns names {name!r}, which no post has a value for."
-        present = _collections(self._tallies, "usable", "rejected", "filtered").keys() - self._rules.excluded
-        emptied = [
-            name
-            for name in present - _collections(self._tallies, "usable").keys()
-            if matches(name, self._rules.collections)
-        ]
-        if emptied:
-            yield f"Every post of these collections was rejected or filtered: {_some(sorted(emptied))}."
+        if emptied := self._emptied():
+            yield f"These collections have no post, or every post was rejected or filtered: {some(emptied)}."
+
+    def _emptied(self) -> list[str]:
+        present = set(_collections(self._tallies, "usable", "rejected", "filtered"))
+        present |= {name for name, tallies in self._by_input().items() if not _counts(tallies).read}
+        lost = present - self._rules.excluded - _collections(self._tallies, "usable").keys()
+        return sorted(name for name in lost if matches(name, self._rules.collections))
+
+    def _by_input(self) -> dict[str, list[Tally]]:
+        inputs: dict[str, list[Tally]] = {}
+        for layout, tally in zip(self._layouts, self._tallies, strict=True):
+            inputs.setdefault(layout.input_name or layout.default_collection, []).append(tally)
+        return inputs

@@ -3,7 +3,9 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
@@ -122,3 +124,18 @@ def partition_values(path: str) -> dict[str, str | None]:
             break
         values.setdefault(unquote(key), None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) or None)
     return values
+
+
+def refuse_overlap(folder: str, inputs: Sequence[ResolvedInput]) -> None:
+    """Results among the inputs would be read as posts the next time, or replace them. `folder` is absolute."""
+    output = PurePosixPath(folder)
+    for one in inputs:
+        system = file_system(one.spec.path)
+        root = system.absolute(one.spec.path)
+        matched = root.startswith("/") and any(parent.match(root) for parent in (output, *output.parents))
+        paths = (PurePosixPath(path) for path in (root, *(system.absolute(file.path) for file in one.files)))
+        if matched or output.is_relative_to(root) or any(path.is_relative_to(output) for path in paths):
+            raise InputError(
+                f"The output {folder} overlaps the input {one.spec.path}, which it would overwrite or become part of. "
+                "Choose a folder that neither holds an input nor lies inside one."
+            )

@@ -18,7 +18,8 @@ from tollspark.store.files import file_system
 _DATES_TO_SEARCH = 500_000
 
 
-def plan(inputs: Sequence[ResolvedInput], role: str, settings: InputSettings) -> list[Layout]:
+def plan(inputs: Sequence[ResolvedInput], role: str, settings: InputSettings, whole: bool = True) -> list[Layout]:
+    """Unless the inputs are the `whole` role, a column that the settings name may be in none of them."""
     if not inputs:
         raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in the configuration.")
     try:
@@ -28,7 +29,7 @@ def plan(inputs: Sequence[ResolvedInput], role: str, settings: InputSettings) ->
             f"Cannot read {error.filename or error}: {error.strerror or 'no such file'}. Check the path and its "
             "permissions."
         ) from None
-    check(groups, role, settings)
+    check(groups, role, settings if whole else settings.model_copy(update={"columns": Columns(), "keep_columns": ()}))
     return [layout for _, layouts in groups for layout in layouts]
 
 

@@ -2,6 +2,8 @@
 
 from pydantic import BaseModel
 
+from tollspark.messages import printable, some
+
 
 class Counts(BaseModel):
     """read = kept + rejected + merged + filtered."""
@@ -39,6 +41,8 @@ class Ingested(BaseModel):
     counts: Counts
     collections: dict[str, int]
     """Kept posts in each."""
+    emptied: list[str] = []
+    """Chosen collections of which no post was kept."""
     scale: list[int] | list[float] | list[str] | None
     files: list[FileSummary]
     warnings: list[str]
@@ -58,10 +62,6 @@ def _itemised(counts: dict[str, int]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in counts.items())
 
 
-def _some(items: list[str], most: int = 20) -> str:
-    return ", ".join(items[:most]) + (f", and {len(items) - most:,} more" if len(items) > most else "")
-
-
 def _describe_file(file: FileSummary) -> list[str]:
     details = [file.format, file.flavour, file.compression, file.encoding]
     details += [file.delimiter and f"delimiter {file.delimiter!r}", file.sheet and f"sheet {file.sheet!r}"]
@@ -71,17 +71,16 @@ def _describe_file(file: FileSummary) -> list[str]:
         f"collection  {file.collection or f'{file.n_collections:,}, from a column'}",
     ]
     if file.label_mapping:
-        lines.append(f"labels      {_some([f'{old} -> {new}' for old, new in file.label_mapping.items()])}")
+        lines.append(f"labels      {some([f'{old} -> {new}' for old, new in file.label_mapping.items()])}")
     return [file.path, *(f"  {line}" for line in lines + _counted(file.counts))]
 
 
 def describe(ingested: Ingested, each_file: bool = True) -> str:
     """Plain text: how each file was read, then the totals and warnings."""
     lines = [line for file in ingested.files if each_file for line in _describe_file(file)]
-    totals = [f"collections {_some([f'{name} ({count:,})' for name, count in ingested.collections.items()])}"]
+    totals = [f"collections {some([f'{name} ({count:,})' for name, count in ingested.collections.items()])}"]
     if ingested.scale:
         totals.append(f"scale       {' < '.join(map(str, ingested.scale))}")
     lines += ["In all", *(f"  {line}" for line in totals + _counted(ingested.counts))]
     lines += [f"Warning: {warning}" for warning in ingested.warnings]
-    # Names and labels come from the files, and must not steer a terminal.
-    return "\n".join("".join(mark if mark.isprintable() else repr(mark)[1:-1] for mark in line) for line in lines)
+    return "\n".join(map(printable, lines))

@@ -149,7 +149,7 @@ class Runs(Folder):
         return [self._output.run(run_id).folder for run_id in sorted(self._surveyed)]
 
     def _caches(self, purge: Purge) -> list[str]:
-        elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.config["run"]["cache"])})
+        elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.cache)})
         missing = [folder for folder in elsewhere if file_system(folder).info(folder) is None]
         notes = [f"The cache {folder} was not found. If it still exists, purge it too." for folder in missing]
         purge.notes = list(dict.fromkeys(purge.notes + notes))

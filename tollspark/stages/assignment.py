@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from tollspark.errors import InputError
+from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.model import TargetModel
 from tollspark.learn.planning import similarity_words
 from tollspark.learn.settings import Method, RefitSettings
@@ -77,6 +78,15 @@ def refit_reason(
         if then is not None and HSimilarity(FIRST_PAIR).between(then, now) < settings.drift:
             return "drifted"
     return None
+
+
+def has_learned(run: RunFolder, entry: ModelEntry, given: GivenLabels | None) -> bool:
+    """Whether the model was given each of these labels."""
+    if given is None or not has_whole_model(run, entry):
+        return given is None
+    model = unpack(run.read_model(entry.model_id), TargetModel)
+    learned = set(zip(model.given_keys, model.given_ranks, strict=True))
+    return learned.issuperset(zip(given.posts.keys, given.posts.labels, strict=True))
 
 
 def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:

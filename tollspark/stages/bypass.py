@@ -1,6 +1,6 @@
 """Large local target files go round the JVM, which would take longer to write their posts than Python to clean them.
 
-Executors write a part of the final table for each piece of input. Spark reads the parts only to look for repeated ids,
+Executors write parts of the final table for each piece of input. Spark reads the parts only to look for repeated ids,
 and a part is written again only if it holds some.
 """
 
@@ -27,6 +27,8 @@ from tollspark.store.local import LocalFiles, parquet_writer
 
 # Smaller pieces would make a table of many tiny files.
 MIN_BYTES = 2 << 20
+# One task scores a part, so a file that cannot be read in pieces must still become many.
+_PART_TEXT_BYTES = 48 << 20
 _FEW_VALUES = ["collection", "label", "lang"]
 
 
@@ -52,18 +54,22 @@ class Bypass:
             yield from staged
             return
         with ExitStack() as stack:
-            writer = None
+            number, room = 0, 0
             for rows in staged:
                 edited = pc.or_(rows["version"].is_valid(), rows["first_id"].is_valid())
                 plain = pc.and_not(pc.and_(pc.equal(rows["kind"], POST), rows["id"].is_valid()), edited)
                 if plain.false_count:
                     yield rows.filter(pc.invert(plain))
                     rows = rows.filter(plain)
+                if len(rows) and room <= 0:
+                    stack.close()
+                    path = f"{self.folder}/part-{piece.file}-{piece.start}-{number}.parquet"
+                    writer = stack.enter_context(parquet_writer(path, self._schema, _FEW_VALUES, _FEW_VALUES))
+                    number, room = number + 1, _PART_TEXT_BYTES
                 if len(rows):
-                    path = f"{self.folder}/part-{piece.file}-{piece.start}.parquet"
-                    writer = writer or stack.enter_context(parquet_writer(path, self._schema, _FEW_VALUES, _FEW_VALUES))
                     rows = rows.append_column("label_rank", pa.nulls(len(rows), pa.int32()))
                     writer.write_batch(pa.record_batch(rows.select(self._staged_names).columns, schema=self._schema))
+                    room -= rows["text"].nbytes
 
     def added_to(self, staged: DataFrame) -> DataFrame:
         """The diverted posts as staged rows again, with their `part`, and their row in it for `position`."""

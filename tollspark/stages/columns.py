@@ -2,12 +2,29 @@
 
 from collections.abc import Sequence
 
-from pyspark.sql import Column
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StringType, StructType
+
+
+def _in_backticks(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 def quoted(name: str) -> Column:
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(_in_backticks(name))
+
+
+def conformed(frame: DataFrame, schema: StructType) -> DataFrame:
+    """With this schema's columns. One that is missing, or a value that does not fit its type, is null."""
+    known = {field.name: field.dataType for field in frame.schema}
+
+    def column(name: str, kind: DataType) -> Column:
+        if name not in known or (known[name] != kind and StringType() not in (known[name], kind)):
+            return F.lit(None).cast(kind)
+        return F.expr(f"try_cast({_in_backticks(name)} AS {kind.simpleString()})")
+
+    return frame.select(*(column(field.name, field.dataType).alias(field.name) for field in schema))
 
 
 def numbered(names: Sequence[str]) -> list[Column]:

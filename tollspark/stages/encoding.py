@@ -65,7 +65,7 @@ def validate_encoder(
     if words.n_held_out < MIN_SOURCES:
         return Policy.unvalidated(settings)
     named = {name: source.ref for name, source in sources.items()}
-    ref = Ref(Policy, fingerprint(encoder.spec.identity, encoder.limit, named, method, code_version()))
+    ref = Ref(Policy, fingerprint(encoder.spec.identity, encoder.limit, named, n_classes, method, code_version()))
     if not workshop.cache.has(ref):
         held_out, policy = held_out_trials(workshop, sources, n_classes, method), workshop.cache.add_value(words)
         encoder.prepare(workshop, [problem for problem, _ in held_out], [problem.target for problem, _ in held_out])

@@ -19,6 +19,8 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
     for row in summary:
         if gates.max_share_change is not None and (row.get("share_change") or 0) > gates.max_share_change:
             yield f"gates.max_share_change: a class share of {row['collection']} moved by {row['share_change']:.2f}."
+    for name in manifest.alerts.empty_targets if gates.require_new_posts else ():
+        yield f"gates.require_new_posts: {name} has no post."
     if job.previous is None:
         return
     if gates.require_new_posts:

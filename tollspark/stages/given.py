@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from tollspark.labelling.labels import (
     Label,
     Match,
     Post,
+    keys_of,
     label_columns,
     labels_in,
     match_labels,
@@ -27,31 +29,44 @@ from tollspark.labelling.labels import (
 )
 from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.sample import Sample
+from tollspark.messages import some
 from tollspark.request import Request
 from tollspark.scale import Scale
 from tollspark.stages.columns import quoted
 from tollspark.stages.posts import Posts
-from tollspark.stages.sampling import Samples, settle_votes
+from tollspark.stages.sampling import first_posts_of, settle_votes
 from tollspark.store.cache import Cache, Ref
 
 _COLUMNS = ("collection", "id", "text_key", "text")
 
 
-def gather_labels(
-    cache: Cache, request: Request, targets: Posts, samples: Samples, scale: Scale
-) -> tuple[dict[str, Ref[GivenLabels]], list[str]]:
-    """Each target's labelled posts, and warnings about labels that could not be used."""
-    config, matches, warnings = request.config, list[Match](), list[str]()
+@dataclass(frozen=True)
+class Gathered:
+    by_target: dict[str, Ref[GivenLabels]]
+    warnings: list[str]
+    """About labels that could not be used."""
+    some_posts_absent: bool
+
+
+def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) -> Gathered:
+    """Each target's labelled posts."""
+    config, matches, warnings, absent = request.config, list[Match](), list[str](), False
     if isinstance(request.labels, DataFrame) or request.labels:
         if isinstance(request.labels, DataFrame):
             labels = _labels_of_frame(request.labels, config.input)
         else:
             labels = read_labels(request.labels, config.input)
-        matches, warnings = match_labels(labels, _named_posts(targets.frame, labels), scale, config.input)
+        posts = _named_posts(targets.frame, labels)
+        matches, warnings = match_labels(labels, posts, scale, config.input)
+        present = {key for post in posts for key in keys_of(post["collection"], post["id"])}
+        absent = any(label.key not in present for label in labels)
         warnings += [] if labels else ["Every label in --labels is blank, so none was used."]
     if config.labels.from_targets:
-        own = samples.restrict(targets, config.seed).where(F.col("label").isNotNull())
-        rows = own.select(*_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
+        own, limit = targets.frame.where(F.col("label").isNotNull()), config.sampling.collection_posts
+        sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
+        if large := sorted(name for name, size in sizes.items() if size > limit):
+            warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")
+        rows = first_posts_of(own, sizes, limit, config.seed).select(*_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
         require_few(len(rows))
         usable = [Match(row.asDict(), rank, None) for row in rows if (rank := scale.rank_of(row.label)) is not None]
         if unusable := len(rows) - len(usable):
@@ -62,7 +77,8 @@ def gather_labels(
     for match in matches:
         random = match.part == RANDOM if match.part else config.labels.random
         by_target[match.post["collection"]].append((match.post["text_key"], match.post["text"], match.rank, random))
-    return {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}, warnings
+    stored = {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}
+    return Gathered(stored, warnings, absent)
 
 
 def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:

@@ -22,7 +22,7 @@ from tollspark.inputs.paths import ResolvedInput, resolve
 from tollspark.inputs.planning import check, kept_types, plan
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.summary import Ingested, describe
-from tollspark.session import SQL_SETTINGS
+from tollspark.session import has_sql_settings, own_session
 from tollspark.stages import copies
 from tollspark.stages.bypass import Bypass
 from tollspark.stages.reading import stage_files, stage_frame
@@ -53,9 +53,10 @@ def ingest(
     folder: str,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
+    whole: bool = True,
 ) -> Ingested:
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
-    layouts = plan(inputs, role, settings)
+    layouts = plan(inputs, role, settings, whole)
     rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
     bypass = None
     if role == "targets" and is_local(folder):
@@ -92,20 +93,11 @@ def _arrow_type(kind: T.DataType) -> pa.DataType:
     return next((arrow for spark, arrow in _SIMPLE_TYPES.items() if isinstance(kind, spark)), pa.string())
 
 
-def _own_session(spark: SparkSession) -> SparkSession:
-    """One that writes times as other readers expect, without changing a caller's."""
-    if all(spark.conf.get(key) == value for key, value in SQL_SETTINGS.items()):
-        return spark
-    own, partitions = spark.newSession(), "spark.sql.shuffle.partitions"
-    for key, value in (SQL_SETTINGS | {partitions: spark.conf.get(partitions) or "200"}).items():
-        own.conf.set(key, value)
-    return own
-
-
 def _publish(
     staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str, bypass: Bypass | None = None
 ) -> Ingested:
-    files, spark, scratch = file_system(folder), _own_session(staged.sparkSession), f"{folder}/{_SCRATCH}"
+    files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{_SCRATCH}"
+    spark = spark if has_sql_settings(spark) else own_session(spark)
 
     def stored(frame: DataFrame, name: str) -> DataFrame:
         frame.write.mode("overwrite").parquet(files.uri(f"{scratch}/{name}"))

@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tollspark.errors import InputError
+from tollspark.messages import some
 from tollspark.scale import Scale
-from tollspark.stages.assignment import Assignment, basis_of, last_holders, refit_reason
+from tollspark.stages.assignment import Assignment, basis_of, has_learned, last_holders, refit_reason
 from tollspark.stages.ensembles import Sources
 from tollspark.stages.given import gather_labels
 from tollspark.stages.job import Job
@@ -17,7 +18,11 @@ from tollspark.stages.sampling import draw_samples
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import require_same_features
+from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
+
+# Any large feed repeats some source texts, such as "thanks!". Below this share of its sample, they cause no refit.
+_STRAY_OVERLAP = 0.02
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,14 @@ class Plan:
     scale: Scale
     sources: Sources
     targets: Mapping[str, Target]
+    labelled_posts_absent: bool
+
+    def left_out(self, name: str) -> int:
+        """How many source posts this target holds too."""
+        everything, own = (
+            sum(one.n_posts for one in group.values()) for group in (self.sources, self.targets[name].sources)
+        )
+        return everything - own
 
 
 @dataclass(frozen=True)
@@ -40,8 +53,8 @@ def sample_collections(job: Job, sources: Posts, targets: Posts) -> Plan:
     drawn, target_samples = draw_samples(cache, sources, method, targets), draw_samples(cache, targets, method)
     sources.note_sampling(drawn.also_targets, sum(one.n_conflicts for one in drawn.drawn.values()))
     overlap = find_overlap(cache, sources, drawn, targets, method.seed)
-    given, warnings = gather_labels(cache, job.request, targets, target_samples, scale)
-    job.warnings += warnings
+    given = gather_labels(cache, job.request, targets, scale)
+    job.warnings += given.warnings
     tables = match_tables(job, targets)
 
     planned, shared = {}, drawn.sampled()
@@ -49,12 +62,12 @@ def sample_collections(job: Job, sources: Posts, targets: Posts) -> Plan:
         if name in job.failed:
             continue
         if remaining := overlap.sources_for(name, shared, cache):
-            planned[name] = Target(sample, remaining, given.get(name), tuple(table[name] for table in tables))
+            planned[name] = Target(sample, remaining, given.by_target.get(name), tuple(table[name] for table in tables))
         else:
             job.failed[name] = f"Every source post is also a target post, so nothing is left to train {name} on."
     if not planned:
         raise InputError(f"{next(iter(job.failed.values()))} Give other labelled collections as --sources.")
-    return Plan(scale, shared, planned)
+    return Plan(scale, shared, planned, given.some_posts_absent)
 
 
 def assign_models(job: Job, plan: Plan) -> Assignments:
@@ -65,12 +78,7 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
         name: basis_of(target, plan.sources, plan.scale, method) | others.get(name, {})
         for name, target in plan.targets.items()
     }
-    reasons = {
-        name: "requested"
-        if job.request.refit
-        else refit_reason(name, plan.targets[name], bases[name], holder, job.config.refit, job.cache)
-        for name, holder in holders.items()
-    }
+    reasons = {name: _refit_reason(job, plan, name, bases[name], holder) for name, holder in holders.items()}
     kept = {name: holders[name] for name, reason in reasons.items() if reason is None}
     assigned = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in kept.items()}
 
@@ -80,11 +88,8 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
         if cause := job.workshop.failures.get(refs.model):
             job.failed[name] = cause
             continue
-        target = plan.targets[name]
-        left_out = sum(one.n_posts for one in plan.sources.values()) - sum(
-            one.n_posts for one in target.sources.values()
-        )
-        entry = _entry(refs, job.run, basis=bases[name], n_posts=target.sample.n_posts, left_out=left_out)
+        n_posts = plan.targets[name].sample.n_posts
+        entry = _entry(refs, job.run, basis=bases[name], n_posts=n_posts, left_out=plan.left_out(name))
         status = "replaced" if name in holders else "new"
         assigned[name] = Assignment(entry, _reader(refs, job.cache), status, reasons.get(name), holders.get(name))
     if not assigned:
@@ -94,19 +99,34 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
     return Assignments(plan.scale, dict(sorted(assigned.items())), pooled)
 
 
-def saved_models(job: Job, saved: RunFolder, targets: Posts) -> Assignments:
-    """A saved run's models; its pooled model for the collections that it has none for."""
-    require_same_features(saved)
+def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder: RunFolder) -> str | None:
+    if job.request.refit:
+        return "requested"
+    target, entry, compared = plan.targets[name], holder.manifest.models[name], dict(basis)
+    if plan.left_out(name) - entry.left_out < _STRAY_OVERLAP * target.sample.n_posts:
+        del compared["overlap_changed"]
+    # Those who feed only tonight's posts no longer have the ones that they labelled.
+    if plan.labelled_posts_absent and has_learned(holder, entry, target.given and job.cache.load(target.given)):
+        del compared["labels_changed"]
+    return refit_reason(name, target, compared, holder, job.config.refit, job.cache)
+
+
+def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | None) -> Assignments:
+    """A saved run's models, then those of earlier runs in its `history`, then its pooled model."""
+    names = sorted(targets.ingested.collections.keys() - job.failed.keys())
+    holders = last_holders(history, saved.id, set(names) - saved.manifest.models.keys()) if history else {}
     fallback, assigned = Assignment(saved.manifest.fallback, saved.read_model, "pooled"), {}
-    for name in sorted(targets.ingested.collections.keys() - job.failed.keys()):
-        entry = saved.manifest.models.get(name)
-        assigned[name] = Assignment(entry, saved.read_model, "kept") if entry and entry.basis else fallback
+    require_same_features(saved)
+    for name in names:
+        run = holders.get(name, saved)
+        entry = run.manifest.models.get(name) if run.scale == saved.scale else None
+        assigned[name] = Assignment(entry, run.read_model, "kept") if entry and entry.basis else fallback
     if without := [name for name, assignment in assigned.items() if assignment is fallback]:
         job.warnings.append(
-            f"Run {saved.id} has no model for {', '.join(without[:10])}{' and more' * (len(without) > 10)}, so the "
+            f"Run {saved.id} has no model for {some(without, 10)}, so the "
             "pooled model is used. `tollspark run` would adapt one."
         )
-    prepare_saved(job, saved, [assignment.entry for assignment in assigned.values()])
+    prepare_saved(job, assigned.values())
     return Assignments(saved.scale, assigned, fallback)
 
 

@@ -104,6 +104,7 @@ def load_posts(
     settings: InputSettings,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
+    whole: bool = True,
 ) -> Posts:
     """Sizes and times are not trusted: a label can change while both stay the same."""
     if isinstance(inputs, DataFrame):
@@ -125,9 +126,13 @@ def load_posts(
     described = [
         (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
     ]
-    key = fingerprint(role, described, digests, settings, list(collections), sorted(excluded), code_version())
+    key = fingerprint(role, described, digests, settings, list(collections), sorted(excluded), whole, code_version())
     posts = _stored(
-        spark, cache, role, key, lambda folder: ingest(spark, inputs, role, settings, folder, collections, excluded)
+        spark,
+        cache,
+        role,
+        key,
+        lambda folder: ingest(spark, inputs, role, settings, folder, collections, excluded, whole),
     )
     posts.digests = digests
     return posts

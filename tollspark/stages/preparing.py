@@ -6,6 +6,7 @@ from pyspark.sql import functions as F
 
 from tollspark.errors import InputError
 from tollspark.learn.outside import ScoreTable
+from tollspark.stages.assignment import Assignment
 from tollspark.stages.job import Job
 from tollspark.stages.joining import Pretrained
 from tollspark.stages.joint_scoring import specs_of
@@ -14,9 +15,7 @@ from tollspark.stages.posts import Posts
 from tollspark.stages.shipping import ship
 from tollspark.stages.targets import Target
 from tollspark.store.cache import Ref, fingerprint
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models
-from tollspark.store.run import RunFolder
 
 
 def match_tables(job: Job, targets: Posts) -> list[dict[str, Ref[ScoreTable]]]:
@@ -56,9 +55,9 @@ def prepare_members(job: Job, targets: Mapping[str, Target], n_classes: int) -> 
     return {name: {"members_changed": fingerprint(shared, target.tables)} for name, target in targets.items()}
 
 
-def prepare_saved(job: Job, saved: RunFolder, entries: Iterable[ModelEntry]) -> None:
+def prepare_saved(job: Job, assignments: Iterable[Assignment]) -> None:
     """Saved models name their pretrained models, and do not hold them."""
-    models = Models.of(saved)
-    joints = (models.target(entry.model_id).joint for entry in entries if "members_changed" in entry.basis)
+    joined = (one for one in assignments if "members_changed" in one.entry.basis)
+    joints = (Models(one.read).target(one.entry.model_id).joint for one in joined)
     if checkpoints := {spec.checkpoint for joint in joints if joint for spec in specs_of(joint)}:
         ship(job.spark.sparkContext, checkpoints)

@@ -36,21 +36,23 @@ def describe_run(
         models={name: assignment.entry for name, assignment in assignments.targets.items()} | dict(stale),
         fallback=assignments.fallback.entry,
         warnings=[*(warning for posts in inputs.values() for warning in posts.ingested.warnings), *job.warnings],
-        alerts=_alerts(job, counts, summary),
+        alerts=_alerts(job, counts, summary, inputs["targets"].ingested.emptied),
         timings=job.progress.seconds,
         computed=job.workshop.computed,
+        cache=job.config.run.cache and job.cache.files.absolute(job.config.run.cache),
         cache_entries=sorted(job.cache.used),
     )
     manifest.alerts.gates_failed = failed_gates(job, manifest, summary)
     return manifest
 
 
-def _alerts(job: Job, counts: Mapping[str, Counts], summary: list[Row]) -> Alerts:
+def _alerts(job: Job, counts: Mapping[str, Counts], summary: list[Row], emptied: list[str]) -> Alerts:
     fresh = [row for row in summary if row["status"] == "ok"]
     return Alerts(
         n_posts=sum(row["n_posts"] for row in fresh),
         n_targets=len(fresh),
         failed_targets=job.failed,
+        empty_targets=emptied,
         reject_share=max(count.rejected / max(count.read - count.filtered, 1) for count in counts.values()),
         max_share_change=max((row["share_change"] for row in fresh if row["share_change"] is not None), default=None),
         newest_post=max(filter(None, (row["newest_post"] for row in fresh)), default=None),

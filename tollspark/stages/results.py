@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pyspark.sql import functions as F
 
 from tollspark.stages.assignment import has_whole_model, last_holders
-from tollspark.stages.columns import quoted
+from tollspark.stages.columns import conformed, quoted
 from tollspark.stages.job import Job
 from tollspark.stages.modelling import Assignments
 from tollspark.stages.posts import Posts
@@ -108,9 +108,9 @@ def carry_over_failed(job: Job, assignments: Assignments, tables: Tables) -> dic
 
 
 def _copy_scores(job: Job, run: RunFolder, names: list[str]) -> None:
-    # Read with tonight's schema, so that the table has one set of columns even if the settings changed.
+    # Tonight's schema applies, so that the table has one set of columns even if settings or inputs changed.
     schema = job.spark.read.parquet(job.run.uri("scores")).schema
-    earlier = job.spark.read.schema(schema).parquet(run.uri("scores")).where(F.col("collection").isin(names))
+    earlier = conformed(job.spark.read.parquet(run.uri("scores")), schema).where(F.col("collection").isin(names))
     if purged := pending_ids(job.output.folder):  # An unfinished purge must not be undone by this copy.
         ids = job.spark.createDataFrame([(post_id,) for post_id in purged], "id string")
         earlier = earlier.join(F.broadcast(ids), "id", "left_anti").select(*map(quoted, schema.names))

@@ -35,18 +35,19 @@ def read_targets(
         present: set[str] = set()
         for one in inputs:
             try:
-                present |= load_posts(
-                    spark, cache, [_with_files(one)], "targets", unfiltered
-                ).ingested.collections.keys()
+                alone = load_posts(spark, cache, [_with_files(one)], "targets", unfiltered, whole=False)
+                present |= alone.ingested.collections.keys()
                 usable.append(_with_files(one))
             except InputError as error:
                 broken.append((one, str(error)))
         failed = {name: cause for one, cause in broken for name in _names_of(one, present, previous, globs)}
         # A glob that only a broken input would have matched is no mistake.
         left = [glob for glob in globs if _matches_any(present, glob) or not _matches_any(failed, glob)]
-        if not (usable and broken) or (globs and not left):
+        if not (present - failed.keys() and broken) or (globs and not left):
             raise
-    return _within_limit(load_posts(spark, cache, usable, "targets", settings, left), "target"), failed
+    # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
+    rest = load_posts(spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), whole=False)
+    return _within_limit(rest, "target"), failed
 
 
 def _with_files(one: ResolvedInput) -> ResolvedInput:
@@ -63,6 +64,8 @@ def _names_of(one: ResolvedInput, present: set[str], previous: Manifest | None, 
         return [one.spec.name] if matches(one.spec.name, globs) else []
     if previous is None or one.collection in previous.models:
         return [one.collection]
+    if not any("collection" in file.columns for file in previous.inputs["targets"].files):
+        return [one.collection]
     # A column named them, so they are among those that have gone missing.
     return [name for name in previous.models if name not in present and matches(name, globs)] or [one.collection]
 
@@ -70,13 +73,14 @@ def _names_of(one: ResolvedInput, present: set[str], previous: Manifest | None, 
 def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: Posts) -> Posts:
     """Where one file serves both roles, its target collections are no sources, and their labels are never read."""
     excluded: list[str] = []
+    chosen = sorted({*targets.ingested.collections, *targets.ingested.emptied})
     if isinstance(request.sources, list):
         paths = {file.path for one in request.sources for file in one.files}
         if shared := paths & targets.digests.keys():
             named = {file.collection for file in targets.ingested.files if file.path in shared}
-            excluded = [name for name in targets.ingested.collections if name in named or None in named or not named]
+            excluded = [name for name in chosen if name in named or None in named or not named]
     elif request.sources is request.targets:
-        excluded = list(targets.ingested.collections)
+        excluded = chosen
     settings, globs = request.source_settings, request.source_collections
     return _within_limit(load_posts(spark, cache, request.sources, "sources", settings, globs, excluded), "source")
 

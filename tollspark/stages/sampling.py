@@ -112,7 +112,12 @@ def _thinned(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) 
     distinct = (
         posts.where(F.col("collection").isin(large)).groupBy("collection").agg(F.approx_count_distinct("text_key"))
     )
-    last_orders = {name: int((wanted / count - 0.5) * 2**64) for name, count in distinct.collect() if count > wanted}
+    return first_posts_of(posts, dict(map(tuple, distinct.collect())), wanted, seed)
+
+
+def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, seed: int) -> DataFrame:
+    """About so many of each collection, in the seeded order."""
+    last_orders = {name: int((wanted / size - 0.5) * 2**64) for name, size in sizes.items() if size > wanted}
     return _up_to(posts, last_orders, seed)
 
 

@@ -116,6 +116,8 @@ class Workshop:
                 self.computed[kind] = self.computed.get(kind, 0) + 1
         if missing:
             self.failures.update((runner or self.executors)(missing, self.cache))
+            # Executors store results through their own copy of the cache.
+            self.cache.used.update(task.result.file_name for task in missing if task.result not in self.failures)
 
     def require(self, ref: Ref) -> Any:
         """Load an artifact that the run cannot do without."""

@@ -23,7 +23,8 @@ def validate(workshop: Workshop, sources: Sources, n_classes: int, method: Metho
     held_out = _draw(sources, method.seed)
     if not method.transfer.validate_on_sources or len(held_out) < MIN_SOURCES:
         return Policy.unvalidated(method.transfer)
-    ref = Ref(Policy, fingerprint({name: source.ref for name, source in sources.items()}, method, code_version()))
+    named = {name: source.ref for name, source in sources.items()}
+    ref = Ref(Policy, fingerprint(named, n_classes, method, code_version()))
     if not workshop.cache.has(ref):
         trials = [workshop.require(trial) for _, trial in held_out_trials(workshop, sources, n_classes, method)]
         enough = len(trials) >= MIN_SOURCES

@@ -9,6 +9,7 @@ from typing import Any
 from tollspark.config import Config
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings
+from tollspark.messages import some
 from tollspark.starter.scales import Proposal, own_labels, propose, span_of, usable_labels
 from tollspark.starter.survey import Survey, survey
 
@@ -59,7 +60,7 @@ def _input_section(proposal: Proposal) -> Iterator[str]:
     yield from [f"{CHECK} {proposal.doubt}"] if proposal.doubt else []
     yield f"scale = {_toml(proposal.scale)}"
     if proposal.ignored:
-        yield _comment(f"posts labelled {_some(proposal.ignored)} are left out. A label_map would use them.", CHECK)
+        yield _comment(f"posts labelled {_few(proposal.ignored)} are left out. A label_map would use them.", CHECK)
         yield f"ignore_labels = {_toml([*proposal.ignored, *InputSettings().ignore_labels])}"
     yield '# keep_columns = ["author_id"]  # columns of the targets to carry into the scores'
 
@@ -70,10 +71,10 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
     yield from [f"name = {_toml(spec.name)}"] if spec.name else []
     kind = ", ".join(filter(None, [first.format, first.flavour, first.compression, first.encoding]))
     yield _comment(f"{'' if found.complete else 'Over '}{found.n_records:,} records; {kind}")
-    yield _comment(f"Collections: {_some(sorted(found.collections))}")
+    yield _comment(f"Collections: {_few(sorted(found.collections))}")
     yield _comment(f"Columns: {', '.join(f'{field} = {name}' for field, name in first.columns.items())}")
     if counts := found.label_counts:
-        yield _comment(f"Labels: {_some([f'{label} ({count:,})' for label, count in sorted(counts.items())])}")
+        yield _comment(f"Labels: {_few([f'{label} ({count:,})' for label, count in sorted(counts.items())])}")
     if guessed := spec.columns.model_dump(exclude_none=True):
         yield from [f"{CHECK} these columns were guessed from their content.", f"columns = {_toml(guessed)}"]
     if label_map:
@@ -84,8 +85,8 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
         yield '# time_zone = "UTC"  # the zone of times that name none'
 
 
-def _some(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(item[:40] for item in items[:most]) + (f", and {len(items) - most:,} more" * (len(items) > most))
+def _few(items: Sequence[str]) -> str:
+    return some((item[:40] for item in items), 12)
 
 
 def _comment(text: str, start: str = "#") -> str:

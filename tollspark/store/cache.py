@@ -51,8 +51,10 @@ def fingerprint(*parts: Any) -> str:
 def code_version() -> str:
     """A hash of the code that computes artifacts, so that no change to it is missed."""
     package = Path(__file__).parent.parent
-    modules = [path for folder in ("text", "learn", "inputs", "stages") for path in (package / folder).rglob("*.py")]
-    return fingerprint([path.read_bytes() for path in sorted([*modules, package / "scale.py"])])
+    folders = ("text", "learn", "encoder", "inputs", "stages")
+    modules = [path for folder in folders for path in (package / folder).rglob("*.py")]
+    modules += [package / "scale.py", package / "store/bundles.py"]
+    return fingerprint([path.read_bytes() for path in sorted(modules)])
 
 
 class Cache:

@@ -76,7 +76,7 @@ class HadoopFiles:
     def __init__(self, spark: SparkSession, root: str) -> None:
         self._jvm = cast(Any, spark.sparkContext._jvm)
         self._path = self._jvm.org.apache.hadoop.fs.Path
-        self._configuration = spark.sparkContext._jsc.hadoopConfiguration()
+        self._configuration = spark._jsparkSession.sessionState().newHadoopConf()  # With the session's `fs.*`.
         try:
             self._system = self._path(root).getFileSystem(self._configuration)
         except Py4JJavaError as error:

@@ -34,14 +34,6 @@ def unused_entries(cache: Cache, keep: Collection[str] = (), before: float = flo
     ]
 
 
-def drop_entries(cache: Cache, keep: Collection[str] = (), before: float = float("inf")) -> int:
-    """Remove the unused entries. Returns how many."""
-    unused = unused_entries(cache, keep, before)
-    for child in unused:
-        cache.files.delete(child.path)
-    return len(unused)
-
-
 def leftovers(output: Output, before: float) -> list[FileInfo]:
     """Temporary files of commands that were killed."""
     return [

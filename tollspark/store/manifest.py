@@ -36,6 +36,7 @@ class Alerts(BaseModel):
     n_posts: int = 0
     n_targets: int = 0
     failed_targets: dict[str, str] = {}
+    empty_targets: list[str] = []
     reject_share: float = 0
     max_share_change: float | None = None
     newest_post: datetime | None = None
@@ -66,6 +67,8 @@ class Manifest(BaseModel):
     timings: dict[str, float] = {}
     computed: dict[str, int] = {}
     """How many artifacts of each kind the cache lacked."""
+    cache: str | None = None
+    """The cache's folder, as an absolute path, if `run.cache` moved it."""
     cache_entries: list[str] = []
 
     def lasting_settings(self) -> dict[str, Any]:
