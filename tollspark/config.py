@@ -29,6 +29,8 @@ class OutputSettings(Settings):
 
 
 class RunSettings(Settings):
+    labels: tuple[str, ...] = ()
+    """Files of labels for some target posts, in addition to those of `--labels`."""
     cache: str | None = None
     """The folder for reusable work. Unset: `cache/` in the output folder."""
     adapt_on: Literal["driver", "executors"] = "driver"

@@ -33,6 +33,8 @@ class Explanation:
     id: str | None
     text: str
     label: Any
+    likeliest: Any
+    """The class that the words make most probable."""
     score: float
     confidence: float
     status: str
@@ -99,6 +101,7 @@ def _explain(run: RunFolder, model_id: str, collection: str | None, text: str, l
         id=None,
         text=text,
         label=run.scale.values[prediction.ranks[0]],
+        likeliest=run.scale.values[prediction.probabilities[0].argmax()],
         score=score,
         confidence=float(prediction.confidence[0]),
         status=STATUSES[prediction.status[0]],

@@ -38,7 +38,7 @@ _WORDS = {
 }
 _ADVICE = (
     'Name the labels, lowest first, in input.scale (such as ["negative", "neutral", "positive"]), and give each '
-    "input that uses other labels a label_map."
+    "input that uses other labels a label_map. `tollspark init` writes both."
 )
 
 LabelCounts = Mapping[str, int]
@@ -218,10 +218,17 @@ def _require_agreement(held: dict[tuple[str, str], set[float]]) -> None:
 
 def _disagreement(held: Mapping[tuple[str, str], set[Any]], *sources: tuple[str, str]) -> InputError:
     parts = [
-        f"{collection} in {file} has {_listed(canonical(label) for label in sorted(held[file, collection]))}"
+        f"{file} (collection {collection}) has {_listed(map(canonical, sorted(held[file, collection], key=_by_value)))}"
         for file, collection in dict.fromkeys(sources)
     ]
     return InputError(f"The sources' labels disagree: {', while '.join(parts)}. {_ADVICE}")
+
+
+def _by_value(label: Any) -> tuple[float, str]:
+    try:
+        return float(label), ""
+    except ValueError:
+        return 0, label
 
 
 def _listed(values: Iterable[Any]) -> str:

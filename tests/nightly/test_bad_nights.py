@@ -105,13 +105,13 @@ def test_each_gate_holds_a_run_back_until_it_is_accepted(team, capsys):
 
 
 def test_an_ordinary_night_passes_every_gate_and_pruning_then_clears_the_first(team):
+    assert any(name.startswith("member-") for name in team.first.manifest.cache_entries)
     for name in ("kettle", "tram"):
         team.write_target(name, n_posts=75)
     run = team.run(*GATES)
     assert exit_code("runs", "prune", team.out, "--set", "retention.keep_runs=1") == 0
     assert [folder.name for folder in (team.out / "runs").iterdir()] == [run.id]
     assert {entry.name for entry in (team.out / "cache/v1").iterdir()} == set(run.manifest.cache_entries)
-    assert any(name.startswith("member-") for name in team.first.manifest.cache_entries)
 
 
 def test_a_backfill_sees_no_later_post_and_displaces_no_later_run(team):

@@ -70,8 +70,8 @@ def test_awkward_files_give_a_configuration_that_runs(tmp_path):
     write_csv(tmp_path / "both/words.csv", rows[:110])
     write_csv(tmp_path / "both/stars.csv", [row | {"label": stars[row["label"]]} for row in rows[110:220]])
     odd = [{"date": "01/02/2026", "Beitrag": row["text"], "Note": THREE.index(row["label"])} for row in rows[220:]]
-    write_csv(tmp_path / "odd.csv", odd, delimiter=";")
-    init(tmp_path, "--sources", tmp_path / "both", "--sources", tmp_path / "odd.csv", "--targets", TARGETS)
+    write_csv(tmp_path / "both/odd.csv", odd, delimiter=";")
+    init(tmp_path, "--sources", tmp_path / "both", "--targets", TARGETS)
     result = tollspark("run", "--config", tmp_path / "t.toml", "--output", tmp_path / "out", *QUICK)
     assert result.code == 0, result.err
     manifest = find_run(str(tmp_path / "out")).manifest

@@ -46,7 +46,7 @@ def run(
         output=os.fspath(output),
         sources=_resolved("sources", sources, settings.sources),
         targets=_resolved("targets", targets, settings.targets),
-        labels=_resolved("labels", labels, None),
+        labels=_resolved("labels", labels, [InputSpec.parse(path) for path in settings.run.labels], needed=False),
         source_collections=_several(source_collections),
         target_collections=_several(target_collections),
         refit=refit,
@@ -66,18 +66,20 @@ def _several(given: Any) -> tuple[str, ...]:
     return tuple(os.fsdecode(one) for one in ([given] if isinstance(given, str | os.PathLike) else given))
 
 
-def _resolved(role: str, given: Input, configured: Sequence[InputSpec] | None) -> list[ResolvedInput] | DataFrame:
+def _resolved(
+    role: str, given: Input, configured: Sequence[InputSpec], needed: bool = True
+) -> list[ResolvedInput] | DataFrame:
     if isinstance(given, DataFrame):
         if configured:
-            raise InputError(f"The {role} are a DataFrame, and the config has [[{role}]] too. Give only one of them.")
+            raise InputError(f"The {role} are a DataFrame, and the config names {role} too. Give only one of them.")
         return given
     paths = [given] if isinstance(given, str | os.PathLike) else given
     if not isinstance(paths, Sequence) or not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError(
             f"The {role} must be one Spark DataFrame, or paths. See spark.createDataFrame and unionByName."
         )
-    specs = [*(configured or ()), *map(InputSpec.parse, _several(paths))]
-    if not specs and configured is not None:
+    specs = [*configured, *map(InputSpec.parse, _several(paths))]
+    if not specs and needed:
         raise InputError(f"There are no {role}. Give a DataFrame or a path, or [[{role}]] in the config.")
     return resolve(specs)
 

@@ -95,7 +95,7 @@ def _show(evaluation: "Evaluation") -> None:
         f"\nCalibration error  {_mean(ours, 'calibration_error'):.3f}\n"
         f"90% intervals      hold {_mean(ours, 'interval_coverage'):.0%} of the true shares, and are "
         f"{_mean(ours, 'interval_width'):.3f} wide\n"
-        f"Expected accuracy  {_mean(ours, 'expected_accuracy'):.3f}, and {gap:.3f} from a collection's true accuracy"
+        f"Expected accuracy  {_mean(ours, 'expected_accuracy'):.3f}; its mean error on a collection is {gap:.3f}"
     )
     for note in evaluation.notes:
         click.echo(printable(f"Note: {note}"), err=True)

@@ -55,7 +55,6 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _heading(found: "Explanation") -> list[str]:
-
     return [
         printable(" ".join(found.text.split())),
         "",
@@ -65,7 +64,6 @@ def _heading(found: "Explanation") -> list[str]:
 
 
 def _sum(found: "Explanation") -> list[str]:
-
     rows = [("(starting point)", found.intercept)]
     rows += [(word.word + " (negated)" * word.negated, word.contribution) for word in found.words]
     if found.scored_by != "words":
@@ -87,6 +85,13 @@ def _notes(found: "Explanation") -> list[str]:
         notes.append(
             f"This post was scored by `{found.scored_by}`, which cannot be split into words. The words show how the "
             "word model reads it, and the last line is the difference."
+        )
+    if found.likeliest != found.label and found.scored_by == "words":
+        notes.append(
+            printable(
+                f"{found.likeliest} is more probable. The label treats all classes as equally important, unless "
+                "labels.decision is most_probable."
+            )
         )
     if found.collection is None:
         notes.append("No target was named, so the pooled model read this. --collection picks a target's own.")

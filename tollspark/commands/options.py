@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import PurePosixPath
@@ -59,7 +60,8 @@ def inputs_of(role: str, arguments: Sequence[str], configured: "Sequence[InputSp
     from tollspark.inputs.settings import InputSpec
 
     if not arguments and not configured:
-        raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in a --config file.")
+        unread = " tollspark.toml is read only if --config names it." * os.path.exists("tollspark.toml")
+        raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in a --config file.{unread}")
     return resolve([*configured, *map(InputSpec.parse, arguments)])
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 @click.command("run")
 @click.option("--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts. Repeats.")
 @click.option("--source-collections", multiple=True, metavar="GLOB", help="Learn only from these. Repeats.")
-@click.option("--labels", multiple=True, metavar="PATH", help="Labels for some target posts, as from `sample`.")
+@click.option(
+    "--labels", multiple=True, metavar="PATH", help="Labels for some target posts, as from `sample`. Repeats."
+)
 @click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
 @click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")
 @with_targets
@@ -37,6 +39,7 @@ def command(
     from tollspark.commands.terminal import finish, start_progress
     from tollspark.request import Request
 
+    labels = (*config.run.labels, *labels)
     request = Request(
         config=config,
         output=output,

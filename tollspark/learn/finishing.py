@@ -46,6 +46,7 @@ def finish(
     given: GivenLabels | None = None,
 ) -> TargetModel:
     usable, known = _usable_posts(sample, pooled, given)
+    policy = policy.near(selection.closeness)
     target = usable.collection()
     linears = [member.linear for member in members]
     adaptation = adapt(target, pooled, linears, selection.member_similarities, method, known)

@@ -19,6 +19,7 @@ from tollspark.text.features import FIRST_PAIR
 # Only a really similar source says anything about a target's class mix.
 _MIX_POWER = 8
 _PROFILE_TERMS = 5000
+_SIBLING_SIMILARITY, _SIBLING_POSTS = (0.5, 0.8), 1000
 
 
 def similarity_words(sample: Sample) -> sparse.csr_matrix:
@@ -51,6 +52,8 @@ class Selection:
     """The sources of each member."""
     member_similarities: list[float]
     expected_mix: np.ndarray
+    closeness: float = 0.0
+    """From 0 to 1: how far some large source is a sibling of the target."""
 
     def describe(self) -> dict[str, Any]:
         names = list(self.similarities)
@@ -88,4 +91,5 @@ def plan_members(
         [[names[source] for source in group] for group in groups],
         [float(np.average(similarities[group], weights=sizes[group])) for group in groups],
         np.average(class_mix(counts, class_mix(counts.sum(axis=0))), axis=0, weights=relevance),
+        float(np.max(np.interp(similarities, _SIBLING_SIMILARITY, (0, 1)) * np.minimum(sizes / _SIBLING_POSTS, 1))),
     )

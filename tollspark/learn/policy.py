@@ -1,6 +1,6 @@
 """How much a model transfers, and how far to trust it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Stands in for held-out errors where there are none.
 USUAL_SHARE_ERROR = 0.2
+_SIBLING_SHARE_ERROR = 0.11
 _SHARPNESS = 1.3
 
 
@@ -33,6 +34,18 @@ class Policy:
     @classmethod
     def unvalidated(cls, settings: TransferSettings) -> "Policy":
         return cls(settings.members, settings.self_training, settings.class_mix) if settings.adapt else cls(0, 0, 0)
+
+    def near(self, closeness: float) -> "Policy":
+        """Validation holds similar sources out together, so it shows nothing of a target that has a sibling source.
+
+        Such a model is all but in its own domain, where a logistic regression needs no tempering.
+        """
+        return replace(
+            self,
+            temperature=self.temperature + closeness * max(1 - self.temperature, 0),
+            share_error=self.share_error - closeness * max(self.share_error - _SIBLING_SHARE_ERROR, 0),
+            accuracy_offset=(1 - closeness) * self.accuracy_offset,
+        )
 
     def log_odds(self, outputs: "Outputs") -> np.ndarray:
         return self.temperature * outputs.mixed(self.members, self.self_training)

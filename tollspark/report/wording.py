@@ -88,7 +88,7 @@ REFIT_REASONS = {
     "requested": "a refit was asked for",
     "settings_changed": "the settings changed",
     "sources_changed": "the labelled collections changed",
-    "labels_changed": "the labels you gave changed",
+    "labels_changed": "it was given other labels",
     "overlap_changed": "the posts that it shares with the sources changed",
     "members_changed": "the encoder or an outside model changed",
     "had_no_own_model": "it had none of its own",
@@ -120,7 +120,7 @@ def class_names(scale: Sequence[Any]) -> list[str]:
 def mood(low: float, high: float) -> str:
     """What the whole range of the net sentiment supports."""
     if low <= 0 <= high:
-        return "No clear lean"
+        return "No clear lean" if high - low < 0.5 else "Too uncertain to call"
     return ("Clearly " if min(abs(low), abs(high)) >= 0.2 else "Leans ") + ("positive" if low > 0 else "negative")
 
 

@@ -118,7 +118,9 @@ def _join(
     encoder = None
     if encoded:
         spec, vectors, policy, *sources = encoded
-        encoder = Encoded(spec.model_dump(mode="json"), vectors, DenseSources(*sources), policy)
+        encoder = Encoded(
+            spec.model_dump(mode="json"), vectors, DenseSources(*sources), policy.near(selection.closeness)
+        )
     classifiers = [Classified(name, one.model_dump(mode="json"), read.vectors[:, 0]) for name, one, read in classified]
     others = Others(encoder, classifiers, tables, exported)
     return join(model, pooled, posts, n_drawn, others, selection.expected_mix, method, given)

@@ -79,6 +79,9 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
         for name, target in plan.targets.items()
     }
     reasons = {name: _refit_reason(job, plan, name, bases[name], holder) for name, holder in holders.items()}
+    untaught = [name for name in reasons if reasons[name] == "labels_changed" and not plan.targets[name].given]
+    if untaught:
+        job.warnings.append(f"The last models of {some(untaught)} had labels, and this run has none: give --labels.")
     kept = {name: holders[name] for name, reason in reasons.items() if reason is None}
     assigned = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in kept.items()}
 

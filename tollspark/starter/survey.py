@@ -1,5 +1,6 @@
 """What an input's files hold."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
 from tollspark.inputs.sniffing import sniff
 from tollspark.inputs.times import date_orders
 from tollspark.scale import MAX_CLASSES, canonical, has_known_order
-from tollspark.store.files import file_system
+from tollspark.store.files import file_system, is_local
 
 # Sources are often sorted by label, so their first rows do not show the scale.
 _MAX_RECORDS = {"sources": 3_000_000, "targets": 100_000}
@@ -40,7 +41,38 @@ class Survey:
         return sum(self.labels.values(), Counter())
 
 
-def survey(one: ResolvedInput, role: str) -> Survey:
+def surveys(one: ResolvedInput, role: str) -> list[Survey]:
+    """One for the input, or one for each file where no choice of columns suits them all."""
+    try:
+        whole = _survey(one, role)
+    except InputError:
+        if len(one.files) < 2:
+            raise
+        return survey_each_file(one, role)
+    labelled = {
+        "label" in layout.columns
+        for layout in whole.layouts
+        if layout.format in ("csv", "xlsx", "parquet") and layout.names
+    }
+    return survey_each_file(one, role) if role == "sources" and len(labelled) > 1 else [whole]
+
+
+def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
+    """Each as an input of its own, whose posts stay in their collections."""
+    found = []
+    for file in one.files:
+        relative = is_local(one.spec.path) and not os.path.isabs(os.path.expanduser(one.spec.path))
+        spec = one.spec.model_copy(
+            update={"path": os.path.relpath(file.path) if relative else file.path, "columns": Columns()}
+        )
+        alone = _survey(replace(one, spec=spec, files=[file]), role)
+        if not spec.name and not any("collection" in layout.columns for layout in alone.layouts):
+            alone.input = replace(alone.input, spec=alone.input.spec.model_copy(update={"name": one.collection}))
+        found.append(alone)
+    return found
+
+
+def _survey(one: ResolvedInput, role: str) -> Survey:
     try:
         layouts = plan([one], role, InputSettings())
     except InputError:

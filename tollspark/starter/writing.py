@@ -3,7 +3,6 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from tollspark.config import Config
@@ -11,7 +10,7 @@ from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings
 from tollspark.messages import some
 from tollspark.starter.scales import Proposal, own_labels, propose, span_of, usable_labels
-from tollspark.starter.survey import Survey, survey
+from tollspark.starter.survey import Survey, survey_each_file, surveys
 
 CHECK = "# CHECK:"
 _OFTEN_CHANGED = {
@@ -22,14 +21,14 @@ _OFTEN_CHANGED = {
 
 
 def starting_config(sources: Sequence[ResolvedInput], targets: Sequence[ResolvedInput]) -> str:
-    labelled = [part for one in sources for part in _split_by_scale(survey(one, "sources"))]
+    labelled = [part for one in sources for found in surveys(one, "sources") for part in _split_by_scale(found)]
     proposal = propose(labelled)
     lines = ["# A starting point from `tollspark init`. Relative paths start at the folder that tollspark is run in."]
     lines += _input_section(proposal)
     for found, label_map in zip(labelled, proposal.maps, strict=True):
         lines += _entry("sources", found, label_map)
-    for one in targets:
-        lines += _entry("targets", survey(one, "targets"), {})
+    for found in (found for one in targets for found in surveys(one, "targets")):
+        lines += _entry("targets", found, {})
     if not targets:
         lines += ["", "# Give the posts to score as --targets, or here:", "# [[targets]]", '# path = "tonight/"']
     defaults = Config().model_dump()
@@ -47,12 +46,7 @@ def _split_by_scale(found: Survey) -> list[Survey]:
     scales = [labels for labels in map(own_labels, by_file.values()) if len(labels) > 1]
     if len(set(map(span_of, scales))) < 2:
         return [found]
-    one, named = found.input, any("collection" in layout.columns for layout in found.layouts)
-    name = one.spec.name or (None if named else one.collection)
-    specs = [one.spec.model_copy(update={"path": file.path, "name": name}) for file in one.files]
-    return [
-        survey(replace(one, spec=spec, files=[file]), "sources") for spec, file in zip(specs, one.files, strict=True)
-    ]
+    return survey_each_file(found.input, "sources")
 
 
 def _input_section(proposal: Proposal) -> Iterator[str]:
