@@ -45,6 +45,14 @@ def test_it_beats_the_pooled_classifier_on_a_planted_shift(cache, n_classes):
     np.testing.assert_allclose(model.estimator.shares, np.bincount(labels) / 400, atol=0.08)
 
 
+def test_a_large_sibling_source_narrows_the_intervals_which_still_hold_the_truth(cache):
+    sibling = {"more phones": synthetic.posts(1000, "phones", (0.6, 0.2, 0.2), seed=7)}
+    (alone, _), (near, prediction) = score(cache), score(cache, sources=SOURCES | sibling)
+    assert near.policy.share_error < alone.policy.share_error
+    _, low, high = near.estimator.estimate(np.bincount(prediction.ranks), prediction.probabilities.sum(axis=0))
+    assert np.all((low < np.bincount(LABELS) / len(LABELS)) & (np.bincount(LABELS) / len(LABELS) < high))
+
+
 @pytest.mark.parametrize(
     "settings",
     [

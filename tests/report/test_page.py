@@ -105,7 +105,7 @@ def test_the_change_is_known_without_the_earlier_run(tmp_path):
     after = runs.build(tmp_path, {"phones": SAD, "new": HAPPY})
     fall = before.rows("summary")[0]["net_sentiment"] - after.rows("summary")[0]["net_sentiment"]
     before.files.delete(before.folder)
-    assert f"phones moved most: down {100 * fall:.0f} points" in Page(after).text
+    assert f"phones moved down {100 * fall:.0f} points" in Page(after).text
     assert {target.name: target.change is None for target in read_targets(after, 3)} == {"phones": False, "new": True}
 
 

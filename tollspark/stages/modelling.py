@@ -109,7 +109,8 @@ def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder
     if plan.left_out(name) - entry.left_out < _STRAY_OVERLAP * target.sample.n_posts:
         del compared["overlap_changed"]
     # Those who feed only tonight's posts no longer have the ones that they labelled.
-    if plan.labelled_posts_absent and has_learned(holder, entry, target.given and job.cache.load(target.given)):
+    given = job.cache.load(target.given) if target.given else None
+    if plan.labelled_posts_absent and has_learned(holder, entry, given):
         del compared["labels_changed"]
     return refit_reason(name, target, compared, holder, job.config.refit, job.cache)
 
