@@ -83,6 +83,8 @@ def main() -> None:
         for read, figure in points:
             kept = (figure - points[0, 1]) / (points[-1, 1] - points[0, 1])
             print(f"{name}: {read:.0%} read, {figure:.3f}, {kept:.0%} of the gain", flush=True)
+        kept = (np.interp(0.2, *points.T) - points[0, 1]) / (points[-1, 1] - points[0, 1])
+        print(f"{name}: interpolated to exactly a fifth, {kept:.0%} of the gain")
     if arguments.plot:
         plot(curves, arguments.plot)
 

@@ -13,7 +13,7 @@ from tollspark.learn.classifier import scaled_columns
 from tollspark.learn.dense import Embedded, apply_head, fit_dense
 from tollspark.learn.dense_adaptation import DenseAdaptation, DenseSources, adapt_dense
 from tollspark.learn.finishing import MIN_RANDOM_LABELS, GivenLabels, calibrated
-from tollspark.learn.joint import ClassifierOpinion, Joint, TableOpinion, margins, places_of
+from tollspark.learn.joint import ClassifierOpinion, Joint, TableOpinion, places_of
 from tollspark.learn.linear import Linear, fold
 from tollspark.learn.logistic import fit_logistic, softmax
 from tollspark.learn.model import OK, Batch, TargetModel
@@ -27,7 +27,7 @@ from tollspark.text.columns import ColumnIndex, column_counts
 from tollspark.text.features import N_FEATURES, rows_of
 
 _LESSON_PENALTY, _LABEL_PENALTY = 0.3, 1.0
-_WORD_SHARES = 0.5
+_WORD_SHARES, _LESSON_FOLDS = 0.5, 3
 
 
 @dataclass(frozen=True)
@@ -145,12 +145,23 @@ class _Joining:
 
     def teach(self, log_odds: np.ndarray) -> None:
         """Fit the word model to the joint probabilities, for the posts that only it will score."""
-        heard = ~self.foreign & (self.joint.reads | ~np.isnan(self.joint.table_scores(self.keys)).all(axis=1))
-        if heard.sum() >= MIN_POSTS:
-            offsets = self.model.probability_offsets
-            lesson = _lesson(self.rows[heard], softmax(log_odds[heard] + offsets), self.words[heard] + offsets)
-            self.model = replace(self.model, own=fold([(1, self.model.own), (1, lesson)]))
-            self.joint = replace(self.joint, lesson=lesson)
+        lesson = self._lesson_from(np.ones(len(self.keys), bool), log_odds)
+        self.model = replace(self.model, own=fold([(1, self.model.own), (1, lesson)]))
+        self.joint = replace(self.joint, lesson=lesson)
+
+    def taught_confidence(self, log_odds: np.ndarray) -> np.ndarray:
+        """What `teach` would make it on posts outside the sample: each post's comes from a lesson without it."""
+        taught, folds = self.words.copy(), np.arange(len(self.keys)) % _LESSON_FOLDS
+        for held in (folds == number for number in range(_LESSON_FOLDS)):
+            taught[held] += self._lesson_from(~held, log_odds).log_odds(self.rows[held])
+        return self.model.prediction(taught, self.keys, np.full(len(taught), OK)).confidence
+
+    def _lesson_from(self, posts: np.ndarray, log_odds: np.ndarray) -> Linear:
+        listed = ~np.isnan(self.joint.table_scores(self.keys)).all(axis=1)
+        heard, offsets = posts & ~self.foreign & (self.joint.reads | listed), self.model.probability_offsets
+        if heard.sum() < MIN_POSTS:
+            return Linear.zero(len(offsets))
+        return _lesson(self.rows[heard], softmax(log_odds[heard] + offsets), self.words[heard] + offsets)
 
 
 def join(
@@ -175,7 +186,7 @@ def join(
         state.model = replace(state.model, policy=_joint_policy(model.policy, others.encoder.policy))
     state.add_scores(others.classifiers, others.tables)
 
-    log_odds, margin = state.log_odds(), 1.0 if budget == 1 else -1.0
+    log_odds, threshold = state.log_odds(), 1.0 if budget == 1 else -1.0
     if drawn.sum() >= MIN_POSTS:
         shares, error = model.estimator.shares, model.estimator.error
         if given is None or given.random.sum() < MIN_RANDOM_LABELS:
@@ -184,13 +195,13 @@ def join(
             shares += _WORD_SHARES * np.mean(~state.foreign[drawn]) * (model.estimator.shares - shares)
             error = np.full_like(error, state.model.policy.share_error)
         state.model = calibrated(state.model, pooled, log_odds[drawn], state.keys[drawn], shares, error)
-    if 0 < budget < 1:
-        margin = float(np.quantile(margins(state.words[drawn] + state.model.label_offsets), budget))
+    if 0 < budget < 1 and state.joint.reads:
+        threshold = float(np.quantile(state.taught_confidence(log_odds)[drawn], budget))
     state.teach(log_odds)
 
     order, joint = np.argsort(state.keys), state.joint
     if joint.reads:
-        joint = replace(joint, keys=state.keys[order], readings=state.readings[order], margin=margin)
+        joint = replace(joint, keys=state.keys[order], readings=state.readings[order], doubt_threshold=threshold)
     warnings = {verdict.warning for verdict in state.verdicts if verdict.warning}
     if others.encoder and others.encoder.policy.members == others.encoder.policy.self_training == 0:
         warnings.add("encoder_did_not_help")

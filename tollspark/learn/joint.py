@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tollspark.learn.linear import Linear
-from tollspark.learn.logistic import centred, softmax
+from tollspark.learn.logistic import centred
 
 
 def places_of(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -15,14 +15,6 @@ def places_of(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
         return np.full(len(keys), -1)
     places = np.minimum(np.searchsorted(among, keys), len(among) - 1)
     return np.where(among[places] == keys, places, -1)
-
-
-def margins(log_odds: np.ndarray) -> np.ndarray:
-    """How far each post is from getting another label."""
-    probabilities = softmax(log_odds)
-    if log_odds.shape[1] > 3:
-        return np.abs(probabilities.cumsum(axis=1)[:, :-1] - 0.5).min(axis=1)
-    return np.diff(np.sort(probabilities, axis=1)[:, -2:], axis=1)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -68,8 +60,8 @@ class Joint:
     keys: np.ndarray
     readings: np.ndarray
     """Of the sample, whose sorted text keys are `keys`, so that no post is read twice."""
-    margin: float
-    """Other posts are read when the word model's margin is at most this."""
+    doubt_threshold: float
+    """Other posts are read when the taught word model's confidence is at most this."""
 
     @property
     def reads(self) -> bool:

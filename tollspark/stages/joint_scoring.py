@@ -8,7 +8,7 @@ import pyarrow as pa
 from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.learn.dense import apply_head
-from tollspark.learn.joint import Joint, margins, places_of
+from tollspark.learn.joint import Joint, places_of
 from tollspark.learn.model import OK, Batch, Prediction, TargetModel
 from tollspark.learn.pooled import Pooled
 
@@ -48,7 +48,8 @@ def predict_jointly(
     foreign = batch.only_in(joint.languages, pooled)[posts]
     status = np.where(foreign, OK, batch.against(pooled)[0][posts])
 
-    places, unsure = places_of(keys, joint.keys), margins(words + model.label_offsets) <= joint.margin
+    places = places_of(keys, joint.keys)
+    unsure = model.prediction(log_odds, keys, status).confidence <= joint.doubt_threshold
     read = joint.reads & (status == OK) & ((places >= 0) | ((unsure | foreign) & (texts is not None)))
     readings = np.full((len(posts), joint.readings.shape[1]), np.nan)
     readings[read & (places >= 0)] = joint.readings[places[read & (places >= 0)]]
