@@ -9,7 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.text.columns import csr_arrays
-from tollspark.text.compiled import compiled
+from tollspark.text.compiled import compiled, registers
+
+# Candidates are evaluated this many at a time, in loops that the compiler can unroll.
+_BLOCK = 4
 
 
 class Solution(NamedTuple):
@@ -34,11 +37,14 @@ def solve_kernels(
     max_steps: int,
 ) -> Solution:
     """Alternate α and the group-lasso update of d, from a warm start. `signs` is (u, K-1, candidates)."""
-    arrays, signs = csr_arrays(rows), np.ascontiguousarray(signs, np.float32)
+    arrays, padding = csr_arrays(rows), -len(weights) % _BLOCK
+    blocks = np.pad(signs, [(0, 0), (0, 0), (0, padding)]).reshape(*alpha.shape, -1, _BLOCK)
+    blocks = np.ascontiguousarray(np.moveaxis(blocks, 2, 0), np.float32)
 
     def best_alpha(weights: np.ndarray, start: np.ndarray) -> Solution:
-        found = _minimise(*arrays, rows.shape[1], signs, weights, start, cap, tolerance, 4 * max_steps)
-        return Solution(weights, *found)
+        padded = np.pad(weights, (0, padding))
+        found, values = _minimise(*arrays, rows.shape[1], blocks, padded, start, cap, tolerance, 4 * max_steps)
+        return Solution(weights, found, values[: len(weights)])
 
     current, power = best_alpha(weights, alpha), 1.0
     for _ in range(max_steps):
@@ -87,32 +93,38 @@ def _evaluate(
     gradient: np.ndarray,
 ) -> np.ndarray:
     """Each candidate's value at α; half the gradient of their weighted sum goes to `gradient`."""
-    n_posts, n_thresholds, n_candidates = signs.shape
-    balance, scratch = np.zeros((n_thresholds, n_candidates)), np.empty(n_candidates)
-    normals.fill(0.0)
-    for post in range(n_posts):
-        scratch.fill(0.0)
-        for k in range(n_thresholds):
-            for t in range(n_candidates):
-                signed = alpha[post * n_thresholds + k] * signs[post, k, t]
-                scratch[t] += signed
-                balance[k, t] += signed
-        for entry in range(starts[post], starts[post + 1]):
-            for t in range(n_candidates):
-                normals[columns[entry], t] += entries[entry] * scratch[t]
-    values = np.zeros(n_candidates)
-    for post in range(n_posts):
-        scratch.fill(0.0)
-        for entry in range(starts[post], starts[post + 1]):
-            for t in range(n_candidates):
-                scratch[t] += entries[entry] * normals[columns[entry], t]
-        for k in range(n_thresholds):
-            total = 0.0
-            for t in range(n_candidates):
-                margin = signs[post, k, t] * (scratch[t] + balance[k, t])
-                values[t] += alpha[post * n_thresholds + k] * margin
-                total += weights[t] * margin
-            gradient[post * n_thresholds + k] = total
+    n_blocks, n_posts, n_thresholds, _ = signs.shape
+    values, sums = np.zeros(n_blocks * _BLOCK), registers((0, 0, 0, 0))
+    gradient.fill(0.0)
+    for block in range(n_blocks):
+        own, first, balance = signs[block], block * _BLOCK, np.zeros((n_thresholds, _BLOCK))
+        normals.fill(0.0)
+        for post in range(np.uint64(n_posts)):
+            for t in range(_BLOCK):
+                sums[t] = 0
+            for k in range(np.uint64(n_thresholds)):
+                share = alpha[post * np.uint64(n_thresholds) + k]
+                for t in range(_BLOCK):
+                    sums[t] += share * own[post, k, t]
+                    balance[k, t] += share * own[post, k, t]
+            for entry in range(np.uint64(starts[post]), np.uint64(starts[post + np.uint64(1)])):
+                column, value = columns[entry], entries[entry]
+                for t in range(_BLOCK):
+                    normals[column, t] += value * sums[t]
+        for post in range(np.uint64(n_posts)):
+            for t in range(_BLOCK):
+                sums[t] = 0
+            for entry in range(np.uint64(starts[post]), np.uint64(starts[post + np.uint64(1)])):
+                column, value = columns[entry], entries[entry]
+                for t in range(_BLOCK):
+                    sums[t] += value * normals[column, t]
+            for k in range(np.uint64(n_thresholds)):
+                place, total = post * np.uint64(n_thresholds) + k, 0.0
+                for t in range(_BLOCK):
+                    margin = own[post, k, t] * (sums[t] + balance[k, t])
+                    values[np.uint64(first + t)] += alpha[place] * margin
+                    total += weights[np.uint64(first + t)] * margin
+                gradient[place] += total
     return values
 
 
@@ -131,7 +143,7 @@ def _minimise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best α for fixed d: projected gradient with Barzilai-Borwein steps, in a quadratic's closed form."""
     alpha, size = start.ravel().copy(), start.size
-    normals = np.empty((width, len(weights)))
+    normals = np.empty((width, _BLOCK), np.float32)
     gradient, moved, trial, trial_gradient = np.empty(size), np.empty(size), np.empty(size), np.empty(size)
     values = _evaluate(starts, columns, entries, signs, weights, alpha, normals, gradient)
     step, slow_steps, highest = 0.2 / np.sqrt(size), 0, np.inf

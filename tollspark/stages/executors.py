@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from pyspark import RDD, StorageLevel
 from pyspark.sql import SparkSession
@@ -14,18 +15,19 @@ from tollspark.store.files import is_local, literal_uri
 # About a minute of work: more per batch would save little, and lose more when an executor dies.
 _BATCH_COST = 1_000_000
 
+Item = TypeVar("Item")
 Outcome = tuple[Ref, bytes | str]
 
 
-def batched(tasks: Sequence[Task], n_cores: int) -> list[list[Task]]:
-    """Share tasks out into batches of about equal cost, a whole number per core: each Spark task has a fixed cost."""
-    rounds = -(-int(sum(task.cost for task in tasks)) // (_BATCH_COST * n_cores))
-    batches: list[list[Task]] = [[] for _ in range(min(len(tasks), n_cores * max(rounds, 1)))]
+def balanced(items: Sequence[Item], costs: Sequence[float], n_cores: int, batch_cost: int) -> list[list[Item]]:
+    """Share work out into batches of about equal cost, a whole number per core: each Spark task has a fixed cost."""
+    rounds = -(-int(sum(costs)) // (batch_cost * n_cores))
+    batches: list[list[Item]] = [[] for _ in range(min(len(items), n_cores * max(rounds, 1)))]
     loads = [(0.0, number) for number in range(len(batches))]
-    for task in sorted(tasks, key=lambda task: -task.cost):
+    for item, cost in sorted(zip(items, costs, strict=True), key=lambda pair: -pair[1]):
         load, number = heapq.heappop(loads)
-        batches[number].append(task)
-        heapq.heappush(loads, (load + task.cost, number))
+        batches[number].append(item)
+        heapq.heappush(loads, (load + cost, number))
     return batches
 
 
@@ -53,7 +55,12 @@ class OnExecutors:
     def __call__(self, tasks: Sequence[Task], cache: Cache) -> list[tuple[Ref, str]]:
         context = self.spark.sparkContext
         # Each task then carries its fingerprint with it, and executors need not work it out.
-        batches = batched([task for task in tasks if task.result], context.defaultParallelism)
+        batches = balanced(
+            [task for task in tasks if task.result],
+            [task.cost for task in tasks],
+            context.defaultParallelism,
+            _BATCH_COST,
+        )
         if is_local(cache.folder):
             spread = context.parallelize(batches, len(batches))
             return spread.flatMap(lambda batch: _store(_run(batch, cache.read), cache)).collect()

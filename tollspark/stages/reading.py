@@ -5,7 +5,6 @@ URI can only be read by the JVM, so they come through Spark's Parquet, text or w
 """
 
 import functools
-import heapq
 import io
 import itertools
 import re
@@ -27,6 +26,7 @@ from tollspark.inputs.parquet import as_batch, needed_columns
 from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
 from tollspark.stages.bypass import Bypass
 from tollspark.stages.columns import numbered
+from tollspark.stages.executors import balanced
 from tollspark.store.files import file_system, is_local, literal_uri
 
 MAX_WHOLE_FILE = 256 << 20
@@ -89,16 +89,8 @@ def _route(layout: Layout) -> Callable[[SparkSession, Files, Rules], DataFrame]:
 
 
 def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:
-    """Tasks of about equal work."""
-    total = sum(piece.weight for piece in pieces)
-    count = min(len(pieces), max(1, min(cores, total // _TASK_BYTES), -(-total // PIECE_BYTES)))
-    tasks: list[list[Piece]] = [[] for _ in range(count)]
-    loads = [(0, task) for task in range(count)]
-    for piece in sorted(pieces, key=lambda piece: -piece.weight):
-        load, task = loads[0]
-        tasks[task].append(piece)
-        heapq.heapreplace(loads, (load + piece.weight, task))
-    return tasks
+    weights = [piece.weight for piece in pieces]
+    return balanced(pieces, weights, max(1, min(cores, sum(weights) // _TASK_BYTES)), PIECE_BYTES)
 
 
 def _local(spark: SparkSession, files: Files, rules: Rules, bypass: Bypass | None = None) -> DataFrame:

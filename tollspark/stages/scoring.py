@@ -17,8 +17,9 @@ from threadpoolctl import threadpool_limits
 from tollspark.learn.model import STATUSES, Batch, Prediction
 from tollspark.scale import Scale
 from tollspark.stages.columns import numbered
+from tollspark.stages.executors import balanced
 from tollspark.stages.joint_scoring import SCORERS, predict_jointly
-from tollspark.store.files import file_system, is_local, literal_uri, walk
+from tollspark.store.files import FileInfo, file_system, is_local, literal_uri, walk
 from tollspark.store.local import LocalFiles, parquet_writer
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models
@@ -29,6 +30,7 @@ from tollspark.store.tables import schemas
 _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
+_TASK_BYTES = 256 << 20
 _FEW_VALUES = ["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"]
 _FILTERED_ON = ["run_id", "collection", "created_at"]
 
@@ -95,9 +97,12 @@ class Scorer:
         schema = schemas(self.scale.arrow_type)["scores"]
         return schema if self.with_text else schema.remove(schema.get_field_index("text"))
 
-    def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    def models(self) -> Models:
+        """Opening them takes as long as scoring 100,000 posts, so a task does it once."""
         large = [model_id for name, model_id in self.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
-        models = Models(self.read, merged=large[:_MAX_LARGE])
+        return Models(self.read, merged=large[:_MAX_LARGE])
+
+    def __call__(self, batches: Iterator[pa.RecordBatch], models: Models) -> Iterator[pa.Table]:
         if self.sizes.keys() - self.model_ids.keys():
             wanted = pa.array(list(self.model_ids))
             batches = (batch.filter(pc.is_in(batch["collection"], wanted)) for batch in batches)
@@ -134,9 +139,10 @@ def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_
     """Score a table of posts, Parquet to Parquet."""
     if is_local(posts_folder) and is_local(scores_folder):
         # Where the executors can open the files, going round the JVM halves the time.
-        paths = [file.path for file in walk(LocalFiles(), posts_folder)]
-        parts = spark.sparkContext.parallelize(list(enumerate(paths)), len(paths))
-        parts.foreach(lambda part: _score_file(scorer, part[1], f"{scores_folder}/part-{part[0]:05}.parquet"))
+        context, files = spark.sparkContext, walk(LocalFiles(), posts_folder)
+        parts = [(file, f"{scores_folder}/part-{number:05}.parquet") for number, file in enumerate(files)]
+        tasks = balanced(parts, [file.size for file in files], context.defaultParallelism, _TASK_BYTES)
+        context.parallelize(tasks, len(tasks)).foreach(lambda task: _score_files(scorer, task))
     else:
         posts = spark.read.parquet(literal_uri(file_system(posts_folder), posts_folder))
         scored_frame(posts, scorer).write.parquet(file_system(scores_folder).uri(scores_folder))
@@ -148,18 +154,25 @@ def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
     names = scorer.input_columns
 
     def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for table in scorer(pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches):
+        named = (pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches)
+        for table in scorer(named, scorer.models()):
             yield from table.to_batches()
 
     return posts.select(*numbered(names)).mapInArrow(score, schema)
 
 
-def _score_file(scorer: Scorer, source: str, destination: str) -> None:
+def _score_files(scorer: Scorer, parts: Sequence[tuple[FileInfo, str]]) -> None:
+    models = scorer.models()
+    for source, destination in parts:
+        _score_file(scorer, models, source.path, destination)
+
+
+def _score_file(scorer: Scorer, models: Models, source: str, destination: str) -> None:
     with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as posts:
         # Long reviews come in smaller batches.
         size = sum(posts.metadata.row_group(group).total_byte_size for group in range(posts.num_row_groups))
         step = max(1, min(_BATCH_POSTS, _BATCH_BYTES * posts.metadata.num_rows // max(size, 1)))
-        tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False))
+        tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False), models)
         if (first := next(tables, None)) is None:
             return
         with parquet_writer(destination, first.schema, _FEW_VALUES, _FILTERED_ON) as out:
