@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from tests import synthetic
+from tollspark.learn import toll
 from tollspark.learn.finishing import GivenLabels
 from tollspark.learn.model import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.warm_up import warm_up
 from tollspark.stages.in_memory import learn_in_memory
 
 THIRDS = (1 / 3,) * 3
@@ -43,6 +45,13 @@ def test_it_beats_the_pooled_classifier_on_a_planted_shift(cache, n_classes):
     assert np.mean(adapted.ranks == labels) > np.mean(plain.ranks == labels) + 0.05
     assert model.policy.n_held_out == 3
     np.testing.assert_allclose(model.estimator.shares, np.bincount(labels) / 400, atol=0.08)
+
+
+def test_the_warm_up_reaches_the_solver(monkeypatch):
+    calls, solve = [], toll.solve_kernels
+    monkeypatch.setattr(toll, "solve_kernels", lambda *arguments: calls.append(1) or solve(*arguments))
+    warm_up()
+    assert calls
 
 
 def test_a_large_sibling_source_narrows_the_intervals_which_still_hold_the_truth(cache):

@@ -1,5 +1,8 @@
 """Starting a job's JVM, and using the wait."""
 
+import atexit
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -11,11 +14,16 @@ if TYPE_CHECKING:
 
 
 def _load_code() -> None:
-    """After an install this also compiles the tokeniser, which every local worker would otherwise do for itself."""
+    """After an install this also compiles the kernels, which every local worker would otherwise do for itself."""
     import tollspark.pipeline  # noqa: F401
     from tollspark.text.features import text_keys
+    from tollspark.text.tokens import post_keys
 
     text_keys([""])
+    if post_keys.stats.cache_misses:  # type: ignore[attr-defined]
+        # Ingest leaves a core idle. A thread would hold up the driver's calls to the JVM.
+        command, silent = [sys.executable, "-m", "tollspark.learn.warm_up"], subprocess.DEVNULL
+        atexit.register(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent).kill)
 
 
 def start_spark(request: Request) -> "SparkSession":

@@ -1,0 +1,26 @@
+"""Compiling the learning kernels ahead of their use, by adapting a toy model."""
+
+import numpy as np
+
+from tollspark.learn.finishing import finish
+from tollspark.learn.members import train_member, train_pooled
+from tollspark.learn.planning import Profile, plan_members
+from tollspark.learn.policy import Policy
+from tollspark.learn.sample import Sample
+from tollspark.learn.settings import Method
+
+_WORDS = ("bad", "plain", "good")
+
+
+def warm_up() -> None:
+    ranks, method, n_classes = np.arange(60) % len(_WORDS), Method(), len(_WORDS)
+    source = Sample.of([f"the {_WORDS[rank]} thing {'x' * number}" for number, rank in enumerate(ranks)], ranks)
+    profile = Profile.of(source, n_classes)
+    selection = plan_members({"toy": profile}, profile, method.selection, method.members, method.seed)
+    pooled = train_pooled([source], n_classes, len(source), method.members)
+    member = train_member([source], source, n_classes, method.members)
+    finish(source, pooled, "toy", [member], selection, Policy.unvalidated(method.transfer), method)
+
+
+if __name__ == "__main__":
+    warm_up()
