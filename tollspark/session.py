@@ -66,6 +66,9 @@ def _local_defaults(brief: bool) -> dict[str, str]:
         "spark.master": "local[*]",
         "spark.driver.memory": os.environ.get("TOLLSPARK_DRIVER_MEMORY", "2g"),
         "spark.driver.extraJavaOptions": options,
+        # Otherwise glibc hands every large array back to the system, and a tenth of training goes to page faults.
+        "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }

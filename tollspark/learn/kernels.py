@@ -9,10 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.text.columns import csr_arrays
-from tollspark.text.compiled import compiled, registers
+from tollspark.text.compiled import add_scaled, compiled, registers
 
 # Candidates are evaluated this many at a time, in loops that the compiler can unroll.
 _BLOCK = 4
+_LANES = (0,) * _BLOCK
 
 
 class Solution(NamedTuple):
@@ -94,7 +95,7 @@ def _evaluate(
 ) -> np.ndarray:
     """Each candidate's value at α; half the gradient of their weighted sum goes to `gradient`."""
     n_blocks, n_posts, n_thresholds, _ = signs.shape
-    values, sums = np.zeros(n_blocks * _BLOCK), registers((0, 0, 0, 0))
+    values, sums = np.zeros(n_blocks * _BLOCK), registers(_LANES)
     gradient.fill(0.0)
     for block in range(n_blocks):
         own, first, balance = signs[block], block * _BLOCK, np.zeros((n_thresholds, _BLOCK))
@@ -108,16 +109,12 @@ def _evaluate(
                     sums[t] += share * own[post, k, t]
                     balance[k, t] += share * own[post, k, t]
             for entry in range(np.uint64(starts[post]), np.uint64(starts[post + np.uint64(1)])):
-                column, value = columns[entry], entries[entry]
-                for t in range(_BLOCK):
-                    normals[column, t] += value * sums[t]
+                add_scaled(normals, columns[entry] * _BLOCK, sums, 0, entries[entry], _LANES)
         for post in range(np.uint64(n_posts)):
             for t in range(_BLOCK):
                 sums[t] = 0
             for entry in range(np.uint64(starts[post]), np.uint64(starts[post + np.uint64(1)])):
-                column, value = columns[entry], entries[entry]
-                for t in range(_BLOCK):
-                    sums[t] += value * normals[column, t]
+                add_scaled(sums, 0, normals, columns[entry] * _BLOCK, entries[entry], _LANES)
             for k in range(np.uint64(n_thresholds)):
                 place, total = post * np.uint64(n_thresholds) + k, 0.0
                 for t in range(_BLOCK):

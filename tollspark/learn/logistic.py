@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import saxpy
 
 from tollspark.text.columns import csr_arrays
-from tollspark.text.compiled import compiled, registers
+from tollspark.text.compiled import add_scaled, compiled, registers
 
 _HISTORY = 6
 _PRECONDITIONING = 0.02
@@ -94,13 +95,13 @@ def _direction(gradient: np.ndarray, history: deque, scaling: np.ndarray) -> np.
     direction, factors = -gradient, []
     for move, change, bend in reversed(history):
         factors.append(float(move @ direction) / bend)
-        direction -= factors[-1] * change
+        direction = saxpy(change, direction, a=-factors[-1])
     direction *= scaling
     if history:
         _, change, bend = history[-1]
         direction *= bend / float(change @ (scaling * change))
     for (move, change, bend), factor in zip(history, reversed(factors), strict=True):
-        direction += (factor - float(change @ direction) / bend) * move
+        direction = saxpy(move, direction, a=factor - float(change @ direction) / bend)
     return direction
 
 
@@ -139,9 +140,7 @@ def _cross_entropy(
             continue
         row_columns, row_values = columns[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
         for entry in range(len(row_columns)):
-            first, value = row_columns[entry] * width, row_values[entry]
-            for k in range(len(classes)):
-                scores[k] += value * weights[first + np.uint64(k)]
+            add_scaled(scores, 0, weights, row_columns[entry] * width, row_values[entry], classes)
         for k in range(len(classes)):
             top = max(top, scores[k])
         for k in range(len(classes)):
@@ -151,7 +150,5 @@ def _cross_entropy(
             loss += targets[row, k] * (normaliser - scores[k])
             scores[k] = mass * np.exp(scores[k] - normaliser) - targets[row, k]
         for entry in range(len(row_columns)):
-            first, value = row_columns[entry] * width, row_values[entry]
-            for k in range(len(classes)):
-                gradient[first + np.uint64(k)] += value * scores[k]
+            add_scaled(gradient, row_columns[entry] * width, scores, 0, row_values[entry], classes)
     return loss

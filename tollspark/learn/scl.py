@@ -95,12 +95,15 @@ def _masked_ridge(
     residual = rows.T @ wanted
     direction = scaling * residual
     weights, size = np.zeros_like(direction), np.einsum("ij,ij->j", residual, direction)
-    for _ in range(n_steps):
+    for steps_left in reversed(range(n_steps)):
         predicted = rows @ direction
-        curved = rows.T @ (predicted - predicted.mean(axis=0)) + np.float32(penalty) * direction
-        step = size / np.maximum(np.einsum("ij,ij->j", direction, curved), 1e-20)
+        predicted -= predicted.mean(axis=0)
+        bend = np.einsum("ij,ij->j", predicted, predicted) + penalty * np.einsum("ij,ij->j", direction, direction)
+        step = size / np.maximum(bend, 1e-20)
         weights += step * direction
-        residual -= step * curved
+        if not steps_left:
+            break
+        residual -= step * (rows.T @ predicted + np.float32(penalty) * direction)
         scaled = scaling * residual
         size, last_size = np.einsum("ij,ij->j", residual, scaled), size
         direction = scaled + size / np.maximum(last_size, 1e-20) * direction

@@ -61,6 +61,32 @@ def _prefetch(_typing: Any, array: Any, index: Any) -> Any:
     return numba.void(array, numba.int64), hint
 
 
+@intrinsic
+def _add_scaled(_typing: Any, to: Any, to_start: Any, source: Any, start: Any, factor: Any, sized: Any) -> Any:
+    """`to[to_start + k] += factor * source[start + k]` for each k of a tuple, as one vector operation on float32."""
+
+    def add(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        vector = ir.VectorType(ir.FloatType(), len(sized))
+
+        def address(place: int) -> Any:
+            kind, data = signature.args[place], arguments[place]
+            data = (
+                context.make_array(kind)(context, builder, data).data if isinstance(kind, numba.types.Array) else data
+            )
+            return builder.bitcast(builder.gep(data, [arguments[place + 1]]), vector.as_pointer())
+
+        factors = ir.Constant(vector, None)
+        for lane in range(len(sized)):
+            factors = builder.insert_element(factors, arguments[4], cgutils.int32_t(lane))
+        scaled = builder.fmul(factors, builder.load(address(2), align=4))
+        builder.store(builder.fadd(builder.load(address(0), align=4), scaled), address(0), align=4)
+
+    if to.dtype != numba.float32 or source.dtype != numba.float32:
+        return None
+    return numba.void(to, numba.uint64, source, numba.uint64, numba.float32, sized), add
+
+
 # Callers leave out an intrinsic's first argument, which a type checker cannot know.
 registers: Any = _registers
 prefetch: Any = _prefetch
+add_scaled: Any = _add_scaled

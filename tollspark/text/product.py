@@ -7,7 +7,7 @@ ahead while it adds them up.
 import numpy as np
 
 from tollspark.text.columns import ColumnIndex, place_of
-from tollspark.text.compiled import compiled, prefetch, registers
+from tollspark.text.compiled import add_scaled, compiled, prefetch, registers
 from tollspark.text.features import BREVITY, INTERCEPT, Reading
 
 _AHEAD = 24
@@ -98,8 +98,7 @@ def _sum_senses(
             total[output] = 0
         for entry in range(start, ends[slot]):
             prefetch(weights, rows[entry + np.uint64(_AHEAD)] * len(outputs))
-            for output in range(len(outputs)):
-                total[output] += values[entry] * weights[rows[entry], output]
+            add_scaled(total, 0, weights, rows[entry] * len(outputs), values[entry], outputs)
         for output in range(len(outputs)):
             sums[slot, output] = total[output]
         start = ends[slot]
