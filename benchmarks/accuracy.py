@@ -11,6 +11,7 @@ import pandas as pd
 
 import tollspark
 from benchmarks.corpora import SUITES, Suite
+from tollspark.config import load_config
 from tollspark.evaluation.baselines import in_domain, vader
 from tollspark.labelling.choosing import choose_posts
 from tollspark.learn import metrics
@@ -20,6 +21,7 @@ from tollspark.learn.decisions import decide
 from tollspark.learn.model import Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.session import spark_session
 from tollspark.store.run import RunFolder
 
 _LARGE_COLLECTION = 500
@@ -28,17 +30,17 @@ _LARGE_COLLECTION = 500
 class Fold:
     """One fold's files, and its runs."""
 
-    def __init__(self, sources: pd.DataFrame, targets: pd.DataFrame, folder: Path, cache: Path) -> None:
+    def __init__(self, sources: pd.DataFrame, targets: pd.DataFrame, folder: Path, settings: list[str]) -> None:
         folder.mkdir()
-        self.folder, self.truth, self.cache = folder, targets, cache
+        self.folder, self.truth = folder, targets
+        self.config = load_config(None, ["output.report=false", *settings]).model_dump(exclude_unset=True)
         self.scale = np.unique(sources["label"])
         sources.to_parquet(folder / "sources.parquet")
         targets.drop(columns="label").to_parquet(folder / "targets.parquet")
 
     def run(self, name: str, labels: list[Path]) -> tollspark.Run:
         inputs = (self.folder / f"{role}.parquet" for role in ("sources", "targets"))
-        config = {"run": {"cache": str(self.cache)}, "output": {"report": False}}
-        return tollspark.run(*inputs, self.folder / name, labels=labels, config=config)
+        return tollspark.run(*inputs, self.folder / name, labels=labels, config=self.config)
 
     def posts(self, run: tollspark.Run) -> pd.DataFrame:
         scores = run.table("scores", ["collection", "id", "label", "confidence", "scored_by"]).to_pandas()
@@ -113,13 +115,18 @@ def _worst_loss(posts: pd.DataFrame) -> str:
 @click.argument("names", metavar="[SUITE]...", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--labels", "counts", multiple=True, type=int, help="Also give this many labels per target. Repeats.")
 @click.option("--cache", type=click.Path(path_type=Path), help="Keep reusable work here.")
-def main(data: Path, names: tuple[str, ...], counts: tuple[int, ...], cache: Path | None) -> None:
+@click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="As for `tollspark run`. Repeats.")
+def main(
+    data: Path, names: tuple[str, ...], counts: tuple[int, ...], cache: Path | None, overrides: tuple[str, ...]
+) -> None:
+    spark_session(input_bytes=0)
     everywhere: list[dict] = []
     for name in names or SUITES:
         suite = SUITES[name]
         with tempfile.TemporaryDirectory() as scratch:
             place = Path(scratch)
-            folds = [Fold(*fold, place / str(n), cache or place / "cache") for n, fold in enumerate(suite.folds(data))]
+            settings = [f"run.cache={cache or place / 'cache'}", *overrides]
+            folds = [Fold(*fold, place / str(n), settings) for n, fold in enumerate(suite.folds(data))]
             runs = [(fold, fold.run("out", [])) for fold in folds]
             posts = pd.concat([fold.with_baselines(run) for fold, run in runs])
             targets = [row for fold, run in runs for row in fold.targets(run)]

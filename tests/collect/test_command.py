@@ -2,9 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
+from tests.sample_run import tollspark
 from tollspark.cli import main
 from tollspark.collect.settings import CollectSettings
 
@@ -78,3 +80,12 @@ def test_contradictory_queries_are_refused(queries, message):
 def test_the_token_may_not_travel_unencrypted():
     with pytest.raises(ValidationError, match="https"):
         CollectSettings(api_url="http://example.invalid")
+
+
+def test_ingest_reads_what_was_collected(spark, account, x, tmp_path):
+    ids = x.add_many(30)
+    account.run({"name": "tea/kettles"})
+    assert tollspark("ingest", account.output, "--output", tmp_path / "clean").code == 0
+    posts = pq.read_table(tmp_path / "clean/posts")
+    assert set(posts["collection"].to_pylist()) == {"tea/kettles"}
+    assert sorted(posts["id"].to_pylist()) == sorted(ids)
