@@ -102,7 +102,7 @@ def test_unusable_models_are_refused(encoder, save_model, tmp_path):
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'tollspark\[encoder\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[encoder\]'"):
         spec_of(str(tmp_path))
 
 

@@ -5,11 +5,12 @@ from tests.encoder import tiny
 from tollspark.encoder.checkpoint import require_extra
 from tollspark.errors import InputError
 from tollspark.evaluation.held_out import measure
-from tollspark.learn.metrics import accuracy
+from tollspark.learn.metrics import confusion
 from tollspark.learn.model import Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.stages.in_memory import learn_in_memory
+from tollspark.stages.joint_scoring import predict_jointly
 
 
 def test_the_encoder_is_measured_and_not_only_the_word_model_that_it_taught(tmp_path):
@@ -22,5 +23,8 @@ def test_the_encoder_is_measured_and_not_only_the_word_model_that_it_taught(tmp_
     sources, (texts, _) = {topic: tiny.posts(150, topic) for topic in tiny.TOPICS[:3]}, tiny.posts(300, "phones")
     model, pooled = learn_in_memory(sources, {"held": texts}, 3, method, str(tmp_path / "cache"))["held"]
     fresh, labels = tiny.posts(300, "phones", seed=1)
-    by_words = np.mean(model.predict(pooled, Batch(fresh)).ranks == labels)
-    assert accuracy(measure(Sample.of(fresh, labels), model, pooled, method).confusions["tollspark"]) > by_words
+    posts, batch = Sample.of(fresh, labels), Batch(fresh)
+    as_a_run_scores = predict_jointly(model, pooled, batch, posts.texts, np.arange(len(posts)))[0].ranks
+    measured = measure(posts, model, pooled, method).confusions["tollspark"].tolist()
+    assert measured == confusion(labels, as_a_run_scores, 3).tolist()
+    assert measured != confusion(labels, model.predict(pooled, batch).ranks, 3).tolist()

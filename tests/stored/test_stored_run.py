@@ -51,6 +51,5 @@ def test_tonight_can_score_with_it_in_its_own_folder(spark, output):
     np.testing.assert_allclose(after.table("shares")["share"], before.table("shares")["share"], atol=1e-5)
     with duckdb.connect() as database, TARGETS.open(encoding="utf-8") as posts:
         database.execute((output / "views/duckdb.sql").read_text())
-        assert database.sql("SELECT count(*) FROM tollspark_history").fetchone() == (
-            2 * len(list(csv.DictReader(posts))),
-        )
+        ((n_rows,),) = database.sql("SELECT count(*) FROM tollspark_history").fetchall()
+        assert n_rows == 2 * len(list(csv.DictReader(posts)))

@@ -1,18 +1,20 @@
 """Starting a job's JVM, and using the wait."""
 
 import atexit
+import functools
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from tollspark.request import Request
-from tollspark.session import spark_session
+from tollspark.session import java_version, spark_session, submitted
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
+@functools.cache
 def _load_code() -> None:
     """After an install this also compiles the kernels, which every local worker would otherwise do for itself."""
     import tollspark.pipeline  # noqa: F401
@@ -27,6 +29,8 @@ def _load_code() -> None:
 
 
 def start_spark(request: Request) -> "SparkSession":
+    if not submitted():
+        java_version()  # A refusal should not wait for the compiler.
     import pyspark.sql  # noqa: F401  # Two threads importing it at once can deadlock.
 
     with ThreadPoolExecutor(1) as background:
