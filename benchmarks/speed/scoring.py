@@ -26,7 +26,7 @@ from tollspark.progress import Progress
 from tollspark.request import Request
 from tollspark.session import spark_session
 from tollspark.stages.posts import load_posts
-from tollspark.stages.scoring import Scorer, model_reader, scored_frame, write_scored
+from tollspark.stages.scoring import Scorer, model_reader, write_scored, write_through_spark
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output, find_run
 
@@ -115,8 +115,10 @@ def scoring(data: Path, work: Path, scale: float) -> None:
         _seconds(transform(few).write.parquet, work)
         return frame.count() / _seconds(transform(frame).write.parquet, work)
 
+    _seconds(lambda folder: write_through_spark(few, scorer, folder), work)
     ours = {
-        "tollspark through mapInArrow, as on HDFS": rate(lambda frame: scored_frame(frame, scorer)),
+        "tollspark through mapInArrow, as on HDFS": n_posts
+        / _seconds(lambda folder: write_through_spark(posts.frame, scorer, folder), work),
         "tollspark on local files": n_posts
         / _seconds(lambda folder: write_scored(spark, scorer, f"{posts.folder}/posts", folder), work),
     }

@@ -33,6 +33,13 @@ _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
 _TASK_BYTES = 256 << 20
 _FEW_VALUES = ["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"]
 _FILTERED_ON = ["run_id", "collection", "created_at"]
+# Spark's writer would try a dictionary and keep statistics for every column, texts and ids too.
+_WRITER_OPTIONS = {
+    "parquet.enable.dictionary": "false",
+    "parquet.column.statistics.enabled": "false",
+    **{f"parquet.enable.dictionary#{name}": "true" for name in _FEW_VALUES},
+    **{f"parquet.column.statistics.enabled#{name}": "true" for name in _FILTERED_ON},
+}
 
 ModelReader = Callable[[str], bytes]
 
@@ -145,11 +152,15 @@ def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_
         context.parallelize(tasks, len(tasks)).foreach(lambda task: _score_files(scorer, task))
     else:
         posts = spark.read.parquet(literal_uri(file_system(posts_folder), posts_folder))
-        scored_frame(posts, scorer).write.parquet(file_system(scores_folder).uri(scores_folder))
+        write_through_spark(posts, scorer, file_system(scores_folder).uri(scores_folder))
+
+
+def write_through_spark(posts: DataFrame, scorer: Scorer, scores_uri: str) -> None:
+    """The same, for files that only Spark can open."""
+    scored_frame(posts, scorer).write.options(**_WRITER_OPTIONS).parquet(scores_uri)
 
 
 def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
-    """The same, for posts that only Spark can read."""
     schema = StructType([*from_arrow_schema(scorer.own_schema), *(posts.schema[name] for name in scorer.kept_columns)])
     names = scorer.input_columns
 
