@@ -1,5 +1,6 @@
 """Starting Spark. Under spark-submit, master and memory are the submitter's."""
 
+import functools
 import os
 import re
 import shutil
@@ -32,6 +33,7 @@ def submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
+@functools.cache
 def java_version() -> int:
     """The major version of the Java that Spark would start."""
     advice = (
