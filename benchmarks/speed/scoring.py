@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ from tollspark.store.cache import Cache
 from tollspark.store.output import Output, find_run
 
 Transform = Callable[[DataFrame], DataFrame]
+Write = Callable[[str], object]
 _COLUMNS = ["collection", "id", "created_at", "text"]
 
 
@@ -92,7 +94,11 @@ def _tollspark(data: Path, work: Path, targets: Path, sizes: dict[str, int]) -> 
     return Scorer(run.id, ids, model_reader(spark_session(), read), run.scale, sizes)
 
 
-def _seconds(write: Callable[[str], object], work: Path) -> float:
+def _to_parquet(transform: Transform) -> Callable[[DataFrame], Write]:
+    return lambda posts: transform(posts).write.parquet
+
+
+def _seconds(write: Write, work: Path) -> float:
     start = time.monotonic()
     write(str(work / "scored"))
     elapsed = time.monotonic() - start
@@ -110,21 +116,22 @@ def scoring(data: Path, work: Path, scale: float) -> None:
     training, scorer = load(data, "products").head(20_000), _tollspark(data, work, targets, {"large": n_posts})
     few = posts.frame.sample(40_000 / n_posts, 0).localCheckpoint()
 
-    def rate(transform: Transform, frame: DataFrame = posts.frame) -> float:
+    def rate(writer: Callable[[DataFrame], Write], frame: DataFrame = posts.frame) -> float:
         """Posts a second, after a small pass that warms up the JVM and the workers."""
-        _seconds(transform(few).write.parquet, work)
-        return frame.count() / _seconds(transform(frame).write.parquet, work)
+        _seconds(writer(few), work)
+        return frame.count() / _seconds(writer(frame), work)
 
-    _seconds(lambda folder: write_through_spark(few, scorer, folder), work)
     ours = {
-        "tollspark through mapInArrow, as on HDFS": n_posts
-        / _seconds(lambda folder: write_through_spark(posts.frame, scorer, folder), work),
+        "tollspark through mapInArrow, as on HDFS": rate(lambda frame: partial(write_through_spark, frame, scorer)),
         "tollspark on local files": n_posts
         / _seconds(lambda folder: write_scored(spark, scorer, f"{posts.folder}/posts", folder), work),
     }
-    empty = rate(_empty_pass)
-    peers = {"HashingVectorizer in mapInArrow": rate(_hashing_vectorizer(training)), "MLlib": rate(_mllib(training))}
-    vader = rate(_vader(), posts.frame.sample(0.04, 0).localCheckpoint())
+    empty = rate(_to_parquet(_empty_pass))
+    peers = {
+        "HashingVectorizer in mapInArrow": rate(_to_parquet(_hashing_vectorizer(training))),
+        "MLlib": rate(_to_parquet(_mllib(training))),
+    }
+    vader = rate(_to_parquet(_vader()), posts.frame.sample(0.04, 0).localCheckpoint())
     print(f"Scoring {n_posts:,} posts")
     for name, speed in (ours | {"empty mapInArrow": empty} | peers | {"VADER, on 4% of them": vader}).items():
         print(f"  {name:42} {speed:10,.0f} posts/s")
