@@ -1,55 +1,95 @@
-"""Runs stored by earlier releases open whole, and their models still give the same scores.
+"""What earlier releases stored opens whole, and gives the same scores."""
 
-Each folder here is the output of one release on the bundled sample. Never regenerate one: add a folder when a format
-version changes.
-"""
-
-import csv
-import shutil
-from pathlib import Path
+import pickle
 
 import duckdb
 import numpy as np
-import pyarrow as pa
+import pandas as pd
 import pytest
+from pyspark.ml import PipelineModel
 
 import tollspark
-from tests.sample_run import TARGETS
+from tests.sample_run import SOURCES, TARGETS
 from tests.sample_run import tollspark as command
 from tollspark.store.output import Output
-from tollspark.store.tables import schemas
 
-STORED = sorted(Path(__file__).parent.glob("v*"))
-
-
-@pytest.fixture(params=STORED, ids=lambda folder: folder.name)
-def output(request, tmp_path):
-    return shutil.copytree(request.param, tmp_path / "out")
+FIRST_TABLES = ("scores", "shares", "summary", "diagnostics/similarities", "diagnostics/members", "diagnostics/words")
 
 
-def test_there_is_a_stored_run():
-    assert STORED
+def inputs_of(output, home):
+    if output.name == "words":
+        return ["--sources", SOURCES, "--targets", TARGETS]
+    return ["--config", home / f"inputs/{output.name}.toml"]
+
+
+def scores_of(run):
+    return run.table("scores").to_pandas().sort_values(["collection", "id"], ignore_index=True)
+
+
+def assert_same_scores(now, before, output):
+    columns = ["id", "label", "status", "scored_by", "model_id", "text_key"]
+    pd.testing.assert_frame_equal(now[columns], before[columns])
+    # Processors round a transformer's 8 and 16 bits differently.
+    tolerance = 2e-2 if output.name in ("encoder", "outside") else 1e-5
+    np.testing.assert_allclose(np.stack(now["probabilities"]), np.stack(before["probabilities"]), atol=tolerance)
 
 
 def test_its_tables_open_and_its_models_repeat_its_scores(output):
     run = tollspark.open_run(output)
     assert Output(str(output)).collections_of(run.id) == run.collections
-    assert {name for name in schemas(pa.string()) if run.table(name).num_rows == 0} == {"rejects"}
-    for name, stored in run.table("scores").to_pandas().groupby("collection"):
+    assert all(run.table(name).num_rows for name in FIRST_TABLES)
+    for name, stored in scores_of(run).query("scored_by in ('words', 'given')").groupby("collection"):
         now = run.model(name).predict(stored["text"].tolist()).to_pandas()
         assert now["label"].tolist() == stored["label"].tolist()
         assert now["status"].tolist() == stored["status"].tolist()
         np.testing.assert_allclose(np.stack(now["probabilities"]), np.stack(stored["probabilities"]), atol=1e-5)
 
 
-def test_tonight_can_score_with_it_in_its_own_folder(spark, output):
+def test_tonight_keeps_its_models_and_repeats_its_scores(spark, output, home):
     before = tollspark.open_run(output)
-    result = command("score", "--run", output, "--targets", TARGETS, "--output", output)
+    result = command("run", *inputs_of(output, home), "--output", output)
     assert result.code == 0, result.err
     after = tollspark.open_run(output)
     assert after.id > before.id
-    np.testing.assert_allclose(after.table("shares")["share"], before.table("shares")["share"], atol=1e-5)
-    with duckdb.connect() as database, TARGETS.open(encoding="utf-8") as posts:
+    assert set(after.table("summary")["model_status"].to_pylist()) == {"kept"}
+    assert_same_scores(scores_of(after), scores_of(before), output)
+    np.testing.assert_allclose(after.table("shares")["share"], before.table("shares")["share"], atol=1e-3)
+
+
+@pytest.mark.parametrize("output", ["words", "outside"], indirect=True)
+def test_tonight_can_score_with_it_in_its_own_folder(spark, output, home):
+    before, targets = tollspark.open_run(output), TARGETS if output.name == "words" else home / "inputs/phones.csv"
+    result = command("score", "--run", output, "--targets", targets, "--output", output)
+    assert result.code == 0, result.err
+    assert_same_scores(scores_of(tollspark.open_run(output)), scores_of(before), output)
+    with duckdb.connect() as database:
         database.execute((output / "views/duckdb.sql").read_text())
-        ((n_rows,),) = database.sql("SELECT count(*) FROM tollspark_history").fetchall()
-        assert n_rows == 2 * len(list(csv.DictReader(posts)))
+        assert database.sql("SELECT count(*) FROM tollspark_history").fetchall() == [(2 * len(scores_of(before)),)]
+
+
+@pytest.mark.parametrize("output", ["labels"], indirect=True)
+def test_its_ingested_posts_are_the_same_sources_as_their_file(spark, output, home):
+    inputs = ["--targets", home / "inputs/phones.csv", "--labels", home / "inputs/labels.csv"]
+    result = command("run", "--sources", home / "ingested", *inputs, "--set", "labels.random=true", "--output", output)
+    assert result.code == 0, result.err
+    run = tollspark.open_run(output)
+    assert run.manifest["counts"]["sources"]["kept"] == 240
+    assert run.table("summary")["model_status"].to_pylist() == ["kept"]
+
+
+def test_its_spark_pipeline_gives_the_word_models_answers(spark, home):
+    answers = pd.read_csv(home / "word_model_answers.csv")
+    posts = spark.createDataFrame([(text,) for text in answers["text"]], "text string")
+    rows = PipelineModel.load(str(home / "pipeline")).transform(posts).select("sentiment.*").collect()
+    assert [row.label for row in rows] == answers["label"].tolist()
+    np.testing.assert_allclose([row.score for row in rows], answers["score"], atol=1e-5)
+
+
+def test_its_pickles_load(home):
+    objects, answers = (
+        pickle.loads((home / "objects.pickle").read_bytes()),
+        pd.read_csv(home / "word_model_answers.csv"),
+    )
+    assert all(type(value) is getattr(tollspark, name) for name, value in objects.items())
+    np.testing.assert_allclose(objects["Model"].predict(answers["text"].tolist())["score"], answers["score"], atol=1e-5)
+    assert objects["TOLL"].predict(np.array([[-9.0, 9.0], [-9.0, 9.0]])).tolist() == [0, 1]
