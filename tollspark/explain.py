@@ -10,7 +10,7 @@ from tollspark.errors import InputError
 from tollspark.learn.explanation import score_contributions, score_of, token_log_odds
 from tollspark.learn.model import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.store.lookup import find_posts, require_collections
-from tollspark.store.models import Models, require_same_features
+from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
 from tollspark.text.features import BREVITY, INTERCEPT
 
@@ -81,7 +81,6 @@ def explain_post(run: RunFolder, post_id: str, collection: str | None = None) ->
 
 
 def _explain(run: RunFolder, model_id: str, collection: str | None, text: str, lang: str | None = None) -> Explanation:
-    require_same_features(run)
     model, pooled = Models.of(run).open(model_id)
     batch = Batch([text], pa.array([lang], pa.string()) if lang else None)
     prediction, spellings = model.predict(pooled, batch), batch.tokens.of_post(0)

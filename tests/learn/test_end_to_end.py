@@ -79,7 +79,11 @@ def test_a_large_sibling_source_narrows_the_intervals_which_still_hold_the_truth
 )
 def test_other_settings_learn_too(cache, settings):
     _, prediction = score(cache, transfer={"validate_on_sources": False}, **settings)
+    _, default = score(cache, transfer={"validate_on_sources": False})
     assert np.mean(prediction.ranks == LABELS) > 0.55
+    assert np.abs(prediction.probabilities - default.probabilities).max() > 1e-3 or any(
+        prediction.ranks != default.ranks
+    )
 
 
 def test_ordinal_members_rank_the_posts(cache):

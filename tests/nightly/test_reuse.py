@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.nightly.team import exit_code, scores, summary
+from tollspark.learn.settings import METHOD_VERSION
 
 
 def cached_posts(team, role):
@@ -21,6 +22,14 @@ def test_a_night_with_nothing_changed_keeps_the_models_and_computes_nothing(team
     assert {(row["model_status"], row["model_since"]) for row in run.rows("summary")} == {("kept", team.first.id)}
     assert scores(run) == scores(team.first)
     assert (team.output.latest(), run.manifest.previous_run) == (run.id, team.first.id)
+
+
+def test_a_model_of_an_older_method_is_kept_until_a_refit_and_the_run_says_so(team, monkeypatch):
+    monkeypatch.setattr("tollspark.stages.modelling.METHOD_VERSION", METHOD_VERSION + 1)
+    run = team.run()
+    assert {row["model_status"] for row in run.rows("summary")} == {"kept"}
+    assert ["kettle, tram" in warning and "--refit" in warning for warning in run.manifest.warnings] == [True]
+    assert team.first.manifest.warnings == team.run("--refit").manifest.warnings == []
 
 
 def test_a_new_target_trains_only_its_pairs_and_gets_what_a_cold_run_gives(team):

@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tollspark.cli import main
+from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
 from tollspark.stages import bypass, copies, reading
-from tollspark.stages.ingest import REJECT_COLUMNS, ingest, ingest_frame, resolve
+from tollspark.stages.ingest import REJECT_COLUMNS, ingest, ingest_frame
 
 REPEATS = [
     {"id": "1", "text": "alone", "label": 1},

@@ -8,7 +8,8 @@ import pytest
 from scipy import sparse
 
 from tollspark.errors import InputError
-from tollspark.store.bundles import BUNDLE_VERSION, DamagedBundle, is_whole, pack, unpack
+from tollspark.store.bundles import DamagedBundle, is_whole, pack, unpack
+from tollspark.stored import stored
 
 
 @dataclass
@@ -74,6 +75,18 @@ def test_pickles_are_never_loaded():
 
 
 def test_a_newer_format_is_refused():
-    document = json.dumps({"format_version": BUNDLE_VERSION + 1, "value": None}).encode()
+    document = json.dumps({"format_version": 2, "value": None}).encode()
     with pytest.raises(InputError, match="Upgrade"):
         unpack(archive(document=np.frombuffer(document, np.uint8)), Part)
+
+
+def test_renaming_a_class_and_its_fields_or_adding_an_unset_one_changes_no_byte():
+    @stored("part", "values added")
+    @dataclass
+    class Renamed:
+        numbers: np.ndarray
+        added: np.ndarray | None = None
+
+    content = pack(Part(np.arange(3)))
+    assert pack(Renamed(np.arange(3))) == content != pack(Renamed(np.arange(3), np.arange(3)))
+    assert unpack(content, Renamed).numbers.tolist() == [0, 1, 2]

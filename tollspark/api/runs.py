@@ -69,10 +69,8 @@ class Run:
 
     def model(self, collection: str | None = None) -> "Model":
         """A target's adapted model, or without a name the pooled one."""
-        from tollspark.store.models import require_same_features
 
         folder = self._folder
-        require_same_features(folder)
         require_collections(folder, [] if collection is None else [collection])
         entry = folder.manifest.fallback if collection is None else folder.manifest.models[collection]
         files = {model_id: folder.read_model(model_id) for model_id in (entry.model_id, entry.pooled_id)}

@@ -94,7 +94,9 @@ def evaluate_groups(
             evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
             continue
         for name, refs in learn_models(workshop, rest, targets, len(scale), method, progress).items():
-            tasks[name] = Task(measure, (sources[name].ref, refs.model, refs.pooled, method), sources[name].n_posts)
+            tasks[name] = Task(
+                "measure", measure, (sources[name].ref, refs.model, refs.pooled, method), sources[name].n_posts
+            )
             evaluation.groups[name] = group
     with progress.stage("measure", "beside the pooled model, VADER and in-domain training"):
         workshop.build(tasks.values())

@@ -14,7 +14,7 @@ from tollspark.labelling.labels import INFORMATIVE, Match, Post, match_labels, r
 from tollspark.labelling.scores import has_texts, score_rows, settings_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.store.models import Models, require_same_features
+from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
 
 MAX_LABELS = 1_000_000
@@ -22,7 +22,6 @@ _COLUMNS = ["collection", "id", "label_rank", "confidence", "status", "scored_by
 
 
 def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
-    require_same_features(run)
     settings, with_texts = settings_of(run), has_texts(run)
     labels, posts = read_labels(inputs, settings, MAX_LABELS), score_rows(run, _COLUMNS + ["text"] * with_texts)
     matches, notes = match_labels(labels, posts, run.scale, settings)

@@ -12,6 +12,7 @@ from tollspark.learn import metrics
 from tollspark.scale import Scale
 from tollspark.store.files import file_system
 from tollspark.store.run import parquet_bytes
+from tollspark.stored import stored
 
 EVALUATION_VERSION = 1
 OURS = "tollspark"
@@ -23,6 +24,7 @@ _TABLES = ("measures", "confusion", "shares")
 Row = dict[str, Any]
 
 
+@stored("outcome")
 @dataclass(frozen=True)
 class Outcome:
     """Small enough for the driver, whatever the collection's size."""

@@ -9,6 +9,7 @@ from scipy.optimize import minimize
 from tollspark.learn.classifier import class_mix
 from tollspark.learn.collection import quotas
 from tollspark.learn.logistic import centred, softmax
+from tollspark.stored import stored
 
 _SPACE_POSTS, _MEMBER_POSTS = 8000, 4000
 _POOLED_PENALTY, _MEMBER_PENALTY = 1.0, 1.0
@@ -16,6 +17,7 @@ _POOLED_PENALTY, _MEMBER_PENALTY = 1.0, 1.0
 _OWN_MIX = 0.85
 
 
+@stored("embedded")
 @dataclass(frozen=True)
 class Embedded:
     """The first posts of a sample: their text keys, label ranks if any, and vectors (n, d)."""
@@ -58,6 +60,7 @@ def apply_head(head: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return head[0] + np.einsum("nd,dk->nk", vectors.astype(np.float64), head[1:])
 
 
+@stored("densepooled")
 @dataclass(frozen=True)
 class DensePooled:
     space: Space

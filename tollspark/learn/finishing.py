@@ -17,8 +17,9 @@ from tollspark.learn.planning import Selection, similarity_words
 from tollspark.learn.policy import Policy
 from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method
+from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.learn.shares import ShareEstimator, estimate_shares, offsets_for, powered_by_labels
+from tollspark.stored import stored
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import INTERCEPT, N_FEATURES, term_names
 
@@ -27,6 +28,7 @@ _LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
 _SHOWN_PIVOTS = 20
 
 
+@stored("labels", "posts random")
 @dataclass(frozen=True)
 class GivenLabels:
     """Target posts that the user labelled. `random` marks those that were drawn at random."""
@@ -103,6 +105,8 @@ def pooled_model(pooled: Pooled, pooled_id: str, policy: Policy, method: Method)
         adapted_on=None,
         warnings=[],
         diagnostics={},
+        feature_version=pooled.feature_version,
+        method_version=METHOD_VERSION,
     )
 
 

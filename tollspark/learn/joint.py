@@ -7,6 +7,7 @@ import numpy as np
 
 from tollspark.learn.linear import Linear
 from tollspark.learn.logistic import centred
+from tollspark.stored import stored
 
 
 def places_of(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -17,6 +18,7 @@ def places_of(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return np.where(among[places] == keys, places, -1)
 
 
+@stored("quantilemap", "weight knots log_odds")
 @dataclass(frozen=True)
 class Opinion:
     """An outside member. It gives a post one score, which is worth the `log_odds` (knots, K) at its `knots`."""

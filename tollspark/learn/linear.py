@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from tollspark.stored import stored
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import N_FEATURES, Reading
 from tollspark.text.product import multiply
 
 
+@stored("linear", "columns weights")
 @dataclass(frozen=True)
 class Linear:
     """`columns` (d,) is sorted. `weights` is (d, K), or (d, folds, K) for a cross-fitted model."""

@@ -11,6 +11,8 @@ from tollspark.learn.linear import Linear
 from tollspark.learn.pooled import Pooled, meaningful
 from tollspark.learn.sample import Sample, pool
 from tollspark.learn.settings import MemberSettings
+from tollspark.stored import stored
+from tollspark.text.features import FEATURE_VERSION
 from tollspark.text.tokens import tokenize
 
 _POOLED_BYTES_PER_POST = 150
@@ -20,6 +22,7 @@ _FREQUENCY_POSTS = 10_000
 _LANGUAGE_SHARE, _LANGUAGE_POSTS = 0.05, 2000
 
 
+@stored("member")
 @dataclass(frozen=True)
 class Member:
     linear: Linear
@@ -49,6 +52,7 @@ def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settin
         sorted(language for language, count in languages.items() if count >= enough),
         columns[shares > 0.05].astype(np.int32),
         shares[shares > 0.05],
+        FEATURE_VERSION,
     )
 
 

@@ -13,6 +13,7 @@ from tollspark.learn.logistic import softmax
 from tollspark.learn.policy import Policy
 from tollspark.learn.pooled import Pooled, meaningful
 from tollspark.learn.shares import ShareEstimator
+from tollspark.stored import stored
 from tollspark.text.features import INTERCEPT, keys_of, read
 from tollspark.text.language import PostLanguages
 from tollspark.text.product import holds_marked
@@ -69,6 +70,11 @@ class Prediction(NamedTuple):
         return np.clip(sum(step * column for step, column in zip(steps, self.probabilities.T, strict=True)), -1, 1)
 
 
+@stored(
+    "targetmodel",
+    "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy "
+    "given_keys given_ranks adapted_on warnings diagnostics feature_version method_version joint",
+)
 @dataclass(frozen=True)
 class TargetModel:
     """Class-balanced log-odds are `pooled_weight` times the pooled classifier's, plus `own`, plus `taught`.
@@ -91,6 +97,10 @@ class TargetModel:
     """The hashed words of some posts that it was adapted on, to tell later whether the collection has drifted."""
     warnings: list[str]
     diagnostics: dict[str, Any]
+    feature_version: int = 1
+    """The feature space that its weights are in."""
+    method_version: int = 1
+    """The way of learning that built it."""
     joint: Joint | None = None
     """What an encoder or outside models add. The methods below are the word model alone, as they taught it."""
 

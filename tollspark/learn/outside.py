@@ -14,12 +14,14 @@ from tollspark.learn.linear import Linear
 from tollspark.learn.logistic import centred
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import TollSettings
+from tollspark.stored import stored
 
 _START, _KNOTS = 0.4, 16
 # Trust grows from none to full between these correlations with the rest of the model, less chance.
 _NO_TRUST, _FULL_TRUST = 0.1, 0.5
 
 
+@stored("scoretable", "name posts scores")
 @dataclass(frozen=True)
 class ScoreTable:
     """The posts of one target that a table scores, in seeded order. A higher score is a higher class."""
@@ -29,6 +31,7 @@ class ScoreTable:
     scores: np.ndarray
 
 
+@stored("exported", "name linear")
 @dataclass(frozen=True)
 class Exported:
     """Another team's pooled classifier."""

@@ -14,6 +14,7 @@ from tollspark.learn.sample import Sample
 from tollspark.learn.selection import Choice, choose_sources, merge_small
 from tollspark.learn.settings import MemberSettings, SelectionSettings
 from tollspark.learn.similarity import BLOCK_POSTS, MAX_BLOCKS, HSimilarity
+from tollspark.stored import stored
 from tollspark.text.features import FIRST_PAIR
 
 # Only a really similar source says anything about a target's class mix.
@@ -27,6 +28,7 @@ def similarity_words(sample: Sample) -> sparse.csr_matrix:
     return words_of(sample.head(BLOCK_POSTS * MAX_BLOCKS, len(sample.content)).collection().rows)[:, :FIRST_PAIR]
 
 
+@stored("profile")
 @dataclass(frozen=True)
 class Profile:
     """What selection needs to know of a collection."""
@@ -43,6 +45,7 @@ class Profile:
         return cls(statistics, np.bincount(sample.labels, minlength=n_classes), similarity_words(sample))
 
 
+@stored("selection")
 @dataclass(frozen=True)
 class Selection:
     similarities: dict[str, float]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tollspark.learn.decisions import decide
 from tollspark.learn.settings import TransferSettings
+from tollspark.stored import stored
 
 if TYPE_CHECKING:
     from tollspark.learn.adaptation import Outputs
@@ -17,6 +18,7 @@ _SIBLING_SHARE_ERROR = 0.11
 _SHARPNESS = 1.3
 
 
+@stored("policy", "members self_training class_mix temperature share_error accuracy_offset n_held_out gain")
 @dataclass(frozen=True)
 class Policy:
     members: float

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from tollspark.learn.linear import Linear
+from tollspark.stored import stored
 from tollspark.text.lexicon import WordTable, valence_table
 from tollspark.text.tokens import WORD, Tokens
 
 
+@stored("pooled", "linear class_mix vocabulary languages common_columns common_shares feature_version")
 @dataclass(frozen=True)
 class Pooled:
     """The classifier on all sources, and what else a target's model needs to know about them."""
@@ -22,6 +24,7 @@ class Pooled:
     common_columns: np.ndarray
     common_shares: np.ndarray
     """The share of source posts that hold each of `common_columns`; all other columns are rare."""
+    feature_version: int = 1
 
     def knows(self, tokens: Tokens) -> np.ndarray:
         """For each distinct word, whether the sources or the lexicon have it."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.learn.collection import Collection, quotas
+from tollspark.stored import stored
 from tollspark.text.features import text_keys
 from tollspark.text.language import PostLanguages
 from tollspark.text.tokens import Texts, as_arrow, tokenize
@@ -16,6 +17,7 @@ BYTES_PER_POST = 600
 _XXHASH_PRIMES = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
 
+@stored("sample", "content starts keys labels languages")
 @dataclass(frozen=True)
 class Sample:
     """Distinct posts in seeded random order, so that any prefix is a random sample too.

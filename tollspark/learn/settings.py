@@ -7,6 +7,8 @@ from pydantic import Field, model_validator
 from tollspark.encoder.settings import EncoderSettings, OutsideSettings
 from tollspark.settings import Settings
 
+METHOD_VERSION = 1
+"""Rises when the same settings and posts would give a better model. Models of earlier versions are kept."""
 MAX_COMBINED_SOURCES = 6
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tollspark.learn.decisions import class_shares, decide
 from tollspark.learn.logistic import softmax
+from tollspark.stored import stored
 
 Z_90 = 1.645
 # Left free, EM slides towards a single class; it is pulled this far back to the similar sources' mix at each step.
@@ -48,6 +49,7 @@ def _from_arcsine(angles: np.ndarray) -> np.ndarray:
     return np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
+@stored("estimator", "shares counted mean_probability response error")
 @dataclass(frozen=True)
 class ShareEstimator:
     """The estimator of one target, linearised round its sample so that any group of posts needs only two means.

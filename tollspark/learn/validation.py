@@ -17,6 +17,7 @@ from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
 from tollspark.learn.policy import USUAL_SHARE_ERROR, Policy
 from tollspark.learn.settings import TransferSettings
 from tollspark.learn.shares import Z_90, arcsine, estimate_shares, offsets_for
+from tollspark.stored import stored
 
 MIN_SOURCES, N_GROUPS = 3, 3
 _MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
@@ -26,6 +27,7 @@ _EVIDENCE = 1.5
 _USUAL_ERROR_WEIGHT = 2
 
 
+@stored("trial")
 @dataclass(frozen=True)
 class Trial:
     """One held-out source, adapted to as if it were a target."""

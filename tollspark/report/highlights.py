@@ -11,7 +11,8 @@ from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
 from tollspark.learn.explanation import sense_log_odds
 from tollspark.learn.logistic import centred
-from tollspark.learn.model import Pooled, TargetModel, meaningful
+from tollspark.learn.model import TargetModel
+from tollspark.learn.pooled import Pooled, meaningful
 from tollspark.report.tables import EXAMPLES, PREVIOUS_SHARES, SCHEMAS, WORDS, Quotes
 from tollspark.store.models import Models
 from tollspark.store.run import RunFolder

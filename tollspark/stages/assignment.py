@@ -18,10 +18,12 @@ from tollspark.store.cache import Cache, fingerprint
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
-from tollspark.text.features import FEATURE_VERSION, FIRST_PAIR
+from tollspark.text.features import FIRST_PAIR
 
 # With fewer posts, chance alone can look like drift.
 _MIN_DRIFT_POSTS = 60
+# Part of every stored basis: another value would refit all models.
+_BASIS_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def basis_of(target: Target, sources: Sources, scale: Scale, method: Method) -> 
     """Fingerprints, under the name of the reason to refit when they change. The code's version is not one."""
     shared, own = ({name: source.ref for name, source in group.items()} for group in (sources, target.sources))
     return {
-        "settings_changed": fingerprint(method.model_dump(exclude_defaults=True), FEATURE_VERSION),
+        "settings_changed": fingerprint(method.model_dump(exclude_defaults=True), _BASIS_VERSION),
         "sources_changed": fingerprint(shared, scale.values),
         "labels_changed": fingerprint(target.given),
         "overlap_changed": fingerprint(own) if own != shared else "",

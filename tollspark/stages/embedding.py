@@ -17,6 +17,7 @@ from tollspark.stages.ensembles import Sampled
 from tollspark.stages.tasks import Task, Workshop
 from tollspark.store.bundles import pack
 from tollspark.store.cache import Cache, Ref, fingerprint
+from tollspark.stored import stored
 
 Spec = EncoderSpec | ClassifierSpec
 
@@ -25,6 +26,7 @@ _SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
 _SHARD_POSTS, _WAVE_POSTS = 500, 100_000
 
 
+@stored("shard", "encoder keys vectors")
 @dataclass(frozen=True)
 class Shard:
     encoder: str
@@ -81,7 +83,7 @@ def vectors_of(workshop: Workshop, spec: Spec, texts: list[str]) -> np.ndarray:
     # Texts of one length then share a shard, and so fill its batches.
     unread = sorted((texts[first] for first in firsts[missing]), key=len)
     chunks = [unread[start : start + _SHARD_POSTS] for start in range(0, len(unread), _SHARD_POSTS)]
-    tasks = [Task(_read_shard, (spec, chunk), 2 * sum(map(len, chunk))) for chunk in chunks]
+    tasks = [Task("embed", _read_shard, (spec, chunk), 2 * sum(map(len, chunk))) for chunk in chunks]
     workshop.build(tasks)
     for task in tasks:
         take(workshop.require(task.result))

@@ -41,7 +41,12 @@ class SourceEncoder:
 
     def pooled(self, problem: Problem) -> Task:
         cost = sum(self.head(source).n_posts for source in problem.sources.values())
-        return Task(train_dense_pooled, (self.vectors(problem, sorted(problem.sources)), problem.n_classes), cost)
+        return Task(
+            "train on vectors",
+            train_dense_pooled,
+            (self.vectors(problem, sorted(problem.sources)), problem.n_classes),
+            cost,
+        )
 
     def prepare(self, workshop: Workshop, problems: Sequence[Problem], targets: Sequence[Sampled]) -> None:
         sources = [self.head(source) for problem in problems for source in problem.sources.values()]
@@ -73,7 +78,7 @@ def validate_encoder(
         for problem, trial in held_out:
             posts = problem.target.ref, embedded_ref(encoder.spec, problem.target)
             arguments = (*posts, trial, policy, *encoder.arguments(workshop, problem), method)
-            tasks.append(Task(_trial, arguments, problem.target.n_posts))
+            tasks.append(Task("hold out", _trial, arguments, problem.target.n_posts))
         workshop.build(tasks)
         workshop.cache.write(ref, pack(choose_policy([workshop.require(task.result) for task in tasks], settings)))
     return workshop.cache.load(ref)

@@ -40,13 +40,19 @@ class Problem:
     def selection(self) -> Task:
         profiles = {name: profile_task(source, self.n_classes).result for name, source in sorted(self.sources.items())}
         target, method = profile_task(self.target, self.n_classes).result, self.method
-        return Task(plan_members, (profiles, target, method.selection, method.members, method.seed), 10 * len(profiles))
+        return Task(
+            "select",
+            plan_members,
+            (profiles, target, method.selection, method.members, method.seed),
+            10 * len(profiles),
+        )
 
     def members(self, selection: Selection) -> list[Task]:
         if not self.method.transfer.adapt:
             return []
         return [
             Task(
+                "train a pair",
                 train_member,
                 ([self.sources[name].ref for name in group], self.target.ref, self.n_classes, self.method.members),
                 cost=2 * min(sum(self.sources[name].n_posts for name in group), 4000) + min(self.target.n_posts, 4000),
@@ -61,13 +67,13 @@ def _profile(sample: Sample, n_classes: int) -> Profile:
 
 @functools.lru_cache(8192)
 def profile_task(collection: Sampled, n_classes: int) -> Task:
-    return Task(_profile, (collection.ref, n_classes), collection.n_posts)
+    return Task("profile", _profile, (collection.ref, n_classes), collection.n_posts)
 
 
 def pooled_task(sources: Sources, n_classes: int, method: Method) -> Task:
     refs, limit = [source.ref for _, source in sorted(sources.items())], method.sampling.pooled_posts
     cost = min(sum(source.n_posts for source in sources.values()), limit)
-    return Task(train_pooled, (refs, n_classes, limit, method.members), cost)
+    return Task("train the pool", train_pooled, (refs, n_classes, limit, method.members), cost)
 
 
 def profile(workshop: Workshop, collections: Iterable[Sampled], n_classes: int) -> None:

@@ -86,7 +86,7 @@ def join_models(
             classified = [[key, spec, embedded_ref(spec, sampled)] for key, spec in pretrained.classifiers.items()]
             own = (refs.model, refs.pooled, sampled.ref, n_drawn, problems[name].selection.result, target.given)
             others = (encoded[name], classified, target.tables, pretrained.exported)
-            tasks[name] = Task(_join, (*own, *others, method), 3 * sampled.n_posts)
+            tasks[name] = Task("combine", _join, (*own, *others, method), 3 * sampled.n_posts)
         workshop.build(tasks.values(), workshop.adapter)
     return dict(learned) | {name: ModelRefs(task.result, learned[name].pooled) for name, task in tasks.items()}
 

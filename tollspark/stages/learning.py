@@ -47,7 +47,7 @@ def learn_models(
         ):
             pooled, stored_policy = problem.pooled.result, workshop.cache.add_value(policy)
             arguments = (target.sample.ref, pooled, pooled.key, *parts, stored_policy, method, target.given)
-            tasks.append(Task(finish, arguments, 3 * target.sample.n_posts))
+            tasks.append(Task("adapt", finish, arguments, 3 * target.sample.n_posts))
         workshop.build(tasks, workshop.adapter)
     return {
         name: ModelRefs(task.result, problem.pooled.result)

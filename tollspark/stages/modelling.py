@@ -4,22 +4,24 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tollspark.errors import InputError
+from tollspark.learn.settings import METHOD_VERSION
 from tollspark.messages import some
 from tollspark.scale import Scale
 from tollspark.stages.assignment import Assignment, basis_of, has_learned, last_holders, refit_reason
 from tollspark.stages.ensembles import Sources
 from tollspark.stages.given import gather_labels
 from tollspark.stages.job import Job
-from tollspark.stages.learning import ModelRefs, Target, learn_fallback, learn_models
+from tollspark.stages.learning import Target, learn_fallback, learn_models
 from tollspark.stages.overlap import find_overlap
 from tollspark.stages.posts import Posts
 from tollspark.stages.preparing import match_tables, prepare_members, prepare_saved
 from tollspark.stages.sampling import draw_samples
+from tollspark.stages.targets import ModelRefs
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
-from tollspark.store.models import require_same_features
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
+from tollspark.text.features import FEATURE_VERSION
 
 # Any large feed repeats some source texts, such as "thanks!". Below this share of its sample, they cause no refit.
 _STRAY_OVERLAP = 0.02
@@ -85,6 +87,7 @@ def assign_models(job: Job, plan: Plan) -> Assignments:
     kept = {name: holders[name] for name, reason in reasons.items() if reason is None}
     assigned = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in kept.items()}
 
+    _note_older_methods(job, assigned)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
     learned = learn_models(job.workshop, plan.sources, wanted, n_classes, method, job.progress) if wanted else {}
     for name, refs in learned.items():
@@ -120,7 +123,6 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
     names = sorted(targets.ingested.collections.keys() - job.failed.keys())
     holders = last_holders(history, saved.id, set(names) - saved.manifest.models.keys()) if history else {}
     fallback, assigned = Assignment(saved.manifest.fallback, saved.read_model, "pooled"), {}
-    require_same_features(saved)
     for name in names:
         run = holders.get(name, saved)
         entry = run.manifest.models.get(name) if run.scale == saved.scale else None
@@ -130,14 +132,24 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
             f"Run {saved.id} has no model for {some(without, 10)}, so the "
             "pooled model is used. `tollspark run` would adapt one."
         )
+    _note_older_methods(job, assigned)
     prepare_saved(job, assigned.values())
     return Assignments(saved.scale, assigned, fallback)
 
 
 def _entry(refs: ModelRefs, run: RunFolder, **facts: object) -> ModelEntry:
+    ids = {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "since": run.id}
     return ModelEntry.model_validate(
-        {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "since": run.id} | facts
+        ids | {"feature_version": FEATURE_VERSION, "method_version": METHOD_VERSION} | facts
     )
+
+
+def _note_older_methods(job: Job, assigned: Mapping[str, Assignment]) -> None:
+    if older := [name for name, one in assigned.items() if one.entry.method_version < METHOD_VERSION]:
+        job.warnings.append(
+            f"An earlier release's method built the model of {some(older)}. It is kept so that trends stay comparable. "
+            "To use the present method, add --refit to `tollspark run` once."
+        )
 
 
 def _reader(refs: ModelRefs, cache: Cache) -> Callable[[str], bytes]:

@@ -15,7 +15,7 @@ from tollspark.errors import InputError
 from tollspark.learn.outside import Exported, ScoreTable, on_scale
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.store.files import file_system
-from tollspark.store.models import Models, require_same_features
+from tollspark.store.models import Models
 from tollspark.store.output import find_run
 
 MAX_SCORES, _MAX_BYTES = 200_000, 500_000_000
@@ -27,7 +27,6 @@ Scores = dict[tuple[str, str], float]
 
 def exported_classifier(path: str, n_classes: int) -> Exported:
     run = find_run(path)
-    require_same_features(run)
     return Exported(path, on_scale(Models.of(run).pooled(run.manifest.fallback.pooled_id).linear, n_classes))
 
 

@@ -13,8 +13,10 @@ from tollspark.stages.posts import Posts
 from tollspark.stages.sampling import Samples
 from tollspark.store.bundles import pack
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
+from tollspark.stored import stored
 
 
+@stored("overlap")
 @dataclass(frozen=True)
 class Overlap:
     keys: dict[str, dict[str, list[int]]]

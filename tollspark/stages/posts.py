@@ -9,16 +9,19 @@ from functools import cached_property
 from pyspark.sql import DataFrame, SparkSession
 
 from tollspark.errors import InputError
+from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.stages.ingest import Ingested, ResolvedInput, Role, ingest, ingest_frame
+from tollspark.stages.ingest import Ingested, Role, ingest, ingest_frame
 from tollspark.store.bundles import pack
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.files import file_system, literal_uri, walk
 from tollspark.store.manifest import InputRecord
+from tollspark.stored import stored
 
 _DIGEST_THREADS = 8
 
 
+@stored("storedtable")
 @dataclass(frozen=True)
 class StoredTable:
     """The marker of a finished ingest. Its folder is unique, so two runs never write in one."""

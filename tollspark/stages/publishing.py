@@ -12,7 +12,6 @@ from tollspark.stages.summaries import Row
 from tollspark.store.housekeeping import drop_unused_posts
 from tollspark.store.manifest import Alerts, Manifest, ModelEntry
 from tollspark.store.views import write_views
-from tollspark.text.features import FEATURE_VERSION
 from tollspark.version import __version__
 
 
@@ -20,8 +19,9 @@ def describe_run(
     job: Job, assignments: Assignments, stale: Mapping[str, ModelEntry], inputs: Mapping[str, Posts], summary: list[Row]
 ) -> Manifest:
     counts = {role: posts.ingested.counts for role, posts in inputs.items()}
+    models = {name: assignment.entry for name, assignment in assignments.targets.items()} | dict(stale)
     manifest = Manifest(
-        feature_version=FEATURE_VERSION,
+        feature_version=max(entry.feature_version for entry in (assignments.fallback.entry, *models.values())),
         tollspark_version=__version__,
         spark_version=job.spark.version,
         run_id=job.run.id,
@@ -33,7 +33,7 @@ def describe_run(
         config=job.config.model_dump(mode="json", exclude={"collect"}),
         inputs={role: posts.record() for role, posts in inputs.items()},
         counts=counts,
-        models={name: assignment.entry for name, assignment in assignments.targets.items()} | dict(stale),
+        models=models,
         fallback=assignments.fallback.entry,
         warnings=[*(warning for posts in inputs.values() for warning in posts.ingested.warnings), *job.warnings],
         alerts=_alerts(job, counts, summary, inputs["targets"].ingested.emptied),

@@ -18,6 +18,7 @@ from tollspark.stages.posts import Posts
 from tollspark.store.bundles import pack
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.files import is_local
+from tollspark.stored import stored
 
 _RESULT = "collection string, key string, n_posts long, last_order long, n_conflicts long, content binary"
 # The first filter lets this many times the wanted posts through, so that it never lets too few.
@@ -33,6 +34,7 @@ class Drawn:
     """Texts whose copies disagree on the label."""
 
 
+@stored("samples")
 @dataclass(frozen=True)
 class Samples:
     drawn: dict[str, Drawn]

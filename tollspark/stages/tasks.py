@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 class Task:
     """A call whose `Ref` arguments, also inside lists and dicts, are replaced by what they name."""
 
+    step: str
+    """Tells it from other functions of the same arguments, whatever they are called."""
     function: Callable[..., Any]
     arguments: tuple
     cost: float = 1.0
@@ -29,8 +31,9 @@ class Task:
 
     @cached_property
     def result(self) -> Ref:
-        name = f"{self.function.__module__}.{self.function.__qualname__}"
-        return Ref(typing.get_type_hints(self.function)["return"], fingerprint(name, self.arguments, code_version()))
+        return Ref(
+            typing.get_type_hints(self.function)["return"], fingerprint(self.step, self.arguments, code_version())
+        )
 
     @cached_property
     def inputs(self) -> list[Ref]:
@@ -62,9 +65,9 @@ def loader(read: Callable[[Ref], bytes]) -> Callable[[Ref], Any]:
     def load(ref: Ref) -> Any:
         return unpack(read(ref), ref.kind, ref.file_name)
 
-    keep = {"Profile": functools.cache(load), "Pooled": functools.lru_cache(4)(load)}
+    keep = {"profile": functools.cache(load), "pooled": functools.lru_cache(4)(load)}
     recent = functools.lru_cache(16)(load)
-    return lambda ref: keep.get(ref.kind.__name__, recent)(ref)
+    return lambda ref: keep.get(ref.kind_name, recent)(ref)
 
 
 class Runner(Protocol):
@@ -112,8 +115,7 @@ class Workshop:
                 self.failures[result] = cause
             elif not self.cache.has(result):
                 missing.append(task)
-                kind = result.kind.__name__.lower()
-                self.computed[kind] = self.computed.get(kind, 0) + 1
+                self.computed[result.kind_name] = self.computed.get(result.kind_name, 0) + 1
         if missing:
             self.failures.update((runner or self.executors)(missing, self.cache))
             # Executors store results through their own copy of the cache.

@@ -81,7 +81,12 @@ def held_out_trials(
     selections = select(workshop, problems)
     members = train(workshop, problems, selections)
     tasks = [
-        Task(_trial, (problem.target.ref, problem.pooled.result, *parts, problem.method), problem.target.n_posts)
+        Task(
+            "hold out",
+            _trial,
+            (problem.target.ref, problem.pooled.result, *parts, problem.method),
+            problem.target.n_posts,
+        )
         for problem, *parts in zip(problems, members, selections, strict=True)
     ]
     workshop.build(tasks)

@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.errors import InputError, require_readable
+from tollspark.stored import form_of
 
-BUNDLE_VERSION = 1
 Stored = TypeVar("Stored")
 
 _DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError)
@@ -27,7 +27,7 @@ class DamagedBundle(InputError):
 
 def pack(value: Any) -> bytes:
     arrays: dict[str, Any] = {}
-    document = {"format_version": BUNDLE_VERSION, "value": _flatten(value, "value", arrays)}
+    document = {"format_version": form_of(type(value)).version, "value": _flatten(value, "value", arrays)}
     document["n_arrays"] = len(arrays)
     stream = io.BytesIO()
     np.savez(stream, document=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
@@ -41,7 +41,7 @@ def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Store
         document = json.loads(arrays["document"].tobytes())
     except _DAMAGE as error:
         raise DamagedBundle(f"{name} is damaged ({error}). Restore it, or use another run.") from None
-    require_readable(document.get("format_version"), BUNDLE_VERSION, name)
+    require_readable(document.get("format_version"), form_of(kind).version, name)
     if len(arrays) - 1 != document.get("n_arrays"):
         raise DamagedBundle(f"{name} is damaged (an array is missing). Restore it, or use another run.")
     return _rebuild(document["value"], kind, arrays)
@@ -65,7 +65,10 @@ def _flatten(value: Any, path: str, arrays: dict[str, Any]) -> Any:
     if sparse.issparse(value):
         return _flatten([value.data, value.indices, value.indptr, value.shape], path, arrays)
     if dataclasses.is_dataclass(value):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        unset = {
+            field.name for field in dataclasses.fields(value) if field.default is getattr(value, field.name) is None
+        }
+        value = {key: getattr(value, name) for name, key in form_of(type(value)).fields.items() if name not in unset}
     if isinstance(value, dict):
         return {name: _flatten(item, f"{path}.{name}", arrays) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -83,7 +86,8 @@ def _rebuild(value: Any, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
     if kind is sparse.csr_matrix:
         return sparse.csr_matrix(tuple(arrays[name] for name in value[:3]), shape=value[3])
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return kind(**{name: _rebuild(item, _hints(kind)[name], arrays) for name, item in value.items()})
+        held = {name: value[key] for name, key in form_of(kind).fields.items() if key in value}
+        return kind(**{name: _rebuild(item, _hints(kind)[name], arrays) for name, item in held.items()})
     if typing.get_origin(kind) is list:
         return [_rebuild(item, typing.get_args(kind)[0], arrays) for item in value]
     if typing.get_origin(kind) is dict:

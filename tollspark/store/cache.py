@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from tollspark.store.bundles import Stored, is_whole, pack, unpack
 from tollspark.store.files import file_system
+from tollspark.stored import form_of
 
 CACHE_VERSION = 1
 
@@ -27,8 +28,15 @@ class Ref(Generic[Stored]):
     key: str
 
     @property
+    def kind_name(self) -> str:
+        """The name that its class is `stored` under."""
+        if not (name := form_of(self.kind).name):
+            raise TypeError(f"{self.kind} cannot be cached before it is declared with @stored.")
+        return name
+
+    @property
     def file_name(self) -> str:
-        return f"{self.kind.__name__.lower()}-{self.key}.npz"
+        return f"{self.kind_name}-{self.key}.npz"
 
 
 def _plain(value: Any) -> Any:
@@ -49,12 +57,8 @@ def fingerprint(*parts: Any) -> str:
 
 @functools.cache
 def code_version() -> str:
-    """A hash of the code that computes artifacts, so that no change to it is missed."""
-    package = Path(__file__).parent.parent
-    folders = ("text", "learn", "encoder", "inputs", "stages")
-    modules = [path for folder in folders for path in (package / folder).rglob("*.py")]
-    modules += [package / "scale.py", package / "store/bundles.py"]
-    return fingerprint([path.read_bytes() for path in sorted(modules)])
+    """A hash of the whole package's code. It keeps an upgrade from reusing cached work, and never causes a refit."""
+    return fingerprint(sorted(path.read_bytes() for path in Path(__file__).parent.parent.rglob("*.py")))
 
 
 class Cache:

@@ -21,6 +21,9 @@ class ModelEntry(BaseModel):
     """The size of the sample that it was adapted on."""
     left_out: int = 0
     """Source posts that it did not train on, because this target holds them too."""
+    feature_version: int = 1
+    method_version: int = 1
+    """These two repeat what the model says of itself."""
 
 
 class InputRecord(BaseModel):
@@ -48,6 +51,7 @@ class Alerts(BaseModel):
 class Manifest(BaseModel):
     format_version: int = RUN_VERSION
     feature_version: int
+    """The newest that any of its models has."""
     tollspark_version: str
     spark_version: str
     run_id: str

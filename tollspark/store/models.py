@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
+from typing import Any
 
 from tollspark.errors import require_readable
 from tollspark.learn.model import TargetModel
@@ -18,8 +19,8 @@ class Models:
     def __init__(self, read: Callable[[str], bytes], keep: int = 256, merged: Collection[str] = ()) -> None:
         """The models named in `merged` are opened as one matrix each."""
         self._merged = {model_id: functools.cache(functools.partial(self._merge, model_id)) for model_id in merged}
-        self.target = functools.lru_cache(keep)(lambda id_: unpack(read(id_), TargetModel, f"models/{id_}.npz"))
-        self.pooled = functools.lru_cache(8)(lambda id_: unpack(read(id_), Pooled, f"models/{id_}.npz"))
+        self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel))
+        self.pooled = functools.lru_cache(8)(lambda model_id: _open(read, model_id, Pooled))
 
     @classmethod
     def of(cls, run: RunFolder) -> "Models":
@@ -36,8 +37,10 @@ class Models:
         return model.in_one_matrix(self.pooled(model.pooled_id))
 
 
-def require_same_features(run: RunFolder) -> None:
-    require_readable(run.manifest.feature_version, FEATURE_VERSION, f"The feature space of {run.folder}")
+def _open(read: Callable[[str], bytes], model_id: str, kind: type[Any]) -> Any:
+    model = unpack(read(model_id), kind, f"models/{model_id}.npz")
+    require_readable(model.feature_version, FEATURE_VERSION, f"The feature space of models/{model_id}.npz")
+    return model
 
 
 def copy_model(entry: ModelEntry, read: Callable[[str], bytes], run: RunFolder) -> None:
