@@ -15,12 +15,12 @@ from tollspark.config import load_config
 from tollspark.evaluation.baselines import in_domain, vader
 from tollspark.labelling.choosing import choose_posts
 from tollspark.learn import metrics
-from tollspark.learn.classifier import train_classifier
 from tollspark.learn.collection import Collection
-from tollspark.learn.decisions import decide
-from tollspark.learn.model import Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.views.word_classifier import train_classifier
+from tollspark.model.batch import Batch
+from tollspark.model.decisions import decide
 from tollspark.session import spark_session
 from tollspark.store.run import RunFolder
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.learn import metrics
 
 COLUMNS = ["collection", "id", "text", "label"]

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 from pydantic import BaseModel
 
+from tollspark.analysis.report_tables import SCHEMAS
 from tollspark.config import Config
-from tollspark.report.tables import SCHEMAS
+from tollspark.core.schemas import schemas
 from tollspark.store.manifest import RUN_VERSION, Manifest
-from tollspark.store.tables import schemas
 
 ROOT = Path(__file__).parent.parent
 _MARKER = "## Every key\n"

@@ -1,6 +1,9 @@
 import pytest
 from hypothesis import settings
 
+from tests.encoder import tiny
+from tollspark.core.errors import InputError
+from tollspark.encoder.checkpoint import require_extra
 from tollspark.session import spark_session
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -10,3 +13,22 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def spark():
     return spark_session(input_bytes=0)
+
+
+@pytest.fixture(scope="session")
+def save_model(tmp_path_factory):
+    try:
+        require_extra()
+    except InputError:
+        pytest.skip("needs the encoder extra")
+    return lambda *arguments, **options: tiny.save_model(tmp_path_factory.mktemp("model"), *arguments, **options)
+
+
+@pytest.fixture(scope="session")
+def encoder(save_model):
+    return save_model()
+
+
+@pytest.fixture(scope="session")
+def classifier(save_model):
+    return save_model(labels=["negative", "neutral", "positive"])

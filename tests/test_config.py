@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tollspark.config import Config, load_config
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 def written(tmp_path, content):

@@ -1,6 +1,5 @@
 """What holds the project together: generated files, the direction of imports, and the manual's examples."""
 
-import ast
 import re
 import shlex
 import tomllib
@@ -8,6 +7,7 @@ from pathlib import Path
 
 import click
 import pytest
+from importlinter.cli import lint_imports
 
 from schemas.generate import generated
 from tollspark.cli import COMMANDS, tollspark
@@ -17,34 +17,13 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
 def test_generated_files_are_current():
     stale = [path.name for path, content in generated().items() if path.read_text() != content]
     assert not stale, "run python -m schemas.generate"
 
 
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("text", "pyspark tollspark.learn tollspark.store tollspark.stages"),
-        ("learn", "pyspark tollspark.store tollspark.stages tollspark.inputs"),
-        ("inputs", "pyspark tollspark.stages"),
-        ("store", "tollspark.stages"),
-        ("stages", ""),
-    ],
-)
-def test_imports_point_one_way(package, forbidden):
-    prefixes = (*forbidden.split(), "tollspark.pipeline", "tollspark.commands", "tollspark.cli")
-    modules = list((ROOT / "tollspark" / package).rglob("*.py"))
-    assert modules
-    assert [(path.name, name) for path in modules for name in imports_of(path) if name.startswith(prefixes)] == []
+def test_imports_follow_the_layers():
+    assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import click
 
-from tollspark.errors import EXIT_USAGE, InputError
-from tollspark.version import __version__
+from tollspark.core.errors import EXIT_USAGE, InputError
+from tollspark.core.version import __version__
 
 COMMANDS = (
     "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "report", "explain", "export", "runs",

@@ -10,11 +10,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from tollspark.collect.settings import CollectSettings
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.settings import Settings
+from tollspark.fs.files import file_system
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.learn.settings import Method, RefitSettings
-from tollspark.settings import Settings
-from tollspark.store.files import file_system
 
 
 class OutputSettings(Settings):

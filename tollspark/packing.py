@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 ARCHIVE, JOB = "tollspark-env.tar.gz", "tollspark_job.py"
 

@@ -5,13 +5,19 @@ from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
 
-from tollspark.progress import Progress
+from tollspark.core.progress import Progress
 from tollspark.report.page import write_report
-from tollspark.request import Request
-from tollspark.stages import highlights, modelling, publishing, results, roles
-from tollspark.stages.checkup import check_job
+from tollspark.stages import train as modelling
+from tollspark.stages.aggregate import highlights
+from tollspark.stages.aggregate import tables as results
+from tollspark.stages.ingest import roles
+from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
-from tollspark.stages.posts import Posts
+from tollspark.stages.preflight import check_job
+from tollspark.stages.publish import manifest as publishing
+from tollspark.stages.request import Request
+from tollspark.stages.sample.plan import sample_collections
+from tollspark.stages.score.run import write_scores
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 
@@ -23,7 +29,7 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
             targets = _read_targets(job)
             sources = roles.read_sources(spark, job.cache, request, targets)
         with progress.stage("sample", "a bounded sample of each collection"):
-            plan = modelling.sample_collections(job, sources, targets)
+            plan = sample_collections(job, sources, targets)
         assignments = modelling.assign_models(job, plan)  # profile, validate, select, train, adapt
         _score_and_publish(job, assignments, {"sources": sources, "targets": targets})
     return job.run
@@ -43,7 +49,7 @@ def score(
 def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Mapping[str, Posts]) -> None:
     targets = inputs["targets"]
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
-        results.write_scores(job, targets, assignments)
+        write_scores(job, targets, assignments)
     with job.progress.stage("summarise", "shares, trends and trust"):
         tables = results.summarise(job, targets, assignments)
         stale = results.carry_over_failed(job, assignments, tables)

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -9,7 +9,7 @@ from benchmarks.encoders.common import cached_vectors, parser_for
 from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.learn.dense import Space
+from tollspark.learn.views.dense_classifier import Space
 
 _SAMPLE_CHARACTERS, _THRESHOLD_POSTS = 100_000, 200
 

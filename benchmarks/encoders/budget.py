@@ -11,9 +11,9 @@ from benchmarks.corpora import SUITES
 from benchmarks.encoders.common import cached_vectors, parser_for
 from tollspark.config import load_config
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.learn.model import Batch
-from tollspark.stages.in_memory import learn_in_memory
-from tollspark.stages.joint_scoring import ENCODER, predict_jointly
+from tollspark.model.batch import Batch
+from tollspark.model.predictor import ENCODER, predict_jointly
+from tollspark.training.in_memory import learn_in_memory
 
 _MIN_POSTS, _SAMPLE_SHARE = 1000, 0.05
 SHARES = (0, 0.05, 0.2, 0.35, 0.5, 1)

@@ -4,9 +4,9 @@ import argparse
 
 import numpy as np
 
-from tollspark.stages.embedding import Spec, vectors_of
-from tollspark.stages.tasks import OnDriver, Workshop
+from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.store.cache import Cache
+from tollspark.training.embedding import Spec, vectors_of
 
 
 def parser_for(description: str) -> argparse.ArgumentParser:
@@ -19,4 +19,4 @@ def parser_for(description: str) -> argparse.ArgumentParser:
 
 
 def cached_vectors(folder: str, spec: Spec, texts: list[str]) -> np.ndarray:
-    return vectors_of(Workshop(Cache(folder), OnDriver(1), OnDriver(1)), spec, texts)
+    return vectors_of(TaskScheduler(Cache(folder), OnDriver(1), OnDriver(1)), spec, texts)

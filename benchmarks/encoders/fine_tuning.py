@@ -12,7 +12,8 @@ from benchmarks.encoders.common import cached_vectors, parser_for
 from tollspark.encoder.reading import TokenReader
 from tollspark.encoder.runtime import EncoderSpec, load_with_torch
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.learn.dense import Embedded, apply_head, train_dense_pooled
+from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
+from tollspark.model.ensemble import apply_head
 
 _BATCH_TOKENS, _RATE = 400, 5e-5
 

@@ -16,7 +16,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.corpora import tweets
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.learn.dense import Embedded, apply_head, train_dense_pooled
+from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
+from tollspark.model.ensemble import apply_head
 
 _ROUNDS = 5
 

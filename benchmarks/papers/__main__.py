@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.papers import ablation, msida_study, toll_grid
 from benchmarks.papers.protocol import run_missing
 from benchmarks.papers.report import write_report
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 PARTS = ("toll", "thresholds", "msida", "ablation")
 

@@ -10,9 +10,9 @@ import pandas as pd
 from benchmarks.corpora import SUITES, Fold
 from benchmarks.papers.protocol import Unit, paper_method
 from tollspark.config import load_config
-from tollspark.learn.model import Batch
 from tollspark.learn.settings import Method
-from tollspark.stages.in_memory import learn_in_memory
+from tollspark.model.batch import Batch
+from tollspark.training.in_memory import learn_in_memory
 
 ABLATED_SUITES = ("tweets-new", "tweets-sibling", "amazon4")
 ARMS = {

@@ -9,12 +9,12 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
-from tollspark.learn.classifier import scaled_columns
+from tollspark.learn.algorithms.pivots import presence, terms_of
+from tollspark.learn.algorithms.scl import SCL
 from tollspark.learn.collection import Collection
-from tollspark.learn.logistic import centred
-from tollspark.learn.pivots import presence, terms_of
-from tollspark.learn.scl import SCL
 from tollspark.learn.settings import MemberSettings
+from tollspark.learn.views.word_classifier import scaled_columns
+from tollspark.model.decisions import centred
 from tollspark.text.columns import ColumnIndex, column_counts
 from tollspark.text.features import FIRST_GRAM, N_FEATURES
 

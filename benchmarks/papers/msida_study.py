@@ -13,13 +13,13 @@ from scipy import sparse
 from benchmarks import corpora
 from benchmarks.papers.msida_baselines import Thesaurus, svm_log_odds
 from benchmarks.papers.protocol import MSIDA_ALONE, Unit, paper_method
-from tollspark.learn.classifier import scaled_columns, train_classifier
+from tollspark.learn.algorithms.msida import MSIDA
 from tollspark.learn.collection import Collection
-from tollspark.learn.decisions import decide
 from tollspark.learn.metrics import confusion, macro_f1
-from tollspark.learn.msida import MSIDA
-from tollspark.learn.planning import Profile, plan_members
+from tollspark.learn.profiles import Profile, plan_members
 from tollspark.learn.sample import Sample
+from tollspark.learn.views.word_classifier import scaled_columns, train_classifier
+from tollspark.model.decisions import decide
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import N_FEATURES
 

@@ -21,13 +21,13 @@ from benchmarks.speed.corpus import Generator
 from benchmarks.speed.measure import verdict
 from tollspark import pipeline
 from tollspark.config import load_config
+from tollspark.core.progress import Progress
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
-from tollspark.progress import Progress
-from tollspark.request import Request
 from tollspark.session import spark_session
-from tollspark.stages.posts import load_posts
-from tollspark.stages.scoring import Scorer, model_reader, write_scored, write_through_spark
+from tollspark.stages.ingest.posts import load_posts
+from tollspark.stages.request import Request
+from tollspark.stages.score.scorer import Scorer, model_reader, write_scored, write_through_spark
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output, find_run
 

@@ -6,7 +6,7 @@ import pytest
 from tests.collect.fake_x import TOKEN, FakeX
 from tollspark.collect.collector import collect
 from tollspark.collect.settings import CollectSettings
-from tollspark.store.local import LocalFiles
+from tollspark.fs.local import LocalFiles
 
 
 class Killed(BaseException):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.collect.fake_x import TOKEN
 from tollspark.collect.collector import collect
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 TOASTERS = {"name": "toasters", "query": "toaster"}
 

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tollspark.collect.id_list import read_id_list
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from tollspark.collect.collector import collect
 from tollspark.collect.lock import Lease
 from tollspark.collect.purge import purge_collected
 from tollspark.collect.storage import Folder
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 def test_collectors_that_start_together_store_and_buy_each_post_once(account, x):

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 
 from tollspark.collect.purge import purge_collected
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 @pytest.mark.parametrize("says_post", [False, True])

@@ -7,7 +7,7 @@ import pytest
 
 from tests.collect.fake_x import DAY, written_at
 from tollspark.collect.collector import collect, estimate
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 def at(seconds):

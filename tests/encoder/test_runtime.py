@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from tests.encoder import tiny
+from tollspark.core.errors import InputError
 from tollspark.encoder.checkpoint import find_checkpoint
 from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.reading import TokenReader, cleaned
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.errors import InputError
-from tollspark.stages.embedding import vectors_of
-from tollspark.stages.tasks import OnDriver, Workshop
+from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.store.cache import Cache
 from tollspark.store.housekeeping import unused_entries
+from tollspark.training.embedding import vectors_of
 
 TEXTS = [" ".join(text.split()[: 1 + place % 9]) for place, text in enumerate(tiny.posts(60, "cars")[0])]
 TEXTS += ["", "https://example.com", "the " * 500]
@@ -54,24 +54,24 @@ def test_long_posts_keep_both_ends_and_lose_their_links(encoder):
 
 
 def test_the_cache_reads_a_text_once_per_model(encoder, tmp_path, monkeypatch):
-    workshop, spec, read, seen = (
-        Workshop(Cache(str(tmp_path)), OnDriver(1), OnDriver(1)),
+    scheduler, spec, read, seen = (
+        TaskScheduler(Cache(str(tmp_path)), OnDriver(1), OnDriver(1)),
         spec_of(encoder),
         EncoderSpec.read,
         [],
     )
     expected = spec.read(TEXTS)
     monkeypatch.setattr(EncoderSpec, "read", lambda self, texts: seen.extend(texts) or read(self, texts))
-    vectors_of(workshop, spec, TEXTS[:30])
-    np.testing.assert_array_equal(vectors_of(workshop, spec, TEXTS[::-1]), expected[::-1])
+    vectors_of(scheduler, spec, TEXTS[:30])
+    np.testing.assert_array_equal(vectors_of(scheduler, spec, TEXTS[::-1]), expected[::-1])
     assert len(seen) == len({cleaned(text) for text in TEXTS})
-    assert not np.array_equal(vectors_of(workshop, spec_of(encoder, depth=1), TEXTS), expected)
+    assert not np.array_equal(vectors_of(scheduler, spec_of(encoder, depth=1), TEXTS), expected)
 
-    for shard in Path(workshop.cache.folder).iterdir():
+    for shard in Path(scheduler.cache.folder).iterdir():
         shard.write_bytes(shard.read_bytes()[:-50])
-    workshop = Workshop(Cache(str(tmp_path)), OnDriver(1), OnDriver(1))
-    np.testing.assert_array_equal(vectors_of(workshop, spec, TEXTS), expected)
-    assert len(unused_entries(workshop.cache)) == len(list(Path(workshop.cache.folder).iterdir()))
+    scheduler = TaskScheduler(Cache(str(tmp_path)), OnDriver(1), OnDriver(1))
+    np.testing.assert_array_equal(vectors_of(scheduler, spec, TEXTS), expected)
+    assert len(unused_entries(scheduler.cache)) == len(list(Path(scheduler.cache.folder).iterdir()))
 
 
 def test_a_classifier_s_labels_give_its_direction(classifier, save_model):

@@ -5,16 +5,16 @@ from sklearn.metrics import accuracy_score, confusion_matrix, f1_score
 
 from tests.sample_run import QUICK, SOURCES, TRUTH, copy_of_run, read_csv, tollspark, write_csv
 from tests.synthetic import posts
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.evaluation.baselines import in_domain, vader
 from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.held_out import split_sources
-from tollspark.learn.model import Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.stages.ensembles import Sampled
+from tollspark.model.batch import Batch
 from tollspark.store.cache import Cache
 from tollspark.store.output import find_run
+from tollspark.training.problems import Sampled
 
 
 def test_few_collections_go_alone_and_many_in_folds():

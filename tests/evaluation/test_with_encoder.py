@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from tests.encoder import tiny
+from tollspark.core.errors import InputError
 from tollspark.encoder.checkpoint import require_extra
-from tollspark.errors import InputError
 from tollspark.evaluation.held_out import measure
 from tollspark.learn.metrics import confusion
-from tollspark.learn.model import Batch
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.stages.in_memory import learn_in_memory
-from tollspark.stages.joint_scoring import predict_jointly
+from tollspark.model.batch import Batch
+from tollspark.model.predictor import predict_jointly
+from tollspark.training.in_memory import learn_in_memory
 
 
 def test_the_encoder_is_measured_and_not_only_the_word_model_that_it_taught(tmp_path):

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tollspark.errors import InputError
+from tollspark.core.counts import Ingested
+from tollspark.core.errors import InputError
 from tollspark.inputs.fields import clean_ids, repair_texts
 from tollspark.inputs.settings import InputSpec
-from tollspark.inputs.summary import Ingested, describe
+from tollspark.inputs.summary import describe
 from tollspark.inputs.times import parse_times
 
 NOON = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp()) * 1_000_000

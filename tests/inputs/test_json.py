@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs import documents
 
 X_TIME, MICROS = "Mon Mar 02 08:15:00 +0000 2020", 1583136900_000000

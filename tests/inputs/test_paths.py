@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.destination import Destination
 from tollspark.inputs.matching import matches
 from tollspark.inputs.paths import resolve

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 ROWS = [("1823030000000000123", 'Café, "très" bon', "4"), ("1823030000000000124", "two\nlines; it’s ok", "1")]
 texts = st.text(st.sampled_from('ab ,;|\t"\n\\é’😀'), min_size=1, max_size=12).filter(str.strip)

@@ -4,11 +4,11 @@ import openpyxl
 import pytest
 
 from tests.sample_run import write_csv
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.labelling.labels import Label, match_labels, read_labels, reference
-from tollspark.scale import Scale
 
 SCALE = Scale((-1, 0, 1))
 POSTS = [{"collection": name, "id": id_} for name, id_ in [("007", "01"), ("007", "2"), ("b", "2"), ("b", "002")]]

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from tests import synthetic
+from tollspark.commands.terminal import finish
 from tollspark.learn.adaptation import adapt, search_columns
-from tollspark.learn.finishing import finish
-from tollspark.learn.linear import Linear, fold
-from tollspark.learn.members import train_member, train_pooled
-from tollspark.learn.model import Batch
-from tollspark.learn.planning import Selection
-from tollspark.learn.policy import Policy
+from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.views.word_members import train_member, train_pooled
+from tollspark.model.batch import Batch
+from tollspark.model.linear import Linear, fold
+from tollspark.model.transfer import TransferParams
 from tollspark.text.features import term_names
 
 METHOD = Method()
@@ -49,13 +49,15 @@ def test_adapting_beats_the_pooled_classifier(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
-@pytest.mark.parametrize("policy", [Policy(0, 0, 0), Policy(1, 1, 0.15), Policy(1.5, 3, 0.15, temperature=0.7)])
-def test_the_folded_model_equals_its_ensemble(policy, n_classes):
+@pytest.mark.parametrize(
+    "params", [TransferParams(0, 0, 0), TransferParams(1, 1, 0.15), TransferParams(1.5, 3, 0.15, temperature=0.7)]
+)
+def test_the_folded_model_equals_its_ensemble(params, n_classes):
     target, _, pooled, members = ensemble(n_classes)
     selection = Selection({"cars": 0.5, "films": 0.4}, [], [["cars"], ["films"]], [0.5, 0.4], pooled.class_mix)
     adaptation = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
-    model, batch = finish(target, pooled, "id", members, selection, policy, METHOD), Batch(target.texts)
-    folded, expected = model.log_odds(pooled, batch, np.arange(len(target))), policy.log_odds(adaptation.outputs)
+    model, batch = finish(target, pooled, "id", members, selection, params, METHOD), Batch(target.texts)
+    folded, expected = model.log_odds(pooled, batch, np.arange(len(target))), adaptation.outputs.calibrated(params)
     np.testing.assert_allclose(folded - folded[:, :1], expected - expected[:, :1], atol=1e-3)
     np.testing.assert_allclose(
         model.predict(pooled, batch).probabilities.mean(axis=0), model.estimator.shares, atol=1e-3

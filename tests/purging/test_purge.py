@@ -8,12 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.sample_run import copy_of_run, tollspark
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.hadoop import HadoopFiles
+from tollspark.fs.lease import claimed
+from tollspark.fs.local import LocalFiles
 from tollspark.purging.ids import read_ids
 from tollspark.purging.tables import Wanted
-from tollspark.store.claims import claimed
-from tollspark.store.hadoop import HadoopFiles
-from tollspark.store.local import LocalFiles
 from tollspark.store.output import Output, find_run, new_run_id
 from tollspark.store.purges import pending_ids
 

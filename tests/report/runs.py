@@ -10,23 +10,23 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests import synthetic
+from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
+from tollspark.analysis.highlights import SAMPLED_COLUMNS, store_highlights
+from tollspark.analysis.summaries import target_rows
 from tollspark.config import Config
-from tollspark.inputs.summary import Counts
-from tollspark.learn.finishing import pooled_model
-from tollspark.learn.model import STATUSES, Batch
-from tollspark.learn.policy import Policy
+from tollspark.core.counts import Counts
+from tollspark.core.scale import Scale
+from tollspark.core.schemas import schemas
 from tollspark.learn.settings import Method
-from tollspark.report.highlights import SAMPLED_COLUMNS, store_highlights
-from tollspark.scale import Scale
-from tollspark.stages.assignment import Assignment
-from tollspark.stages.in_memory import learn_in_memory
-from tollspark.stages.summaries import target_rows
-from tollspark.stages.tallies import CollectionTally, Tally
-from tollspark.store.bundles import pack
+from tollspark.learn.views.words import pooled_model
+from tollspark.model.batch import STATUSES, Batch
+from tollspark.model.transfer import TransferParams
+from tollspark.store.codec import pack
 from tollspark.store.manifest import Manifest, ModelEntry
 from tollspark.store.output import Output
-from tollspark.store.tables import schemas
 from tollspark.text.features import FEATURE_VERSION
+from tollspark.training.in_memory import learn_in_memory
+from tollspark.training.refit import Assignment
 
 WORDS = ("negative", "neutral", "positive")
 START = datetime(2026, 3, 2, tzinfo=UTC)
@@ -56,7 +56,7 @@ def build(folder, targets, scale=WORDS, days=10, model=None, highlights=True, **
     adapted, pooled = models(len(scale))
     model, known, config = model or adapted, schemas(scale.arrow_type), Config(output=output)
     with out.new_run() as run:
-        fallback = pooled_model(pooled, "pooled", Policy(0, 0, 0), Method())
+        fallback = pooled_model(pooled, "pooled", TransferParams(0, 0, 0), Method())
         for model_id, value in {"own": model, "pooled": pooled, "fallback": fallback}.items():
             run.files.write(run.model_path(model_id), pack(value))
         entry, tables = ModelEntry(model_id="own", pooled_id="pooled", since=run.id), {name: [] for name in known}
@@ -109,9 +109,9 @@ def _scores(posts, model, pooled, scale, days):
 
 def _tally(scores, n_classes):
     def empty():
-        return Tally(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
+        return Aggregate(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
 
-    tally = CollectionTally(empty())
+    tally = CollectionAggregate(empty())
     for row in scores:
         tally.by_status[row["status"]] = tally.by_status.get(row["status"], 0) + 1
         if row["status"] != "unsupported_language":

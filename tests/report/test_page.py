@@ -11,13 +11,13 @@ from scipy.optimize import linprog
 
 import tollspark
 from tests.report import runs
+from tollspark.analysis.report_tables import EXAMPLES
 from tollspark.commands.report import command
-from tollspark.learn.finishing import pooled_model
-from tollspark.learn.policy import Policy
 from tollspark.learn.settings import Method
+from tollspark.learn.views.words import pooled_model
+from tollspark.model.transfer import TransferParams
 from tollspark.report import wording
 from tollspark.report.page import render_report, write_report
-from tollspark.report.tables import EXAMPLES
 from tollspark.report.targets import read_targets
 
 HAPPY, SAD = runs.texts(150, (0.1, 0.1, 0.8)), runs.texts(150, (0.8, 0.1, 0.1))
@@ -135,7 +135,7 @@ def test_stale_failed_and_unreadable_targets_say_so(tmp_path):
 
 
 def test_a_run_of_score_with_the_pooled_model(tmp_path):
-    model = pooled_model(runs.models(3)[1], "pooled", Policy(0, 0, 0), Method())
+    model = pooled_model(runs.models(3)[1], "pooled", TransferParams(0, 0, 0), Method())
     run = runs.build(tmp_path, {"phones": HAPPY}, model=replace(model, warnings=["pooled_model"]))
     del run.manifest.counts["sources"]
     page = Page(run)

@@ -10,8 +10,10 @@ import pytest
 from tollspark.cli import main
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
-from tollspark.stages import bypass, copies, reading
-from tollspark.stages.ingest import REJECT_COLUMNS, ingest, ingest_frame
+from tollspark.stages.ingest import deduplicate as copies
+from tollspark.stages.ingest import direct_write as bypass
+from tollspark.stages.ingest import reading
+from tollspark.stages.ingest.tables import REJECT_COLUMNS, ingest, ingest_frame
 
 REPEATS = [
     {"id": "1", "text": "alone", "label": 1},

@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 import duckdb
 
 from tollspark.config import Config
-from tollspark.scale import Scale
+from tollspark.core.scale import Scale
+from tollspark.core.schemas import schemas
 from tollspark.store.manifest import Alerts, Manifest, ModelEntry
-from tollspark.store.tables import schemas
-from tollspark.store.views import write_views
+from tollspark.store.sql_views import write_views
 
 
 def day(number):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.nightly.team import exit_code
+from tests.pipeline.team import exit_code
 from tests.store.nights import day, in_duckdb, in_spark, night, unfinished_night
 from tollspark.store.history import states
 from tollspark.store.output import Output

@@ -13,9 +13,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.store.nights import day, in_duckdb, night, unfinished_night, write_run
-from tollspark.errors import InputError
-from tollspark.store import claims, history
-from tollspark.store.local import LocalFiles
+from tollspark.core.errors import InputError
+from tollspark.fs import lease as claims
+from tollspark.fs.local import LocalFiles
+from tollspark.store import history
 from tollspark.store.output import Output
 
 POSTS = {("tram", "1"): 0, ("tram", "2"): 2}

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tollspark.store.local import LocalFiles
+from tollspark.fs.local import LocalFiles
 
 V1 = Path(__file__).parent / "v1"
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from scipy import sparse
 
 from tests.text import reference
-from tollspark.learn.linear import Linear
+from tollspark.model.linear import Linear
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import FEATURE_VERSION, FIRST_WORD, keys_of, read, term_names, text_keys, vectorize
 from tollspark.text.tokens import tokenize

@@ -10,12 +10,12 @@ from pyspark.sql import DataFrame, SparkSession
 from tollspark import pipeline
 from tollspark.api.runs import PathLike, Run
 from tollspark.config import Config, load_config
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.progress import Progress
 from tollspark.inputs.paths import ResolvedInput, resolve
 from tollspark.inputs.settings import InputSpec
-from tollspark.progress import Progress
-from tollspark.request import Request
 from tollspark.session import own_session, spark_session
+from tollspark.stages.request import Request
 
 Input = DataFrame | PathLike | Sequence[PathLike]
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from tollspark.errors import InputError
-from tollspark.scale import Scale
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
 from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.output import Output, find_run
 from tollspark.store.run import RunFolder
@@ -108,8 +108,8 @@ class Model:
         return pa.concat_tables(parts) if parts else self._predict([""]).slice(0, 0)
 
     def _predict(self, texts: list[str | None]) -> pa.Table:
-        from tollspark.learn.model import STATUSES, Batch
-        from tollspark.store.models import Models
+        from tollspark.model.batch import STATUSES, Batch
+        from tollspark.training.saved_models import Models
 
         self._opened = self._opened or Models(self._files.__getitem__).open(self.id)
         model, pooled = self._opened

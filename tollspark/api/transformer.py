@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from threadpoolctl import threadpool_limits
 
 from tollspark.api.runs import PathLike, open_run
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.stages.columns import quoted
 
 _RESULT = "label {}, label_rank int, score float, probabilities array<float>, confidence float, status string"

@@ -13,7 +13,7 @@ from tollspark.collect.budget import Budget, BudgetSpent
 from tollspark.collect.clock import Clock
 from tollspark.collect.pages import Page, all_posts, results
 from tollspark.collect.settings import CollectSettings, QuerySettings
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 TOKEN_VARIABLE = "X_BEARER_TOKEN"
 # No authors are requested: they cost extra, and scoring does not need them.

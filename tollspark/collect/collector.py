@@ -12,7 +12,7 @@ from tollspark.collect.outcome import Outcome
 from tollspark.collect.search import Search
 from tollspark.collect.settings import CollectSettings
 from tollspark.collect.storage import Folder
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 _Task = Search | Hydration
 

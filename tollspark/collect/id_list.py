@@ -6,8 +6,8 @@ import io
 import re
 from dataclasses import dataclass, field
 
-from tollspark.errors import InputError
-from tollspark.store.files import file_system
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
 
 MAX_BYTES = 100 << 20
 _ID = re.compile(r"[0-9]{1,19}")

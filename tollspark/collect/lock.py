@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from tollspark.collect.clock import Clock
 from tollspark.collect.storage import FORMAT_VERSION, Folder, read_record
-from tollspark.errors import InputError
-from tollspark.store.claims import has_died, this_process
+from tollspark.core.errors import InputError
+from tollspark.fs.lease import has_died, this_process
 
 _LEASE_SECONDS = 600
 _RENEW_SECONDS = 60

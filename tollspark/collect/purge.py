@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tollspark.collect.lock import Lease
 from tollspark.collect.pages import all_posts, results, tied_to, without
 from tollspark.collect.storage import Collection, Folder
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 def purge_collected(folder: str, ids: set[str]) -> int:

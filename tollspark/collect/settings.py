@@ -6,7 +6,7 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
 
-from tollspark.settings import Settings
+from tollspark.core.settings import Settings
 
 # Resuming relies on ids that encode their time, which earlier ids do not.
 _EARLIEST = datetime(2010, 11, 5, tzinfo=UTC)

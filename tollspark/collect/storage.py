@@ -7,8 +7,8 @@ from typing import Any
 
 from tollspark.collect.pages import Page, results, tied_to, without
 from tollspark.collect.settings import folder_name
-from tollspark.errors import InputError, require_readable
-from tollspark.store.files import FileSystem, file_system
+from tollspark.core.errors import InputError, require_readable
+from tollspark.fs.files import FileSystem, file_system
 
 FORMAT_VERSION = 1
 STATE = "_state.json"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.commands.options import with_config
-from tollspark.errors import EXIT_SOME_TARGETS_FAILED, EXIT_USAGE, InputError
+from tollspark.core.errors import EXIT_SOME_TARGETS_FAILED, EXIT_USAGE, InputError
 
 if TYPE_CHECKING:
     from tollspark.collect.outcome import Outcome

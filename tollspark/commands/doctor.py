@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.commands.options import inputs_of, with_config
-from tollspark.errors import InputError
-from tollspark.messages import printable
-from tollspark.version import __version__
+from tollspark.core.errors import InputError
+from tollspark.core.messages import printable
+from tollspark.core.version import __version__
 
 if TYPE_CHECKING:
     from tollspark.config import Config
@@ -67,7 +67,7 @@ def _spark() -> str:
 
 
 def _readable(found: "list[ResolvedInput]", inputs: "list[ResolvedInput]") -> str:
-    from tollspark.store.files import file_system
+    from tollspark.fs.files import file_system
 
     for one in found:
         files = file_system(one.spec.path)
@@ -82,8 +82,8 @@ def _readable(found: "list[ResolvedInput]", inputs: "list[ResolvedInput]") -> st
 
 
 def _writable(config: "Config", output: str, inputs: "list[ResolvedInput]", folders: list[str]) -> str:
-    from tollspark.request import Request
-    from tollspark.stages.checkup import marked
+    from tollspark.stages.preflight import marked
+    from tollspark.stages.request import Request
     from tollspark.store.output import Output
 
     request = Request(config, output, inputs)
@@ -99,7 +99,7 @@ def _writable(config: "Config", output: str, inputs: "list[ResolvedInput]", fold
 
 def _executors(folders: list[str], inputs: "list[ResolvedInput]") -> str:
     from tollspark.session import spark_session
-    from tollspark.stages.checkup import check_executors
+    from tollspark.stages.preflight import check_executors
 
     found = check_executors(spark_session(), folders, [one.files[-1].path for one in inputs])
     same = "Python, code and paths" if folders or inputs else "Python and code"

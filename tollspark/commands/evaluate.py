@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.commands.options import config_options, inputs_of
-from tollspark.errors import InputError
-from tollspark.messages import printable
+from tollspark.core.errors import InputError
+from tollspark.core.messages import printable
 
 if TYPE_CHECKING:
     from tollspark.evaluation.measures import Evaluation, Row
@@ -41,7 +41,7 @@ def command(
     --labels to test a finished run.
     """
     from tollspark.config import load_config
-    from tollspark.request import Request
+    from tollspark.stages.request import Request
 
     for_sources = sources or source_collections or hold_out or folds or config_path or overrides
     if (run_path or labels) and (for_sources or not (run_path and labels)):

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.messages import printable
+from tollspark.core.messages import printable
 
 if TYPE_CHECKING:
-    from tollspark.explain import Explanation
+    from tollspark.analysis.explain import Explanation
 
 _BAR_WIDTH = 24
 _STATUS_NOTES = {
@@ -32,7 +32,7 @@ def command(run_path: str, post_id: str | None, text: str | None, collection: st
     if (post_id is None) == (text is None):
         raise click.UsageError("Give either --id or --text.")
     with _without_garbage_collection():
-        from tollspark.explain import explain_post, explain_text
+        from tollspark.analysis.explain import explain_post, explain_text
         from tollspark.store.output import find_run
 
         run = find_run(run_path)

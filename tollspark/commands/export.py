@@ -10,7 +10,7 @@ import click
 @click.option("--collection", "collections", multiple=True, metavar="NAME", help="Only this target. Repeats.")
 def command(run_path: str, output: str, table: str, collections: tuple[str, ...]) -> None:
     """Write one of a run's tables as CSV or xlsx."""
-    from tollspark.export import export
+    from tollspark.report.export import export
     from tollspark.store.output import find_run
 
     count = export(find_run(run_path), table.rstrip("/"), output, collections)

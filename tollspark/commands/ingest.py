@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.commands.options import with_config
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 if TYPE_CHECKING:
     from tollspark.config import Config
@@ -32,7 +32,7 @@ def command(config: "Config", paths: tuple[str, ...], output: str, since: str | 
     settings = _within(config.input, since, until)
     inputs = resolve([InputSpec.parse(path) for path in paths])
     with Destination(output, inputs) as destination:
-        from tollspark.stages.ingest import ingest
+        from tollspark.stages.ingest.tables import ingest
 
         ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace)
         destination.publish(ingested, settings)

@@ -6,7 +6,7 @@ import shlex
 import click
 
 from tollspark.commands.options import inputs_of
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 
 @click.command("init")
@@ -15,7 +15,7 @@ from tollspark.errors import InputError
 @click.option("--output", default="tollspark.toml", show_default=True, metavar="FILE.toml", help="A new, local file.")
 def command(sources: tuple[str, ...], targets: tuple[str, ...], output: str) -> None:
     """Look at your files, and write a commented configuration to start from."""
-    from tollspark.starter.writing import CHECK, starting_config
+    from tollspark.scaffold.writing import CHECK, starting_config
 
     if os.path.lexists(output):
         raise InputError(f"{output} exists, and init never replaces a file. Choose another --output.")

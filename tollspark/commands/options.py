@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 if TYPE_CHECKING:
     from tollspark.inputs.paths import ResolvedInput

@@ -14,9 +14,9 @@ def command(output: str) -> None:
 
     The nodes need the same operating system, processor type and minor version of Python as this machine.
     """
-    from tollspark.errors import InputError
+    from tollspark.core.errors import InputError
+    from tollspark.fs.files import file_system, is_local
     from tollspark.packing import ARCHIVE, JOB, pack
-    from tollspark.store.files import file_system, is_local
 
     if not is_local(output):
         raise InputError(f"{output} is not a local folder. Pack into one, and copy the files from there.")

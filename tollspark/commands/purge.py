@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.errors import InputError
-from tollspark.messages import printable
+from tollspark.core.errors import InputError
+from tollspark.core.messages import printable
 
 if TYPE_CHECKING:
     from tollspark.store.purges import Purge

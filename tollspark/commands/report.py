@@ -9,7 +9,7 @@ import click
 @click.option("--no-texts", is_flag=True, help="Quote no posts, as for a copy that leaves the team.")
 def command(run_path: str, output: str, no_texts: bool) -> None:
     """Write a run's report, one HTML file that needs no network."""
-    from tollspark.export import new_file
+    from tollspark.report.export import new_file
     from tollspark.report.page import render_report
     from tollspark.store.output import find_run
 

@@ -9,7 +9,7 @@ from tollspark.commands.options import inputs_of, targets_of, with_config, with_
 
 if TYPE_CHECKING:
     from tollspark.config import Config
-    from tollspark.request import Request
+    from tollspark.stages.request import Request
 
 
 @click.command("run")
@@ -37,7 +37,7 @@ def command(
     """Learn from labelled sources, and score every post of the targets."""
     from tollspark.commands.startup import start_spark
     from tollspark.commands.terminal import finish, start_progress
-    from tollspark.request import Request
+    from tollspark.stages.request import Request
 
     labels = (*config.run.labels, *labels)
     request = Request(
@@ -64,7 +64,7 @@ def command(
 def _show_inputs(request: "Request") -> None:
     from tollspark.inputs.summary import describe
     from tollspark.session import spark_session
-    from tollspark.stages.roles import read_sources, read_targets
+    from tollspark.stages.ingest.roles import read_sources, read_targets
     from tollspark.store.cache import scratch_cache
 
     with scratch_cache(request.output) as cache:

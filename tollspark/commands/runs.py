@@ -28,7 +28,7 @@ def list_runs(output: str) -> None:
 
 
 def _facts(run: "RunFolder") -> list[object]:
-    from tollspark.errors import InputError
+    from tollspark.core.errors import InputError
 
     try:
         manifest = run.manifest
@@ -69,7 +69,7 @@ def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None,
     Without --config, the latest run's retention settings apply.
     """
     from tollspark.config import load_config
-    from tollspark.stages import pruning
+    from tollspark.stages import prune as pruning
     from tollspark.store.history import open_output
 
     folder = open_output(output)

@@ -3,8 +3,8 @@
 import click
 
 from tollspark.commands.options import inputs_of
-from tollspark.errors import InputError
-from tollspark.messages import printable
+from tollspark.core.errors import InputError
+from tollspark.core.messages import printable
 
 _COUNT = click.IntRange(0, 2000)
 

@@ -27,7 +27,7 @@ def command(
     from tollspark.commands.startup import start_spark
     from tollspark.commands.terminal import finish, start_progress
     from tollspark.config import load_config
-    from tollspark.request import Request
+    from tollspark.stages.request import Request
     from tollspark.store.output import Output, find_run
     from tollspark.store.run import RunFolder
 

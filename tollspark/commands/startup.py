@@ -7,8 +7,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from tollspark.request import Request
 from tollspark.session import java_version, spark_session, submitted
+from tollspark.stages.request import Request
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

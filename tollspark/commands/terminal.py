@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tollspark.errors import EXIT_HELD_BACK, EXIT_SOME_TARGETS_FAILED
-from tollspark.messages import printable
-from tollspark.progress import Progress
+from tollspark.core.errors import EXIT_HELD_BACK, EXIT_SOME_TARGETS_FAILED
+from tollspark.core.messages import printable
+from tollspark.core.progress import Progress
 
 if TYPE_CHECKING:
     from tollspark.store.run import RunFolder

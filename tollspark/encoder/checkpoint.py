@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tollspark.errors import InputError
-from tollspark.settings import Settings
+from tollspark.core.errors import InputError
+from tollspark.core.settings import Settings
 
 _EXTRA = ("torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "onnx", "onnxruntime")
 # Weights come as safetensors only, since opening the older format can run code.

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from tollspark.core.errors import InputError
+from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
 from tollspark.encoder.reading import TokenReader
 from tollspark.encoder.runtime import READING_VERSION, batch_tokens, best_device, load_with_torch, token_limit
-from tollspark.errors import InputError
-from tollspark.settings import Settings
 
 _SENTIMENTS = {"negative": -1, "neg": -1, "neutral": 0, "neu": 0, "positive": 1, "pos": 1}
 

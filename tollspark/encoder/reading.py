@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 _NOISE, _HANDLE = re.compile(r"^RT @\w+:?|https?://\S+|\{link\}"), re.compile(r"(?<!\w)@\w+")
 _MAX_CHARACTERS = 40_000

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tollspark.core.errors import InputError
+from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
 from tollspark.encoder.reading import TokenReader
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.errors import InputError
-from tollspark.settings import Settings
 
 READING_VERSION = 1
 _BERT_LIKE = ("bert", "roberta", "xlm-roberta", "camembert")

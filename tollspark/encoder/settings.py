@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from tollspark.settings import Settings
+from tollspark.core.settings import Settings
 
 
 def _as_list(value: object) -> object:

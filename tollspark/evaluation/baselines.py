@@ -3,14 +3,14 @@
 import numpy as np
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
-from tollspark.learn.classifier import class_mix, train_classifier
-from tollspark.learn.decisions import decide
-from tollspark.learn.finishing import pooled_model
-from tollspark.learn.model import Batch
-from tollspark.learn.policy import Policy
-from tollspark.learn.pooled import Pooled
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
+from tollspark.learn.views.word_classifier import class_mix, train_classifier
+from tollspark.learn.views.words import pooled_model
+from tollspark.model.batch import Batch
+from tollspark.model.decisions import decide
+from tollspark.model.pooled import Pooled
+from tollspark.model.transfer import TransferParams
 
 MIN_POSTS, _FOLDS = 20, 5
 _VADER_NEUTRAL = 0.05
@@ -21,7 +21,7 @@ _VADER_CHARACTERS = 3000
 def baselines(posts: Sample, pooled: Pooled, method: Method) -> dict[str, np.ndarray]:
     n_classes, batch = len(pooled.class_mix), Batch(posts.texts)
     found = {
-        "pooled": pooled_model(pooled, "", Policy(0, 0, 0), method).predict(pooled, batch).ranks,
+        "pooled": pooled_model(pooled, "", TransferParams(0, 0, 0), method).predict(pooled, batch).ranks,
         "vader": vader(posts.texts.to_pylist(), n_classes),
     }
     if len(np.unique(posts.keys)) >= MIN_POSTS:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.evaluation.baselines import MIN_POSTS
 from tollspark.inputs.matching import matches
 

@@ -10,33 +10,34 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from tollspark.errors import InputError
+from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
+from tollspark.analysis.summaries import target_rows
+from tollspark.core.errors import InputError
+from tollspark.core.progress import Progress
+from tollspark.core.scale import Scale
 from tollspark.evaluation.baselines import MIN_POSTS, baselines
 from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
-from tollspark.learn.model import UNSUPPORTED_LANGUAGE, Batch, Prediction, TargetModel
-from tollspark.learn.pooled import Pooled
+from tollspark.execution.shipping import ship
+from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.progress import Progress
-from tollspark.request import Request
-from tollspark.scale import Scale
-from tollspark.stages.assignment import Assignment
-from tollspark.stages.ensembles import Sampled, Sources
-from tollspark.stages.job import workshop_for
-from tollspark.stages.joining import Pretrained
-from tollspark.stages.joint_scoring import predict_jointly
-from tollspark.stages.learning import learn_models
-from tollspark.stages.posts import load_posts
-from tollspark.stages.roles import MAX_COLLECTIONS
-from tollspark.stages.sampling import draw_samples
-from tollspark.stages.shipping import ship
-from tollspark.stages.summaries import target_rows
-from tollspark.stages.tallies import CollectionTally, Tally
-from tollspark.stages.targets import Target
-from tollspark.stages.tasks import Task, Workshop
+from tollspark.model.batch import UNSUPPORTED_LANGUAGE, Batch
+from tollspark.model.pooled import Pooled
+from tollspark.model.predictor import predict_jointly
+from tollspark.model.target import Prediction, TargetModel
+from tollspark.stages.ingest.posts import load_posts
+from tollspark.stages.ingest.roles import MAX_COLLECTIONS
+from tollspark.stages.job import scheduler_for
+from tollspark.stages.request import Request
+from tollspark.stages.sample.draw import draw_samples
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
+from tollspark.training.combine import Pretrained
+from tollspark.training.problems import Sampled, Sources
+from tollspark.training.refit import Assignment
+from tollspark.training.steps import learn_models
+from tollspark.training.targets import Target
 
 log = logging.getLogger("tollspark")
 
@@ -58,7 +59,7 @@ def evaluate_sources(
         scale = Scale(tuple(posts.ingested.scale or ()))
         if method.has_other_members:
             ship(spark.sparkContext, [spec.checkpoint for spec in Pretrained.of(method, len(scale), cache).specs])
-        evaluation = evaluate_groups(workshop_for(spark, config, cache), sources, groups, scale, method, progress)
+        evaluation = evaluate_groups(scheduler_for(spark, config, cache), sources, groups, scale, method, progress)
     evaluation.notes += posts.ingested.warnings
     if rejected := posts.ingested.counts.rejected:
         evaluation.notes.append(f"{rejected:,} source records were unusable; `tollspark ingest` lists them.")
@@ -79,7 +80,7 @@ def _workplace(spark: SparkSession, folder: str) -> Iterator[Cache]:
 
 
 def evaluate_groups(
-    workshop: Workshop,
+    scheduler: TaskScheduler,
     sources: Sources,
     groups: dict[str, list[str]],
     scale: Scale,
@@ -89,22 +90,22 @@ def evaluate_groups(
     evaluation, tasks = Evaluation(scale), {}
     for number, (group, names) in enumerate(groups.items(), 1):
         log.info("Holding out group %d of %d: %r", number, len(groups), group)
-        rest, targets = split_sources(workshop.cache, sources, names)
+        rest, targets = split_sources(scheduler.cache, sources, names)
         if not rest:
             evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
             continue
-        for name, refs in learn_models(workshop, rest, targets, len(scale), method, progress).items():
+        for name, refs in learn_models(scheduler, rest, targets, len(scale), method, progress).items():
             tasks[name] = Task(
                 "measure", measure, (sources[name].ref, refs.model, refs.pooled, method), sources[name].n_posts
             )
             evaluation.groups[name] = group
     with progress.stage("measure", "beside the pooled model, VADER and in-domain training"):
-        workshop.build(tasks.values())
+        scheduler.build(tasks.values())
     for name, task in tasks.items():
-        if cause := workshop.failures.get(task.result):
+        if cause := scheduler.failures.get(task.result):
             evaluation.notes.append(f"{name} was not measured: {cause}")
         else:
-            evaluation.outcomes[name] = workshop.cache.load(task.result)
+            evaluation.outcomes[name] = scheduler.cache.load(task.result)
     if not evaluation.outcomes:
         raise InputError(f"Nothing could be measured. {evaluation.notes[0]} Give other sources, or other groups.")
     measured = sum(int(outcome.confusions[OURS].sum()) for outcome in evaluation.outcomes.values())
@@ -143,7 +144,7 @@ def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -
 def _as_a_run_would_say(model: TargetModel, prediction: Prediction) -> dict[str, list[dict]]:
     n_posts, n_classes = prediction.probabilities.shape
     counts = np.bincount(prediction.ranks, minlength=n_classes)
-    whole = Tally(counts, counts, prediction.probabilities.sum(axis=0))
-    tally = CollectionTally(whole, by_status={"ok": n_posts}, confidence=float(prediction.confidence.sum()))
+    whole = Aggregate(counts, counts, prediction.probabilities.sum(axis=0))
+    aggregate = CollectionAggregate(whole, by_status={"ok": n_posts}, confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
-    return target_rows(model, unsaved, tally, Scale(tuple(range(n_classes))))
+    return target_rows(model, unsaved, aggregate, Scale(tuple(range(n_classes))))

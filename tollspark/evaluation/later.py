@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.evaluation.baselines import baselines
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
 from tollspark.inputs.paths import ResolvedInput
@@ -14,8 +14,8 @@ from tollspark.labelling.labels import INFORMATIVE, Match, Post, match_labels, r
 from tollspark.labelling.scores import has_texts, score_rows, settings_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
+from tollspark.training.saved_models import Models
 
 MAX_LABELS = 1_000_000
 _COLUMNS = ["collection", "id", "label_rank", "confidence", "status", "scored_by"]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
+from tollspark.core.stored import stored
+from tollspark.fs.files import file_system
 from tollspark.learn import metrics
-from tollspark.scale import Scale
-from tollspark.store.files import file_system
 from tollspark.store.run import parquet_bytes
-from tollspark.stored import stored
 
 EVALUATION_VERSION = 1
 OURS = "tollspark"

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale, canonical, has_known_order
 from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
 from tollspark.inputs.batches import Batch
 from tollspark.inputs.columns import KEPT
@@ -19,7 +20,6 @@ from tollspark.inputs.layout import INGESTED, Layout
 from tollspark.inputs.matching import matches
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
-from tollspark.scale import Scale, canonical, has_known_order
 
 POST, REJECT, TALLY = range(3)
 MAX_LABELS = 200

@@ -4,7 +4,10 @@ import json
 import os
 from collections.abc import Sequence
 
-from tollspark.errors import InputError
+from tollspark.core.counts import Ingested
+from tollspark.core.errors import InputError
+from tollspark.core.version import __version__
+from tollspark.fs.files import file_system, is_local
 from tollspark.inputs.paths import (
     MANIFEST,
     MANIFEST_KIND,
@@ -14,9 +17,6 @@ from tollspark.inputs.paths import (
     refuse_overlap,
 )
 from tollspark.inputs.settings import InputSettings
-from tollspark.inputs.summary import Ingested
-from tollspark.store.files import file_system, is_local
-from tollspark.version import __version__
 
 _TABLES = ("posts", "rejects")
 # Stays until the manifest is written, so that what a killed ingest left is known to be ours.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TextIO
 
 from pydantic_core import from_json
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Batch, Builder
 from tollspark.inputs.columns import KEPT, choose
 from tollspark.inputs.layout import Layout

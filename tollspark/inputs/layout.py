@@ -5,8 +5,8 @@ from typing import Literal
 
 import pyarrow as pa
 
+from tollspark.fs.files import FileInfo
 from tollspark.inputs.settings import ReadOptions
-from tollspark.store.files import FileInfo
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 

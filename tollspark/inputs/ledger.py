@@ -4,15 +4,15 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from tollspark.errors import InputError
+from tollspark.core.counts import Counts, FileSummary, Ingested
+from tollspark.core.errors import InputError
+from tollspark.core.messages import some
+from tollspark.core.scale import Scale, canonical, infer_scale, usual_spellings
 from tollspark.inputs.cleaning import MAX_LABELS, Rules
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.layout import Layout
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import no_labels
-from tollspark.inputs.summary import Counts, FileSummary, Ingested
-from tollspark.messages import some
-from tollspark.scale import Scale, canonical, infer_scale, usual_spellings
 
 Tally = Counter[tuple[str, str, str]]
 """Counts by (what, collection, name)."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.batches import MAX_CHARACTERS, Batch, as_raw
 from tollspark.inputs.columns import choose
 from tollspark.inputs.layout import INGESTED, Layout

@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
 
-from tollspark.errors import InputError, require_readable
+from tollspark.core.errors import InputError, require_readable
+from tollspark.fs.files import FileInfo, FileSystem, file_system, is_local, walk
 from tollspark.inputs.matching import alternatives
 from tollspark.inputs.settings import InputSpec
-from tollspark.store.files import FileInfo, FileSystem, file_system, is_local, walk
 
 MANIFEST, MANIFEST_KIND, MANIFEST_VERSION = "_manifest.json", "tollspark ingest", 1
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
 from tollspark.inputs.columns import KEPT, choose, find
 from tollspark.inputs.layout import INGESTED, SEMEVAL, Layout
 from tollspark.inputs.paths import ResolvedInput, partition_values
@@ -13,7 +14,6 @@ from tollspark.inputs.reading import read
 from tollspark.inputs.settings import Columns, InputSettings, InputSpec
 from tollspark.inputs.sniffing import ARCHIVED_NOTES, sniff
 from tollspark.inputs.times import date_orders
-from tollspark.store.files import file_system
 
 _DATES_TO_SEARCH = 500_000
 

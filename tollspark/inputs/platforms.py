@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from tollspark.errors import require_readable
+from tollspark.core.errors import require_readable
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import KEPT, choose, find
 from tollspark.inputs.layout import Layout

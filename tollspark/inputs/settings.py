@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from tollspark.errors import InputError
-from tollspark.scale import Scale
-from tollspark.settings import Settings
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
+from tollspark.core.settings import Settings
 
 POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost", "text_key",

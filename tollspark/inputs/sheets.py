@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any, BinaryIO
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.batches import Batch, Builder, as_string
 from tollspark.inputs.columns import find
 from tollspark.inputs.layout import Layout

@@ -6,7 +6,7 @@ import zipfile
 from dataclasses import replace
 from typing import BinaryIO
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.delimited import describe_delimited
 from tollspark.inputs.documents import archived_long_texts, describe_json, json_format
 from tollspark.inputs.layout import Layout

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 
 _MAGIC = {
     "gzip": re.compile(rb"\x1f\x8b"),

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.scale import canonical, has_known_order
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import choose, fold
 from tollspark.inputs.layout import SEMEVAL, TWARC_CSV, Layout
 from tollspark.inputs.settings import ReadOptions
-from tollspark.scale import canonical, has_known_order
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that start there."""

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.preprocessing import normalize
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.inputs.matching import matches
 from tollspark.labelling.labels import INFORMATIVE, MAX_LABELS, RANDOM, Label, match_labels, reference
 from tollspark.labelling.scores import has_texts, score_rows, settings_of
-from tollspark.learn.classifier import scaled_columns
 from tollspark.learn.collection import Collection
 from tollspark.learn.sample import sample_order
+from tollspark.learn.views.word_classifier import scaled_columns
 from tollspark.store.run import RunFolder
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import FIRST_GRAM, N_FEATURES

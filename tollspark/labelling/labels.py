@@ -9,7 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale, canonical
+from tollspark.core.spreadsheets import unguard
+from tollspark.fs.files import file_system
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.fields import clean_ids
 from tollspark.inputs.layout import Layout
@@ -17,9 +20,6 @@ from tollspark.inputs.paths import ResolvedInput, partition_values
 from tollspark.inputs.reading import read
 from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
 from tollspark.inputs.sniffing import sniff
-from tollspark.scale import Scale, canonical
-from tollspark.spreadsheets import unguard
-from tollspark.store.files import file_system
 
 MAX_LABELS = 100_000
 RANDOM, INFORMATIVE = "random", "informative"

@@ -3,13 +3,13 @@
 import io
 from collections.abc import Sequence
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.core.spreadsheets import write_csv, write_xlsx
+from tollspark.fs.files import FileInfo, file_system
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.labelling.choosing import Chosen
 from tollspark.labelling.labels import read_labels
-from tollspark.spreadsheets import write_csv, write_xlsx
-from tollspark.store.files import FileInfo, file_system
 
 HEADER = ("collection", "id", "text", "label")
 # A cell of a spreadsheet holds only so much, and a longer one breaks the row.

@@ -1,1 +1,1 @@
-"""The algorithms. No Spark and no I/O."""
+"""Fitting: from samples to models. No Spark and no I/O."""

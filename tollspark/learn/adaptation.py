@@ -9,16 +9,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from tollspark.learn.classifier import scaled_columns
+from tollspark.learn.algorithms.msida import MSIDA
+from tollspark.learn.algorithms.pivots import words_of
+from tollspark.learn.algorithms.toll import TOLL
 from tollspark.learn.collection import Collection
-from tollspark.learn.decisions import class_shares, decide, expected_rank
-from tollspark.learn.linear import Linear
-from tollspark.learn.logistic import centred
-from tollspark.learn.msida import MSIDA
-from tollspark.learn.pivots import words_of
-from tollspark.learn.pooled import Pooled
 from tollspark.learn.settings import Method, MsidaSettings, TollSettings
-from tollspark.learn.toll import TOLL
+from tollspark.learn.views.word_classifier import scaled_columns
+from tollspark.model.decisions import centred, class_shares, decide, expected_rank
+from tollspark.model.linear import Linear
+from tollspark.model.pooled import Pooled
+from tollspark.model.transfer import TransferParams
 from tollspark.text.columns import ColumnIndex, column_counts
 from tollspark.text.features import FIRST_GRAM, N_FEATURES, vectorize
 from tollspark.text.lexicon import valences
@@ -38,10 +38,14 @@ class Outputs:
 
     pooled: np.ndarray
     ensemble: np.ndarray
-    taught: np.ndarray
+    self_trained: np.ndarray
 
     def mixed(self, members: float, self_training: float) -> np.ndarray:
-        return (1 - members) * self.pooled + members * self.ensemble + self_training * self.taught
+        return (1 - members) * self.pooled + members * self.ensemble + self_training * self.self_trained
+
+    def calibrated(self, params: TransferParams) -> np.ndarray:
+        """The mix (u, K) that `params` asks for, at its temperature."""
+        return params.temperature * self.mixed(params.members, params.self_training)
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Adaptation:
     outputs: Outputs
     weights: np.ndarray
     """Of the pooled classifier, then of each other member. They sum to one."""
-    taught: Linear
+    self_trained: Linear
     search_columns: np.ndarray
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
@@ -84,14 +88,16 @@ def adapt(
         weights = (1 - method.toll.influence) * weights + method.toll.influence * found
         diagnostics["toll"] = found.tolist()
 
-    taught, taught_log_odds = nothing, 0 * log_odds[0]
+    self_trained, self_trained_log_odds = nothing, 0 * log_odds[0]
     if method.msida.enabled:
-        msida, taught = _run_msida(rows, target.keys, log_odds, weights, method.msida, vote, known)
+        msida, self_trained = _run_msida(rows, target.keys, log_odds, weights, method.msida, vote, known)
         weights = msida.member_weights_ / msida.member_weights_.sum()
-        taught_log_odds = taught.log_odds(target.rows)[np.arange(len(target)), target.keys % method.msida.folds]
+        self_trained_log_odds = self_trained.log_odds(target.rows)[
+            np.arange(len(target)), target.keys % method.msida.folds
+        ]
         diagnostics |= {"rounds": msida.history_, "stop_reason": msida.stop_reason_}
-    outputs = Outputs(log_odds[0], np.tensordot(weights, log_odds, axes=1), taught_log_odds)
-    return Adaptation(outputs, weights, taught, searched, diagnostics)
+    outputs = Outputs(log_odds[0], np.tensordot(weights, log_odds, axes=1), self_trained_log_odds)
+    return Adaptation(outputs, weights, self_trained, searched, diagnostics)
 
 
 @functools.cache

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from tollspark.core.stored import stored
 from tollspark.learn.collection import Collection, quotas
-from tollspark.stored import stored
 from tollspark.text.features import text_keys
 from tollspark.text.language import PostLanguages
 from tollspark.text.tokens import Texts, as_arrow, tokenize
@@ -90,3 +90,12 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     first[np.unique(keys, return_index=True)[1]] = True
     kept = np.split(first, np.cumsum([len(head) for head in heads])[:-1])
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
+
+
+@stored("labels", "posts random")
+@dataclass(frozen=True)
+class UserLabels:
+    """Target posts that the user labelled. `random` marks those that were drawn at random."""
+
+    posts: Sample
+    random: np.ndarray

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
+from tollspark.core.settings import Settings
 from tollspark.encoder.settings import EncoderSettings, OutsideSettings
-from tollspark.settings import Settings
 
 METHOD_VERSION = 1
 """Rises when the same settings and posts would give a better model. Models of earlier versions are kept."""

@@ -9,15 +9,15 @@ from scipy.cluster import hierarchy
 from scipy.optimize import minimize_scalar
 from scipy.spatial.distance import squareform
 
+from tollspark.core.stored import stored
 from tollspark.learn.adaptation import Outputs
-from tollspark.learn.classifier import class_mix
-from tollspark.learn.decisions import class_shares
-from tollspark.learn.logistic import softmax
 from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
-from tollspark.learn.policy import USUAL_SHARE_ERROR, Policy
+from tollspark.learn.quantification import estimate_shares, offsets_for
 from tollspark.learn.settings import TransferSettings
-from tollspark.learn.shares import Z_90, arcsine, estimate_shares, offsets_for
-from tollspark.stored import stored
+from tollspark.learn.views.word_classifier import class_mix
+from tollspark.model.decisions import class_shares, softmax
+from tollspark.model.shares import Z_90, arcsine
+from tollspark.model.transfer import USUAL_SHARE_ERROR, TransferParams
 
 MIN_SOURCES, N_GROUPS = 3, 3
 _MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
@@ -45,24 +45,33 @@ def group_similar(similarities: np.ndarray) -> list[list[int]]:
     return [group.tolist() for group in np.array_split(order, N_GROUPS)]
 
 
-def choose_policy(trials: Sequence[Trial], settings: TransferSettings) -> Policy:
+def unvalidated(settings: TransferSettings) -> TransferParams:
+    """The settings' amounts of transfer as they stand, for sources too few to hold out."""
+    return (
+        TransferParams(settings.members, settings.self_training, settings.class_mix)
+        if settings.adapt
+        else TransferParams(0, 0, 0)
+    )
+
+
+def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> TransferParams:
     """Keep the settings' amounts unless others do clearly better."""
-    default = Policy.unvalidated(settings)
+    default = unvalidated(settings)
     amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt else ()
-    candidates = [default, Policy(0, 0, 0), *(Policy(*pair, default.class_mix) for pair in amounts)]
-    candidates = [replace(policy, temperature=_temperature(policy, trials)) for policy in candidates]
-    quality = np.array([_quality(policy, trials) for policy in candidates])
+    candidates = [default, TransferParams(0, 0, 0), *(TransferParams(*pair, default.class_mix) for pair in amounts)]
+    candidates = [replace(params, temperature=_temperature(params, trials)) for params in candidates]
+    quality = np.array([_quality(params, trials) for params in candidates])
     gains = quality - quality[0]
     # The jackknife leaves out one held-out source at a time.
     errors = np.sqrt(len(trials) - 1) * gains[:, 1:].std(axis=1)
     best = int(np.argmax(gains[:, 0] - _EVIDENCE * errors - 0.002 * (np.arange(len(candidates)) > 0)))
-    policy = replace(candidates[best], n_held_out=len(trials), gain=float(quality[best, 0] - quality[1, 0]))
-    return replace(policy, share_error=_share_error(policy, trials), accuracy_offset=_accuracy_offset(policy, trials))
+    params = replace(candidates[best], n_held_out=len(trials), gain=float(quality[best, 0] - quality[1, 0]))
+    return replace(params, share_error=_share_error(params, trials), accuracy_offset=_accuracy_offset(params, trials))
 
 
-def _temperature(policy: Policy, trials: Sequence[Trial]) -> float:
+def _temperature(params: TransferParams, trials: Sequence[Trial]) -> float:
     n_classes = len(trials[0].source_mix)
-    log_odds = np.concatenate([policy.log_odds(trial.outputs) for trial in trials])
+    log_odds = np.concatenate([trial.outputs.calibrated(params) for trial in trials])
     labels, sizes = np.concatenate([trial.labels for trial in trials]), [len(trial.labels) for trial in trials]
     mixes = [class_mix(np.bincount(trial.labels, minlength=n_classes)) for trial in trials]
     offsets, weights = np.repeat(np.log(mixes), sizes, axis=0), np.repeat(1 / np.sqrt(sizes), sizes)
@@ -74,16 +83,16 @@ def _temperature(policy: Policy, trials: Sequence[Trial]) -> float:
     return float(minimize_scalar(loss, bounds=(0.2, 2.5), method="bounded", options={"xatol": 0.02}).x)
 
 
-def _labels(policy: Policy, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
-    log_odds = policy.log_odds(trial.outputs)
+def _labels(params: TransferParams, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+    log_odds = trial.outputs.calibrated(params)
     shares = estimate_shares(log_odds, trial.expected_mix)
-    return policy.label(log_odds, policy.lean(shares, trial.source_mix)), shares
+    return params.label(log_odds, params.lean(shares, trial.source_mix)), shares
 
 
-def _quality(policy: Policy, trials: Sequence[Trial]) -> list[float]:
+def _quality(params: TransferParams, trials: Sequence[Trial]) -> list[float]:
     """On all trials, then without each in turn."""
     n_classes = len(trials[0].source_mix)
-    matrices = np.array([confusion(trial.labels, _labels(policy, trial)[0], n_classes) for trial in trials])
+    matrices = np.array([confusion(trial.labels, _labels(params, trial)[0], n_classes) for trial in trials])
     subsets = [np.arange(len(trials)) != left_out for left_out in range(-1, len(trials))]
     if n_classes > 3:
         return [-balanced_mae(matrices[subset].sum(axis=0)) for subset in subsets]
@@ -91,11 +100,11 @@ def _quality(policy: Policy, trials: Sequence[Trial]) -> list[float]:
     return [np.average(scores[subset], weights=weights[subset]) for subset in subsets]
 
 
-def _share_error(policy: Policy, trials: Sequence[Trial]) -> float:
+def _share_error(params: TransferParams, trials: Sequence[Trial]) -> float:
     """Each source counts as it is, and tilted either way: a target's mix may be unlike any source's."""
     squares = []
     for trial in trials:
-        n_classes, log_odds = len(trial.source_mix), policy.log_odds(trial.outputs)
+        n_classes, log_odds = len(trial.source_mix), trial.outputs.calibrated(params)
         generator, errors = np.random.default_rng(0), []
         for tilt in (0.0, -1.0, 1.0):
             chances = np.exp(tilt * np.linspace(-1, 1, n_classes))[trial.labels]
@@ -107,10 +116,10 @@ def _share_error(policy: Policy, trials: Sequence[Trial]) -> float:
     return float(np.sqrt(total / (len(trials) + _USUAL_ERROR_WEIGHT)))
 
 
-def _accuracy_offset(policy: Policy, trials: Sequence[Trial]) -> float:
+def _accuracy_offset(params: TransferParams, trials: Sequence[Trial]) -> float:
     gaps = []
     for trial in trials:
-        (labels, shares), log_odds = _labels(policy, trial), policy.log_odds(trial.outputs)
+        (labels, shares), log_odds = _labels(params, trial), trial.outputs.calibrated(params)
         confidence = softmax(log_odds + offsets_for(log_odds, shares))[np.arange(len(labels)), labels]
         gaps.append(np.mean(labels == trial.labels) - confidence.mean())
     return float(np.clip(np.mean(gaps), -0.3, 0.1))

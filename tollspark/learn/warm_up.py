@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from tollspark.learn.finishing import finish
-from tollspark.learn.members import train_member, train_pooled
-from tollspark.learn.planning import Profile, plan_members
-from tollspark.learn.policy import Policy
+from tollspark.learn.profiles import Profile, plan_members
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.validation import unvalidated
+from tollspark.learn.views.word_members import train_member, train_pooled
+from tollspark.learn.views.words import fit_target_model
 
 _WORDS = ("bad", "plain", "good")
 
@@ -19,7 +19,7 @@ def warm_up() -> None:
     selection = plan_members({"toy": profile}, profile, method.selection, method.members, method.seed)
     pooled = train_pooled([source], n_classes, len(source), method.members)
     member = train_member([source], source, n_classes, method.members)
-    finish(source, pooled, "toy", [member], selection, Policy.unvalidated(method.transfer), method)
+    fit_target_model(source, pooled, "toy", [member], selection, unvalidated(method.transfer), method)
 
 
 if __name__ == "__main__":

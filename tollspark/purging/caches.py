@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from tollspark.fs.files import FileInfo, file_system, walk
 from tollspark.purging.tables import Wanted
-from tollspark.store.files import FileInfo, file_system, walk
 
 _VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
 # Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.

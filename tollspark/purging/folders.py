@@ -8,13 +8,13 @@ from collections import defaultdict
 from tollspark.collect.purge import purge_collected
 from tollspark.collect.storage import STATE
 from tollspark.collect.storage import Folder as CollectFolder
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
 from tollspark.inputs.paths import read_manifest
 from tollspark.purging import caches
 from tollspark.purging.learners import learners, unchecked_runs
 from tollspark.purging.tables import Found, Wanted, all_files
 from tollspark.report.page import write_report
-from tollspark.store.files import file_system
 from tollspark.store.output import Output
 from tollspark.store.purges import Purge, Records
 from tollspark.store.run import RunFolder
@@ -74,7 +74,7 @@ class Collected(Folder):
         return CollectFolder(self.path).purged
 
 
-class Ingested(Folder):
+class IngestFolder(Folder):
     kind = "ingested"
 
     def __init__(self, path: str) -> None:
@@ -161,7 +161,7 @@ def open_folder(path: str) -> Folder:
     children = files.children(path)
     names = {child.name for child in children}
     if read_manifest(files, path) or "_unfinished_ingest" in names:
-        return Ingested(path)
+        return IngestFolder(path)
     if Output(path).run_ids() or names & {"_running", "LATEST"}:
         return Runs(path)
     if "_purged.json" in names or any(child.is_folder and files.info(f"{child.path}/{STATE}") for child in children):

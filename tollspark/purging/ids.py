@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
 from tollspark.inputs.columns import choose
 from tollspark.inputs.fields import clean_ids
 from tollspark.inputs.settings import Columns
-from tollspark.store.files import file_system
 
 MAX_BYTES = 200 << 20
 

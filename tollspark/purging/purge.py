@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.lease import claimed, is_live
 from tollspark.purging.folders import Cached, Collected, Folder, open_folder
-from tollspark.store.claims import claimed, is_live
 from tollspark.store.purges import Purge
 
 

@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
+from tollspark.fs.files import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
-from tollspark.store.files import FileInfo, FileSystem
 
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20
 _ID_COLUMNS = ("id", "source_id")

@@ -1,1 +1,1 @@
-"""The HTML report: what it keeps of the posts, and the page."""
+"""What people open: the HTML report, and exports for spreadsheets."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import jinja2
 
+from tollspark.analysis.report_tables import Quotes
 from tollspark.report import wording
-from tollspark.report.tables import Quotes
 from tollspark.report.targets import Target, read_targets
 from tollspark.store.lookup import find_posts
 from tollspark.store.manifest import Manifest

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tollspark.analysis.report_tables import EXAMPLES, PREVIOUS_SHARES, WORDS
 from tollspark.report import wording
-from tollspark.report.tables import EXAMPLES, PREVIOUS_SHARES, WORDS
 from tollspark.report.timeline import Timeline, class_signs, timeline
 from tollspark.store.lookup import opened_part
 from tollspark.store.run import RunFolder

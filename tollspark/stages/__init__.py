@@ -1,1 +1,1 @@
-"""One module per Spark stage: each moves data and calls `learn`."""
+"""The stages of a job. They move data, and leave arithmetic to the layers below."""

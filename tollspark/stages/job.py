@@ -6,18 +6,18 @@ from datetime import UTC, datetime
 from pyspark.sql import SparkSession
 
 from tollspark.config import Config
-from tollspark.progress import Progress
-from tollspark.request import Request
-from tollspark.stages.executors import OnExecutors
-from tollspark.stages.tasks import OnDriver, Workshop
+from tollspark.core.progress import Progress
+from tollspark.execution.spark import OnExecutors
+from tollspark.execution.tasks import OnDriver, TaskScheduler
+from tollspark.stages.request import Request
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 
 
-def workshop_for(spark: SparkSession, config: Config, cache: Cache) -> Workshop:
+def scheduler_for(spark: SparkSession, config: Config, cache: Cache) -> TaskScheduler:
     executors = OnExecutors(spark)
-    return Workshop(
+    return TaskScheduler(
         cache, executors, executors if config.run.adapt_on == "executors" else OnDriver(config.run.driver_threads)
     )
 
@@ -37,6 +37,6 @@ class Job:
     def __post_init__(self) -> None:
         self.config = self.request.config
         self.cache = Cache(self.request.cache_folder)
-        self.workshop = workshop_for(self.spark, self.config, self.cache)
+        self.scheduler = scheduler_for(self.spark, self.config, self.cache)
         earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
         self.previous = self.output.run(earlier[-1]) if earlier else None

@@ -1,1 +1,1 @@
-"""Tables, runs and the cache, on local or Hadoop file systems."""
+"""What is kept: runs, their history and the cache."""

@@ -13,9 +13,9 @@ from typing import Any, Generic
 import numpy as np
 from pydantic import BaseModel
 
-from tollspark.store.bundles import Stored, is_whole, pack, unpack
-from tollspark.store.files import file_system
-from tollspark.stored import form_of
+from tollspark.core.stored import form_of
+from tollspark.fs.files import file_system
+from tollspark.store.codec import Stored, is_whole, pack, unpack
 
 CACHE_VERSION = 1
 

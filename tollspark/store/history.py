@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.store.output import Output, start_of
-from tollspark.store.views import kept_types, write_views
+from tollspark.store.sql_views import kept_types, write_views
 
 LATEST, PUBLISHED, HELD_BACK, WITHDRAWN = "latest", "published", "held back", "withdrawn"
 RUNNING, UNFINISHED = "running", "unfinished"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from tollspark.fs.files import FileInfo
 from tollspark.store.cache import Cache
-from tollspark.store.files import FileInfo
 from tollspark.store.output import Output
 
 _POSTS = re.compile(r"(sources|targets)-[0-9a-f]{24}-[0-9a-f]{8}")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tollspark.errors import InputError
+from tollspark.core.errors import InputError
 from tollspark.store.run import RunFolder
 
 PostId = tuple[str, str]

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from tollspark.inputs.summary import Counts, FileSummary
+from tollspark.core.counts import Counts, FileSummary
 
 RUN_VERSION = 1
 

@@ -14,11 +14,11 @@ from datetime import UTC, date, datetime, time
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tollspark.errors import InputError, require_readable
-from tollspark.store.claims import claimed, is_live
-from tollspark.store.files import FileInfo, file_system
+from tollspark.core.errors import InputError, require_readable
+from tollspark.core.schemas import schemas
+from tollspark.fs.files import FileInfo, file_system
+from tollspark.fs.lease import claimed, is_live
 from tollspark.store.run import RunFolder, parquet_bytes
-from tollspark.store.tables import schemas
 
 INDEX_VERSION = 1
 RUN_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{15}")

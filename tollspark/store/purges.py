@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from tollspark.errors import InputError, require_readable
-from tollspark.store.files import file_system
+from tollspark.core.errors import InputError, require_readable
+from tollspark.fs.files import file_system
 
 PURGE_VERSION = 1
 RECORDS = "_purges"

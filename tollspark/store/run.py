@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tollspark.errors import InputError, require_readable
-from tollspark.scale import Scale
-from tollspark.store.files import FileSystem, file_system, literal_uri, walk
+from tollspark.core.errors import InputError, require_readable
+from tollspark.core.scale import Scale
+from tollspark.fs.files import FileSystem, file_system, literal_uri, walk
 from tollspark.store.manifest import RUN_VERSION, Manifest
 
 

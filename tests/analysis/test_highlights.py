@@ -1,0 +1,106 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests import synthetic
+from tests.report import runs
+from tollspark.analysis.highlights import SAMPLED_COLUMNS, highlights
+from tollspark.analysis.highlights import highlights as stage
+from tollspark.analysis.report_tables import EXAMPLES, SCHEMAS, WORDS
+from tollspark.config import Config
+from tollspark.model.linear import Linear, fold
+from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
+
+TEXTS = runs.texts(400)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return runs.build(tmp_path_factory.mktemp("out"), {"phones": TEXTS})
+
+
+def planted(rank):
+    return {*synthetic.vocabulary(5, "shared", rank), *synthetic.vocabulary(5, "phones", rank)}
+
+
+def test_driving_words_are_the_planted_ones_with_their_true_counts(run):
+    for rank in range(3):
+        rows = [row for row in run.rows(WORDS) if (row["kind"], row["label_rank"]) == ("driving", rank)]
+        assert len(rows) >= 5
+        assert {row["word"] for row in rows[:5]} <= planted(rank)
+        assert [row["n_posts"] for row in rows] == [sum(row["word"] in text for text in TEXTS) for row in rows]
+
+
+def test_learned_words_are_the_topics_own(run):
+    learned = {row["word"]: row["polarity"] for row in run.rows(WORDS) if row["kind"] == "learned"}
+    negative, positive = (set(synthetic.vocabulary(5, "phones", rank)) & learned.keys() for rank in (0, 2))
+    assert len(negative | positive) >= 5
+    assert max(map(learned.get, negative)) < 0 < min(map(learned.get, positive))
+
+
+def test_a_word_that_the_model_turned_round_is_flipped(run):
+    (model, pooled), word = runs.models(3), synthetic.word("shared", 2, 0)
+    column = [column for column in vectorize([word]).indices if FIRST_WORD <= column < FIRST_PAIR]
+    turned = replace(model, own=fold([(1, model.own), (1, Linear(np.array(column), np.array([[40, 0, -40]])))]))
+    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS)
+    for one, expected in ((model, False), (turned, True)):
+        words, _ = highlights(sample, one, pooled)
+        assert any((row["kind"], row["word"]) == ("flipped", word) for row in words) == expected
+
+
+def test_a_word_of_few_distinct_posts_is_never_listed(tmp_path):
+    rare, common = synthetic.vocabulary(2, "shared", 2)
+    few, several = [f"{rare} {rare} {rare}", f"the {rare}"] * 30, [f"{common} {number}" for number in range(3)]
+    others = [f"{synthetic.word('shared', 0, 0)} {number}" for number in range(20)]
+    words = {row["word"] for row in runs.build(tmp_path, {"phones": few + several + others}).rows(WORDS)}
+    assert words & {rare, common} == {common}
+
+
+def test_examples_are_sure_or_the_least_sure(run):
+    scores = {row["id"]: row for row in run.rows("scores")}
+    doubtful = [row["id"] for row in run.rows(EXAMPLES) if row["kind"] == "doubtful"]
+    assert doubtful == sorted(scores, key=lambda post: scores[post]["confidence"])[:4]
+    typical = [scores[row["id"]] for row in run.rows(EXAMPLES) if row["kind"] == "typical"]
+    assert [row["label_rank"] for row in typical] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    for row in typical:
+        peers = [other["confidence"] for other in scores.values() if other["label"] == row["label"]]
+        assert row["confidence"] >= np.median(peers)
+
+
+def test_the_order_of_the_rows_does_not_matter(run):
+    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS)
+    assert highlights(sample, *runs.models(3)) == highlights(sample[::-1], *runs.models(3))
+
+
+def test_a_stale_target_without_texts_still_has_examples(run):
+    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS).drop_columns("text")
+    words, examples = highlights(sample.append_column("text", pa.nulls(len(sample), pa.string())), *runs.models(3))
+    assert (words, len(examples)) == ([], 13)
+
+
+def job_for(run, spark=None, **output):
+    return SimpleNamespace(run=run, spark=spark, config=Config(output=output), previous=None)
+
+
+def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
+    run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]}, highlights=False)
+    quotes = stage.write_highlights(job_for(run), None)
+    assert quotes == {("phones", row["id"]): TEXTS[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES)}
+    stored = str([run.rows(table) for table in SCHEMAS])
+    assert quotes
+    assert not any(text in stored for text in TEXTS)
+
+
+@pytest.mark.parametrize("with_text", [True, False])
+def test_a_large_target_is_sampled_and_a_small_one_is_read_whole(spark, tmp_path, monkeypatch, with_text):
+    monkeypatch.setattr(stage, "_MOST_POSTS", 120)
+    targets = {"large": TEXTS, "small": TEXTS[:100]}
+    run = runs.build(tmp_path, targets, highlights=False, text=with_text)
+    posts = SimpleNamespace(frame=spark.read.parquet(runs.build(tmp_path, targets, highlights=False).uri("scores")))
+    stage.write_highlights(job_for(run, spark, text=with_text), posts)
+    sizes = {row["collection"]: row["n_sampled"] for row in run.rows(WORDS)}
+    assert sizes["small"] == 100
+    assert 70 < sizes["large"] < 130

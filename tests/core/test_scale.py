@@ -1,0 +1,106 @@
+import pyarrow as pa
+import pytest
+
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale, canonical, infer_scale
+
+
+def inferred(*sources):
+    """Each source is its own file: a list of labels with 50 posts each, or counts."""
+    counts = [source if isinstance(source, dict) else dict.fromkeys(source, 50) for source in sources]
+    named = {(f"{n}.csv", f"c{n}"): {str(label): one[label] for label in one} for n, one in enumerate(counts)}
+    return infer_scale(named).values
+
+
+@pytest.mark.parametrize(
+    ("spellings", "key"),
+    [
+        ([4, 4.0, "4.0", " 4 ", "+4", "4,0", "4 stars"], "4"),
+        (["−1", "-1.00", -1], "-1"),
+        ([" Very_Positive", "VERY  POSITIVE", "very-pos"], "very positive"),
+        ([0.5, "0,5", ".5"], "0.5"),
+        ([None, "", " ", float("nan"), "NULL"], None),
+    ],
+)
+def test_spellings_share_a_canonical_form(spellings, key):
+    assert {canonical(spelling) for spelling in spellings} == {key}
+
+
+def test_rank_of_takes_any_spelling():
+    stars, words = Scale((1, 2, 4, 5)), Scale(("Negative", "Neutral", "Positive"))
+    assert [stars.rank_of(label) for label in ("4.0", 4, 5.0, 3, None, "good")] == [2, 2, 3, None, None, None]
+    assert [words.rank_of(label) for label in (" positive", "NEG", "objective", "very positive")] == [2, 0, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("sources", "values"),
+    [
+        ([[1, -1, 0]], (-1, 0, 1)),
+        ([["1.0", "2", "4", "5"]], (1, 2, 4, 5)),
+        ([[0, 0.5, 1]], (0.0, 0.5, 1.0)),
+        ([["Positive", "Negative"], ["Neutral", "Positive"]], ("Negative", "Neutral", "Positive")),
+        ([["Positive", " negative "]], ("negative", "positive")),
+        ([["pos", "neg", "very neg"]], ("very neg", "neg", "pos")),
+        ([[-1, 1], [-1, 0, 1], [0, 1]], (-1, 0, 1)),
+        ([[-1, 0], [0, 1]], (-1, 0, 1)),
+        ([[-2, -1, 0, 1], [0, 1, 2]], (-2, -1, 0, 1, 2)),
+        ([[1, 2], [4, 5]], (1, 2, 4, 5)),
+        ([[0], [1]], (0, 1)),
+        ([{-2: 1, -1: 80, 0: 400, 1: 500, 2: 3}], (-2, -1, 0, 1, 2)),
+        ([{1: 1, 4: 300, 5: 500}], (1, 4, 5)),
+    ],
+)
+def test_scale_is_inferred(sources, values):
+    found = inferred(*sources)
+    assert found == values
+    assert list(map(type, found)) == list(map(type, values))
+
+
+@pytest.mark.parametrize("stray", [99, 7, 0.5, "positive"])
+def test_a_stray_label_stays_off_the_scale(stray):
+    assert inferred({-1: 10, 0: 10, 1: 10, stray: 1}) == (-1, 0, 1)
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        [["negative", "positive"], [0, 1]],
+        [[1, 2, 3, 4, 5], [-1, 0, 1]],
+        [{1: 2, 2: 2, 4: 2, 5: 2}, {-1: 5000, 1: 5000}],
+        [[0, 1], [-1, 1]],
+        [[0, 1], [1, 2, 4, 5]],
+        [[0, 1], [1, 2]],
+        [[0, 1, 2], [-1, 0, 1]],
+    ],
+)
+def test_sources_that_disagree_are_named(sources):
+    with pytest.raises(InputError, match=r"disagree.*\d\.csv.*\d\.csv.*input\.scale.*label_map"):
+        inferred(*sources)
+
+
+def test_collections_of_one_file_may_miss_an_end_but_not_contradict_each_other():
+    def one_file(*collections):
+        return infer_scale({("f", str(n)): dict.fromkeys(map(str, one), 9) for n, one in enumerate(collections)})
+
+    assert one_file([-1, 0, 1], [0, 1, 2]).values == (-1, 0, 1, 2)
+    with pytest.raises(InputError, match="disagree"):
+        one_file([-1, 0, 1], [1, 3, 5])
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [([1], "only one class"), (list(range(12)), "at most 11"), (["ham", "spam"], "no known order")],
+)
+def test_unusable_labels_are_refused(labels, message):
+    with pytest.raises(InputError, match=message):
+        inferred(labels)
+
+
+def test_a_scale_has_one_type():
+    assert [Scale.of(values).arrow_type for values in (["1", 2.0], [0, 0.5], [1, "top"])] == [
+        pa.int64(),
+        pa.float64(),
+        pa.string(),
+    ]
+    with pytest.raises(InputError, match="repeated"):
+        Scale.of(["Good", "good "])

@@ -1,0 +1,89 @@
+"""Both back ends keep one contract. `viewfs://` stands for the Hadoop file systems."""
+
+import errno
+import hashlib
+import random
+import uuid
+
+import pyarrow as pa
+import pytest
+
+from tests.synthetic import posts
+from tollspark.core.errors import InputError
+from tollspark.execution.spark import OnExecutors
+from tollspark.fs.files import file_system
+from tollspark.learn.sample import Sample
+from tollspark.store.cache import Cache
+from tollspark.training.problems import Sampled, profile_task
+
+
+@pytest.fixture
+def mount(spark, tmp_path):
+    table = uuid.uuid4().hex
+    spark.sparkContext._jsc.hadoopConfiguration().set(f"fs.viewfs.mounttable.{table}.link./data", tmp_path.as_uri())
+    return f"viewfs://{table}/data"
+
+
+@pytest.fixture(params=["local", "hadoop"])
+def root(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("mount")
+
+
+@pytest.mark.parametrize("size", [0, 1000, 2500])
+def test_a_file_is_replaced_whole_and_leaves_nothing_behind(root, tmp_path, monkeypatch, size):
+    monkeypatch.setattr("tollspark.fs.hadoop._CHUNK", 1000)
+    files, path, content = file_system(root), f"{root}/a b/[1].bin", random.Random(0).randbytes(size)
+    files.write(path, b"old")
+    files.write(path, content)
+    assert (files.read(path), files.digest(path)) == (content, hashlib.sha256(content).hexdigest())
+    with files.open(path) as stream:
+        stream.seek(size // 2)
+        assert stream.read() == content[size // 2 :]
+    assert [(child.path, child.size) for child in files.children(f"{root}/a b")] == [(path, size)]
+    assert [child.name for child in (tmp_path / "a b").iterdir()] == ["[1].bin"]
+    assert files.glob(f"{root}/a*/*.bin") == [files.info(path)]
+    files.delete(f"{root}/a b")
+    assert files.children(root) == []
+
+
+def test_what_is_missing_is_empty_or_not_found(root):
+    files, path = file_system(root), f"{root}/missing"
+    files.delete(path)
+    assert (files.info(path), files.children(path), files.glob(f"{path}/*")) == (None, [], [])
+    for read in (files.read, files.open, files.digest):
+        with pytest.raises(FileNotFoundError):
+            read(path)
+
+
+def test_a_failed_write_is_an_os_error(root):
+    files = file_system(root)
+    files.write(f"{root}/file", b"")
+    with pytest.raises(OSError, match="file"):
+        files.write(f"{root}/file/below", b"")
+
+
+def test_a_full_disk_names_the_file_and_leaves_its_old_content(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "LATEST").write_text("old")
+    monkeypatch.setattr("os.fsync", full)
+    with pytest.raises(OSError, match=r"No space.*LATEST"):
+        file_system(str(tmp_path)).write(str(tmp_path / "LATEST"), b"new")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_scheme_without_a_connector_is_refused(spark):
+    with pytest.raises(InputError, match="connector"):
+        file_system("nosuchscheme:///data")
+
+
+def test_executors_compute_the_same_from_a_cache_that_python_cannot_open(spark, mount, tmp_path):
+    stored = []
+    for cache in (Cache(f"{mount}/hadoop"), Cache(str(tmp_path / "local"))):
+        samples = [Sample.of(pa.chunked_array([posts(20, topic)[0]]), posts(20, topic)[1]) for topic in "abc"]
+        tasks = [profile_task(Sampled(cache.add_value(sample), 20), 2) for sample in samples]
+        assert OnExecutors(spark)(tasks, cache) == []
+        stored.append([cache.read(task.result) for task in tasks])
+    assert stored[0] == stored[1]
+    assert len(set(stored[0])) == 3

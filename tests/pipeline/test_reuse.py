@@ -1,0 +1,118 @@
+import os
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tests.pipeline.team import exit_code, scores, summary
+from tollspark.learn.settings import METHOD_VERSION
+
+
+def cached_posts(team, role):
+    (folder,) = (team.out / "cache/v1").glob(f"{role}-*")
+    return folder
+
+
+def test_a_night_with_nothing_changed_keeps_the_models_and_computes_nothing(team):
+    ingested = [cached_posts(team, role) for role in ("sources", "targets")]
+    run = team.run()
+    assert team.first.manifest.computed["targetmodel"] == 2
+    assert run.manifest.computed == {}
+    assert [cached_posts(team, role) for role in ("sources", "targets")] == ingested
+    assert {(row["model_status"], row["model_since"]) for row in run.rows("summary")} == {("kept", team.first.id)}
+    assert scores(run) == scores(team.first)
+    assert (team.output.latest(), run.manifest.previous_run) == (run.id, team.first.id)
+
+
+def test_a_model_of_an_older_method_is_kept_until_a_refit_and_the_run_says_so(team, monkeypatch):
+    monkeypatch.setattr("tollspark.stages.train.METHOD_VERSION", METHOD_VERSION + 1)
+    run = team.run()
+    assert {row["model_status"] for row in run.rows("summary")} == {"kept"}
+    assert ["kettle, tram" in warning and "--refit" in warning for warning in run.manifest.warnings] == [True]
+    assert team.first.manifest.warnings == team.run("--refit").manifest.warnings == []
+
+
+def test_a_new_target_trains_only_its_pairs_and_gets_what_a_cold_run_gives(team):
+    team.write_target("bank")
+    everyone = ("bank", "kettle", "tram")
+    run = team.run("--refit", targets=everyone)
+    pairs = [row for row in run.rows("diagnostics/members") if row["collection"] == "bank" and row["member"]]
+    computed = dict(run.manifest.computed)
+    assert [computed.pop(kind) for kind in ("profile", "selection", "targetmodel")] == [1, 1, 1]
+    assert list(computed.values()) == [len(pairs)]
+    assert scores(run, "tram") == scores(team.first, "tram")
+    assert [summary(run)["tram"][column] for column in ("refit_reason", "labels_changed")] == ["requested", 0]
+
+    cached = scores(run)
+    shutil.rmtree(team.out)
+    assert scores(team.run(targets=everyone)) == cached
+
+
+def test_a_changed_label_is_noticed_although_size_and_time_are_the_same(team):
+    before = (team.folder / "sources.csv").stat()
+    team.write_sources(flip_first_label=True)
+    os.utime(team.folder / "sources.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (team.folder / "sources.csv").stat().st_size == before.st_size
+    run = team.run()
+    assert {row["refit_reason"] for row in run.rows("summary")} == {"sources_changed"}
+    assert run.manifest.alerts.models_replaced == 2
+    assert scores(run)["tram", "0"]["score"] != scores(team.first)["tram", "0"]["score"]
+
+
+def test_damaged_cache_entries_and_models_are_built_again(team):
+    def flip_a_bit(path):
+        content = bytearray(path.read_bytes())
+        content[len(content) // 2] ^= 1
+        path.write_bytes(content)
+
+    harms = [flip_a_bit, lambda path: path.write_bytes(path.read_bytes()[:-30]), lambda path: path.write_bytes(b"")]
+    entries = [path for path in sorted((team.out / "cache/v1").glob("*.npz")) if "storedtable" not in path.name]
+    for number, path in enumerate(entries):
+        harms[number % 3](path)
+    flip_a_bit(next(cached_posts(team, "targets").glob("posts/*.parquet")))
+    next(cached_posts(team, "sources").glob("posts/*.parquet")).unlink()
+    flip_a_bit(team.out / "runs" / team.first.id / "models" / f"{summary(team.first)['tram']['model_id']}.npz")
+    run = team.run()
+    assert {name: row["refit_reason"] for name, row in summary(run).items()} == {
+        "kettle": None,
+        "tram": "model_damaged",
+    }
+    assert scores(run) == scores(team.first)
+
+
+def test_a_model_is_replaced_when_its_target_has_grown_or_drifted(team):
+    team.write_target("kettle", n_posts=140)
+    team.write_target("tram", topic="volcano")
+    run = team.run()
+    rows = summary(run)
+    assert {name: row["refit_reason"] for name, row in rows.items()} == {"kettle": "grown", "tram": "drifted"}
+    assert {(row["model_status"], row["model_since"]) for row in rows.values()} == {("replaced", run.id)}
+
+    old = team.score(team.first, "kettle", "tram")
+    for name, row in rows.items():
+        assert row["labels_changed"] == sum(one["label"] != old[key]["label"] for key, one in scores(run, name).items())
+    assert rows["tram"]["labels_changed"] > 0
+
+
+def test_a_target_keeps_its_model_through_new_posts_and_a_night_off(team):
+    team.run(targets=["kettle"])
+    assert exit_code("score", "--run", team.out, "--targets", team.target("tram"), "--output", team.out) == 0
+    team.write_target("tram", n_posts=100, seed=1)
+    shared = {"id": "shared", "text": (team.folder / "sources.csv").read_text().splitlines()[1].split(",")[2]}
+    tram = pq.read_table(team.target("tram"))
+    pq.write_table(pa.concat_tables([tram, pa.Table.from_pylist([shared], tram.schema)]), team.target("tram"))
+    row = summary(team.run())["tram"]
+    assert (row["model_status"], row["model_id"]) == ("kept", summary(team.first)["tram"]["model_id"])
+    assert row["n_posts"] == 101
+
+
+def test_a_model_keeps_its_labels_when_their_posts_have_left_the_feed(team):
+    labels = team.folder / "labels.csv"
+    labels.write_text("collection,id,label\ntram,0,1\ntram,1,0\ntram,60,1\n")
+    self_trained = summary(team.run("--labels", labels))["tram"]
+    later = summary(team.run("--labels", labels, "--since", "2026-03-02"))["tram"]
+    assert (self_trained["refit_reason"], later["model_id"], later["n_given_labels"]) == (
+        "labels_changed",
+        self_trained["model_id"],
+        3,
+    )

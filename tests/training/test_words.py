@@ -1,0 +1,190 @@
+import numpy as np
+import pytest
+
+from tests import synthetic
+from tollspark.learn.algorithms import toll
+from tollspark.learn.sample import Sample, UserLabels
+from tollspark.learn.settings import Method
+from tollspark.learn.warm_up import warm_up
+from tollspark.model.batch import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
+from tollspark.training.in_memory import learn_in_memory
+
+THIRDS = (1 / 3,) * 3
+TEXTS, LABELS = synthetic.posts(300, "phones", THIRDS)
+SPANISH = [f"el vuelo {number} es muy malo y no hay nada que hacer" for number in range(40)]
+
+
+def sources_of(n_posts=200, shares=THIRDS, topics=("cars", "films", "games")):
+    return {topic: synthetic.posts(n_posts, topic, shares) for topic in topics}
+
+
+SOURCES = sources_of()
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+def score(folder, texts=TEXTS, sources=SOURCES, n_classes=3, others=(), given=None, **settings):
+    targets, labels = {**dict(others), "target": texts}, given and {"target": given}
+    model, pooled = learn_in_memory(sources, targets, n_classes, Method(**settings), str(folder), labels, 1)["target"]
+    prediction = model.predict(pooled, Batch(texts))
+    np.testing.assert_allclose(prediction.probabilities.sum(axis=1), np.ones(len(texts)))
+    assert model.estimator.shares.sum() == pytest.approx(1)
+    return model, prediction
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_it_beats_the_pooled_classifier_on_a_planted_shift(cache, n_classes):
+    shares = np.full(n_classes, 1 / n_classes)
+    (texts, labels), sources = synthetic.posts(400, "phones", shares), sources_of(300, shares)
+    model, adapted = score(cache, texts, sources, n_classes)
+    _, plain = score(cache, texts, sources, n_classes, transfer={"adapt": False})
+    assert np.mean(adapted.ranks == labels) > np.mean(plain.ranks == labels) + 0.05
+    assert model.params.n_held_out == 3
+    np.testing.assert_allclose(model.estimator.shares, np.bincount(labels) / 400, atol=0.08)
+
+
+def test_the_warm_up_reaches_the_solver(monkeypatch):
+    calls, solve = [], toll.solve_kernels
+    monkeypatch.setattr(toll, "solve_kernels", lambda *arguments: calls.append(1) or solve(*arguments))
+    warm_up()
+    assert calls
+
+
+def test_a_large_sibling_source_narrows_the_intervals_which_still_hold_the_truth(cache):
+    sibling = {"more phones": synthetic.posts(1000, "phones", (0.6, 0.2, 0.2), seed=7)}
+    (alone, _), (near, prediction) = score(cache), score(cache, sources=SOURCES | sibling)
+    assert near.params.share_error < alone.params.share_error
+    _, low, high = near.estimator.estimate(np.bincount(prediction.ranks), prediction.probabilities.sum(axis=0))
+    assert np.all((low < np.bincount(LABELS) / len(LABELS)) & (np.bincount(LABELS) / len(LABELS) < high))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"members": {"representation": name}} for name in ("sfa", "mvpca", "common", "none")),
+        {"selection": {"n_sources": 0}},
+        {"toll": {"enabled": False}, "labels": {"decision": "most_probable"}},
+        {"msida": {"enabled": False}},
+        {
+            "members": {"pooled": False, "combinations": True},
+            "toll": {"class_sizes": "equal", "band": 0.4, "influence": 1},
+            "msida": {"per_class": False, "residual": False, "folds": 1, "max_rounds": 30},
+        },
+    ],
+    ids=str,
+)
+def test_other_settings_learn_too(cache, settings):
+    _, prediction = score(cache, transfer={"validate_on_sources": False}, **settings)
+    _, default = score(cache, transfer={"validate_on_sources": False})
+    assert np.mean(prediction.ranks == LABELS) > 0.55
+    assert np.abs(prediction.probabilities - default.probabilities).max() > 1e-3 or any(
+        prediction.ranks != default.ranks
+    )
+
+
+def test_ordinal_members_rank_the_posts(cache):
+    """Their thresholds suit the sources, so only the order carries over to a target with weaker evidence."""
+    _, prediction = score(cache, transfer={"validate_on_sources": False}, members={"classifier": "ordinal"})
+    assert np.corrcoef(prediction.score, LABELS)[0, 1] > 0.7
+
+
+def test_sources_that_each_lack_a_class(cache):
+    sources = {f"topic{k}": synthetic.posts(200, f"topic{k}", (1 - np.eye(3)[k]) / 2) for k in range(3)}
+    assert np.mean(score(cache, sources=sources)[1].ranks == LABELS) > 0.6
+
+
+def test_a_class_that_no_source_has_is_not_predicted(cache):
+    texts, _ = synthetic.posts(200, "phones", (0.5, 0, 0.5))
+    model, prediction = score(cache, texts, sources_of(shares=(0.5, 0, 0.5)))
+    assert np.mean(prediction.ranks == 1) < 0.02
+    assert model.estimator.shares[1] < 0.02
+
+
+def test_thirty_posts_in_each(cache):
+    assert np.mean(score(cache, TEXTS[:30], sources_of(30))[1].ranks == LABELS[:30]) > 0.5
+
+
+def test_one_source_is_not_validated(cache):
+    model, prediction = score(cache, sources={"cars": SOURCES["cars"]})
+    assert "not_validated" in model.warnings
+    assert np.mean(prediction.ranks == LABELS) > 0.65
+
+
+def test_two_hundred_sources(cache):
+    texts, labels = synthetic.posts(4000, "cars", THIRDS)
+    sources = {f"part{part}": (texts[part::200], labels[part::200]) for part in range(200)}
+    model, prediction = score(cache, sources=sources, selection={"merge_below": 100})
+    assert len(model.diagnostics["selection"]["similarities"]) == 200
+    assert np.mean(prediction.ranks == LABELS) > 0.6
+
+
+def test_a_target_of_one_post(cache):
+    assert score(cache, [" ".join(synthetic.vocabulary(5, "shared", 2))])[1].ranks.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [[f"https://t.co/{n}" for n in range(40)], ["https://t.co/x @ann " * n for n in range(40)], [""] * 40],
+    ids=["one link", "many links", "empty"],
+)
+def test_a_target_without_words(cache, texts):
+    model, prediction = score(cache, texts)
+    assert set(prediction.status) == {NO_KNOWN_WORDS}
+    assert "mostly_unknown_words" in model.warnings
+
+
+def test_a_target_in_another_language(cache):
+    assert set(score(cache, SPANISH)[1].status) == {UNSUPPORTED_LANGUAGE}
+
+
+def test_posts_in_another_language_stay_out_of_the_shares(cache):
+    (mixed, _), (plain, _) = score(cache, TEXTS + SPANISH), score(cache)
+    np.testing.assert_allclose(mixed.estimator.shares, plain.estimator.shares, atol=0.02)
+
+
+def test_wordless_posts_do_not_sway_the_shares(cache):
+    """They say nothing of the target's class mix."""
+    blanks = [synthetic.word("unknown", number) for number in range(300)]
+    np.testing.assert_allclose(
+        score(cache, TEXTS + blanks)[0].estimator.shares, score(cache)[0].estimator.shares, atol=0.1
+    )
+
+
+def test_adding_a_target_changes_no_other(cache, tmp_path):
+    _, together = score(tmp_path, others={"another": synthetic.posts(100, "banks", THIRDS)[0]})
+    np.testing.assert_array_equal(together.probabilities, score(cache)[1].probabilities)
+
+
+def test_the_order_of_rows_and_sources_changes_nothing(cache, tmp_path):
+    reversed_sources = {name: (texts[::-1], labels[::-1]) for name, (texts, labels) in reversed(SOURCES.items())}
+    _, backwards = score(tmp_path, TEXTS[::-1], reversed_sources)
+    np.testing.assert_array_equal(backwards.probabilities[::-1], score(cache)[1].probabilities)
+
+
+def test_damaged_cache_files_are_rebuilt(tmp_path):
+    _, first = score(tmp_path)
+    files = {path: path.read_bytes() for path in sorted(tmp_path.rglob("*.npz"))}
+    for number, (path, content) in enumerate(files.items()):
+        middle = len(content) // 2
+        path.write_bytes(content[:middle] + (b"damage" + content[middle + 6 :]) * (number % 2))
+    np.testing.assert_array_equal(score(tmp_path)[1].probabilities, first.probabilities)
+    assert len(files) > 10
+
+
+@pytest.mark.parametrize("n_given", [0, 1, 60])
+def test_given_labels_are_kept(cache, n_given):
+    labels = LABELS[:n_given].copy()
+    labels[:3] = (labels[:3] + 1) % 3
+    _, prediction = score(cache, given=UserLabels(Sample.of(TEXTS[:n_given], labels), np.ones(n_given, bool)))
+    np.testing.assert_array_equal(prediction.ranks[:n_given], labels)
+    np.testing.assert_array_equal(prediction.given, np.arange(300) < n_given)
+    assert np.mean(prediction.ranks[n_given:] == LABELS[n_given:]) > 0.7
+
+
+def test_random_labels_narrow_the_shares(cache):
+    model, _ = score(cache, given=UserLabels(Sample.of(TEXTS[:100], LABELS[:100]), np.ones(100, bool)))
+    assert np.all(model.estimator.error < score(cache)[0].estimator.error / 2)
+    np.testing.assert_allclose(model.estimator.shares, np.bincount(LABELS) / 300, atol=0.05)

@@ -1,0 +1,112 @@
+"""Why a post got its score: a saved model's reading of it, word by word. Needs no Spark on a local run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tollspark.core.errors import InputError
+from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
+from tollspark.model.explanation import score_contributions, score_of, token_log_odds
+from tollspark.store.lookup import find_posts, require_collections
+from tollspark.store.run import RunFolder
+from tollspark.text.features import BREVITY, INTERCEPT
+from tollspark.training.saved_models import Models
+
+_STORED = ("label", "score", "confidence", "status", "scored_by")
+
+
+@dataclass(frozen=True)
+class Word:
+    word: str
+    negated: bool
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`score` is `intercept`, plus the words' contributions, plus `override`."""
+
+    collection: str | None
+    """None for the pooled model."""
+    id: str | None
+    text: str
+    label: Any
+    likeliest: Any
+    """The class that the words make most probable."""
+    score: float
+    confidence: float
+    status: str
+    scored_by: str
+    model_id: str
+    intercept: float
+    """The score of a post of this length before its words are read."""
+    words: list[Word]
+    override: float
+    """How far a given label or an encoder moved the score from that of the words. Zero otherwise."""
+
+
+def explain_text(run: RunFolder, text: str, collection: str | None = None) -> Explanation:
+    """Without a collection: by the run's only target's model, or if there are several, by the pooled one."""
+    models = run.manifest.models
+    if collection is None and len(models) == 1:
+        (collection,) = models
+    require_collections(run, [] if collection is None else [collection])
+    entry = run.manifest.fallback if collection is None else models[collection]
+    return _explain(run, entry.model_id, collection, text)
+
+
+def explain_post(run: RunFolder, post_id: str, collection: str | None = None) -> Explanation:
+    require_collections(run, [] if collection is None else [collection])
+    names = list(run.manifest.models) if collection is None else [collection]
+    found = find_posts(run, {(name, post_id) for name in names}, ["text", "lang", "model_id", *_STORED])
+    if not found:
+        where = "" if collection is None else f" in {collection}"
+        raise InputError(f"{run.folder} has no post {post_id}{where}. Give a value of the `id` column of scores/.")
+    if len(found) > 1:
+        holders = ", ".join(sorted(name for name, _ in found))
+        raise InputError(f"Several collections have a post {post_id}: {holders}. Choose one with --collection.")
+    (((name, _), post),) = found.items()
+    if post.get("text") is None:
+        raise InputError(
+            f"{run.folder} holds no text for post {post_id}, since output.text was off. "
+            f"Give the text yourself, with --text and --collection {name}."
+        )
+    read = _explain(run, post["model_id"], name, post["text"])
+    if read.status != post["status"]:  # Only then does the stated language matter, and reading it imports pandas.
+        read = _explain(run, post["model_id"], name, post["text"], post["lang"])
+    override = 0.0 if post["scored_by"] == "words" else read.override + post["score"] - read.score
+    return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
+
+
+def _explain(run: RunFolder, model_id: str, collection: str | None, text: str, lang: str | None = None) -> Explanation:
+    model, pooled = Models.of(run).open(model_id)
+    batch = Batch([text], pa.array([lang], pa.string()) if lang else None)
+    prediction, spellings = model.predict(pooled, batch), batch.tokens.of_post(0)
+
+    def weights_at(columns: np.ndarray) -> np.ndarray:
+        return model.weights_at(pooled, columns, int(batch.keys[0]))
+
+    intercept, brevity = weights_at(np.array([INTERCEPT, BREVITY]))
+    start, parts = intercept + brevity / np.sqrt(max(len(spellings), 1)), token_log_odds(batch.reading, weights_at)
+    if prediction.status[0] == NO_KNOWN_WORDS or not spellings:
+        start, parts = model.log_odds(pooled, batch, np.arange(1))[0], 0 * parts
+    start = start + model.probability_offsets
+    contributions, score = score_contributions(start, parts), float(prediction.score[0])
+    negated = (batch.reading.senses & 1).astype(bool)
+    return Explanation(
+        collection=collection,
+        id=None,
+        text=text,
+        label=run.scale.values[prediction.ranks[0]],
+        likeliest=run.scale.values[prediction.probabilities[0].argmax()],
+        score=score,
+        confidence=float(prediction.confidence[0]),
+        status=STATUSES[prediction.status[0]],
+        scored_by="given" if prediction.given[0] else "words",
+        model_id=model_id,
+        intercept=float(score_of(start)),
+        words=list(map(Word, spellings, negated.tolist(), contributions.tolist())),
+        override=score - float(score_of(start) + contributions.sum()) if prediction.given[0] else 0.0,
+    )

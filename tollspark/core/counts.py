@@ -1,0 +1,46 @@
+"""What an ingest found: the counts, and a line about each file."""
+
+from pydantic import BaseModel
+
+
+class Counts(BaseModel):
+    """read = kept + rejected + merged + filtered."""
+
+    read: int = 0
+    kept: int = 0
+    rejected: int = 0
+    merged: int = 0
+    filtered: int = 0
+    reasons: dict[str, dict[str, int]] = {}
+    """Under `rejected`, `merged` and `filtered`: how many records for each reason."""
+    repairs: dict[str, int] = {}
+
+
+class FileSummary(BaseModel):
+    path: str
+    format: str
+    flavour: str | None = None
+    """The tool or platform whose layout the file has."""
+    compression: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    sheet: str | None = None
+    columns: dict[str, str]
+    """The column found for each field."""
+    collection: str | None
+    """None where a column names several."""
+    n_collections: int
+    label_mapping: dict[str, str]
+    """What became of each label as the file spells it."""
+    counts: Counts
+
+
+class Ingested(BaseModel):
+    counts: Counts
+    collections: dict[str, int]
+    """Kept posts in each."""
+    emptied: list[str] = []
+    """Chosen collections of which no post was kept."""
+    scale: list[int] | list[float] | list[str] | None
+    files: list[FileSummary]
+    warnings: list[str]

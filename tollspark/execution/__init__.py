@@ -1,0 +1,1 @@
+"""Where work runs: on the driver's threads, or on Spark's executors."""

@@ -1,0 +1,128 @@
+"""Tasks: pure functions from stored artifacts to one new artifact, run on the driver or on the executors."""
+
+import functools
+import logging
+import os
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+from threadpoolctl import threadpool_limits
+
+from tollspark.store.cache import Cache, Ref, code_version, fingerprint
+from tollspark.store.codec import pack, unpack
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A call whose `Ref` arguments, also inside lists and dicts, are replaced by what they name."""
+
+    step: str
+    """Tells it from other functions of the same arguments, whatever they are called."""
+    function: Callable[..., Any]
+    arguments: tuple
+    cost: float = 1.0
+    """Relative running time, for sharing tasks out evenly."""
+
+    @cached_property
+    def result(self) -> Ref:
+        return Ref(
+            typing.get_type_hints(self.function)["return"], fingerprint(self.step, self.arguments, code_version())
+        )
+
+    @cached_property
+    def inputs(self) -> list[Ref]:
+        found: list[Ref] = []
+        _replace_refs(self.arguments, found.append)
+        return found
+
+    def attempt(self, load: Callable[[Ref], Any]) -> bytes | str:
+        """The packed result, or why there is none. Storage failures are not the task's, and so are raised."""
+        arguments = _replace_refs(self.arguments, load)
+        try:
+            return pack(self.function(*arguments))
+        except Exception as error:
+            log.debug("%s failed", self.function.__name__, exc_info=True)
+            return f"{type(error).__name__} in {self.function.__name__}: {error}"
+
+
+def _replace_refs(value: Any, replace: Callable[[Ref], Any]) -> Any:
+    if isinstance(value, Ref):
+        return replace(value)
+    if isinstance(value, dict):
+        return {name: _replace_refs(item, replace) for name, item in value.items()}
+    return [_replace_refs(item, replace) for item in value] if isinstance(value, list | tuple) else value
+
+
+def loader(read: Callable[[Ref], bytes]) -> Callable[[Ref], Any]:
+    """Unpacks artifacts. Tasks share the small ones and the pooled classifier, so those are kept."""
+
+    def load(ref: Ref) -> Any:
+        return unpack(read(ref), ref.kind, ref.file_name)
+
+    keep = {"profile": functools.cache(load), "pooled": functools.lru_cache(4)(load)}
+    recent = functools.lru_cache(16)(load)
+    return lambda ref: keep.get(ref.kind_name, recent)(ref)
+
+
+class Runner(Protocol):
+    def __call__(self, tasks: Sequence[Task], cache: Cache) -> Iterable[tuple[Ref, str]]:
+        """Run the tasks and store their results. Yields those that failed, with the cause."""
+
+
+class OnDriver:
+    """Runs several tasks at once in threads, each with one BLAS thread."""
+
+    def __init__(self, n_threads: int = 0) -> None:
+        self.n_threads = n_threads or min(os.cpu_count() or 1, 8)
+
+    def __call__(self, tasks: Sequence[Task], cache: Cache) -> Iterator[tuple[Ref, str]]:
+        load = loader(cache.read)
+
+        def run(task: Task) -> str | None:
+            outcome = task.attempt(load)
+            if isinstance(outcome, str):
+                return outcome
+            cache.write(task.result, outcome)
+            return None
+
+        tasks = sorted(tasks, key=lambda task: -task.cost)
+        with threadpool_limits(1), ThreadPoolExecutor(self.n_threads) as threads:
+            for task, cause in zip(tasks, threads.map(run, tasks), strict=True):
+                if cause:
+                    yield task.result, cause
+
+
+class TaskScheduler:
+    """Computes the artifacts that the cache lacks. A task whose input failed fails for the same cause."""
+
+    def __init__(self, cache: Cache, executors: Runner, adapter: Runner) -> None:
+        """`adapter` runs TOLL and MSIDA for the targets, and `executors` all else."""
+        self.cache, self.executors, self.adapter = cache, executors, adapter
+        self.failures: dict[Ref, str] = {}
+        self.computed: dict[str, int] = {}
+        """How many artifacts of each kind were not in the cache."""
+
+    def build(self, tasks: Iterable[Task], runner: Runner | None = None) -> None:
+        missing = []
+        for result, task in {task.result: task for task in tasks}.items():
+            if cause := next((self.failures[ref] for ref in task.inputs if ref in self.failures), None):
+                self.failures[result] = cause
+            elif not self.cache.has(result):
+                missing.append(task)
+                self.computed[result.kind_name] = self.computed.get(result.kind_name, 0) + 1
+        if missing:
+            self.failures.update((runner or self.executors)(missing, self.cache))
+            # Executors store results through their own copy of the cache.
+            self.cache.used.update(task.result.file_name for task in missing if task.result not in self.failures)
+
+    def require(self, ref: Ref) -> Any:
+        """Load an artifact that the run cannot do without."""
+        if ref in self.failures:
+            raise RuntimeError(self.failures[ref])
+        return self.cache.load(ref)

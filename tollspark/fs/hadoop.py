@@ -1,0 +1,189 @@
+"""Hadoop file systems (`hdfs://`, `s3a://`, `gs://` and so on), reached through the driver's JVM."""
+
+import errno
+import io
+import uuid
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any, BinaryIO, cast
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.sql import SparkSession
+
+from tollspark.core.errors import InputError
+from tollspark.fs.files import FileInfo
+
+# Py4J sends bytes as text, so large transfers go in pieces.
+_CHUNK = 4 << 20
+# Here a file appears whole when it is closed, while a rename is a copy that is not atomic.
+_OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "oss", "cos", "cosn", "obs"}
+_ERROR_CODES = {
+    "FileNotFoundException": errno.ENOENT,
+    "AccessControlException": errno.EACCES,
+    "AccessDeniedException": errno.EACCES,
+}
+
+
+@contextmanager
+def _os_errors(path: str) -> Iterator[None]:
+    """Raise what the local back end would, so that callers need not know which one they have."""
+    try:
+        yield
+    except Py4JJavaError as error:
+        cause, kinds = error.java_exception, []
+        kind = cause.getClass()
+        while kind is not None:
+            kinds.append(kind.getSimpleName())
+            kind = kind.getSuperclass()
+        if "IOException" not in kinds:
+            raise
+        code = next((_ERROR_CODES[name] for name in kinds if name in _ERROR_CODES), errno.EIO)
+        raise OSError(code, cause.toString().partition("\n")[0], path) from None
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, stream: Any, path: str, size: int, jvm: Any) -> None:
+        self._name = path
+        self._stream, self._size, self._jvm, self._position = stream, size, jvm, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), self._size - self._position, _CHUNK)
+        if count <= 0:
+            return 0
+        with _os_errors(self._name):
+            self._stream.seek(self._position)
+            buffer[:count] = self._jvm.org.apache.commons.io.IOUtils.readFully(self._stream, count)
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        if not self.closed:
+            self._stream.close()
+        super().close()
+
+
+class HadoopFiles:
+    def __init__(self, spark: SparkSession, root: str) -> None:
+        self._jvm = cast(Any, spark.sparkContext._jvm)
+        self._path = self._jvm.org.apache.hadoop.fs.Path
+        self._configuration = spark._jsparkSession.sessionState().newHadoopConf()  # With the session's `fs.*`.
+        try:
+            self._system = self._path(root).getFileSystem(self._configuration)
+        except Py4JJavaError as error:
+            raise InputError(
+                f"Spark cannot open {root}: {error.java_exception.getMessage()}. Check the URI, and that this "
+                "file system's connector is on Spark's class path (spark-submit --packages)."
+            ) from None
+
+    def absolute(self, path: str) -> str:
+        return self._system.makeQualified(self._path(path)).toString()
+
+    def uri(self, path: str) -> str:
+        return self.absolute(path)
+
+    def info(self, path: str) -> FileInfo | None:
+        status = self._unless_missing(self._system.getFileStatus, path)
+        return None if status is None else _describe(status)
+
+    def children(self, folder: str) -> list[FileInfo]:
+        found = _describe_all(self._unless_missing(self._system.listStatus, folder))
+        # Hadoop lists a file as its own child.
+        return [] if len(found) == 1 and found[0].path == self.absolute(folder) else found
+
+    def glob(self, pattern: str) -> list[FileInfo]:
+        return _describe_all(self._unless_missing(self._system.globStatus, pattern))
+
+    def open(self, path: str) -> BinaryIO:
+        with _os_errors(path):
+            size = self._system.getFileStatus(self._path(path)).getLen()
+            return io.BufferedReader(_Stream(self._system.open(self._path(path)), path, size, self._jvm), 1 << 16)
+
+    def read(self, path: str) -> bytes:
+        """Reads to the end without asking for the size, since the file may be replaced in between."""
+        tools = self._jvm.org.apache.commons.io
+        with _os_errors(path), closing(self._system.open(self._path(path))) as stream:
+            pieces: list[bytes] = []
+            while not pieces or len(pieces[-1]) == _CHUNK:
+                pieces.append(tools.IOUtils.toByteArray(tools.input.BoundedInputStream(stream, _CHUNK)))
+            return b"".join(pieces)
+
+    def write(self, path: str, content: bytes) -> None:
+        final = self._path(path)
+        with _os_errors(path):
+            if self._system.getUri().getScheme() in _OBJECT_STORES:
+                self._upload(final, content, on_failure="abort")  # Closing would publish the part.
+                return
+            partial = self._path(final.getParent(), f".{uuid.uuid4().hex}.partial")
+            try:
+                self._upload(partial, content, on_failure="close")
+                self._replace(partial, final)
+            except BaseException:
+                with suppress(Py4JError):
+                    self._system.delete(partial, False)
+                raise
+
+    def delete(self, path: str) -> None:
+        with _os_errors(path):
+            if not self._system.delete(self._path(path), True) and self.info(path):
+                raise OSError(errno.EIO, "Hadoop could not delete it", path)
+
+    def digest(self, path: str) -> str:
+        with _os_errors(path):
+            checksum = self._system.getFileChecksum(self._path(path))
+            if checksum is not None:
+                return bytes(checksum.getBytes()).hex()
+            with closing(self._system.open(self._path(path))) as stream:
+                return self._jvm.org.apache.commons.codec.digest.DigestUtils.sha256Hex(stream)
+
+    def _upload(self, path: Any, content: bytes, on_failure: str) -> None:
+        stream = self._system.create(path, True)
+        try:
+            for start in range(0, len(content), _CHUNK):
+                stream.write(content[start : start + _CHUNK])
+        except BaseException:
+            with suppress(Py4JError):
+                getattr(stream, on_failure)()
+            raise
+        stream.close()
+
+    def _replace(self, partial: Any, final: Any) -> None:
+        # Resolving sees through a mount table, to the file system that really holds the file.
+        source = self._system.resolvePath(partial)
+        destination = self._path(source.getParent(), final.getName())
+        if source.toUri().getScheme() == "file":
+            # Hadoop's local rename deletes the old file first; the operating system's does not.
+            from tollspark.fs.local import LocalFiles
+
+            LocalFiles().replace(source.toUri().getPath(), destination.toUri().getPath())
+        elif not self._system.rename(partial, final):
+            # HDFS refuses a plain rename onto a file, but can overwrite atomically through FileContext.
+            hadoop = self._jvm.org.apache.hadoop.fs
+            rename = getattr(hadoop, "Options$Rename")
+            options = self._jvm.java.lang.reflect.Array.newInstance(rename.OVERWRITE.getDeclaringClass(), 1)
+            options[0] = rename.OVERWRITE
+            hadoop.FileContext.getFileContext(source.toUri(), self._configuration).rename(source, destination, options)
+
+    def _unless_missing(self, call: Any, path: str) -> Any:
+        with suppress(FileNotFoundError), _os_errors(path):
+            return call(self._path(path))
+        return None
+
+
+def _describe(status: Any) -> FileInfo:
+    return FileInfo(
+        status.getPath().toString(), status.getLen(), status.getModificationTime() / 1000, status.isDirectory()
+    )
+
+
+def _describe_all(statuses: Any) -> list[FileInfo]:
+    return sorted(map(_describe, statuses or []), key=lambda info: info.path)

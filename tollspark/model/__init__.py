@@ -1,0 +1,1 @@
+"""Saved models, and how they score text. Nothing here fits anything."""

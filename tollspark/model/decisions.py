@@ -1,0 +1,27 @@
+"""From log-odds to probabilities and labels."""
+
+import numpy as np
+
+
+def decide(log_odds: np.ndarray) -> np.ndarray:
+    """The most probable class on scales of up to three; on longer ones the median, which errs by the fewest steps."""
+    if log_odds.shape[-1] <= 3:
+        return log_odds.argmax(axis=-1)
+    return (softmax(log_odds).cumsum(axis=-1)[..., :-1] < 0.5).sum(axis=-1)
+
+
+def expected_rank(log_odds: np.ndarray) -> np.ndarray:
+    return softmax(log_odds) @ np.arange(log_odds.shape[-1])
+
+
+def class_shares(ranks: np.ndarray, n_classes: int) -> np.ndarray:
+    return np.bincount(ranks, minlength=n_classes) / max(len(ranks), 1)
+
+
+def softmax(log_odds: np.ndarray) -> np.ndarray:
+    odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
+
+
+def centred(log_odds: np.ndarray) -> np.ndarray:
+    return log_odds - log_odds.mean(axis=-1, keepdims=True)

@@ -1,0 +1,110 @@
+"""A run's table as a CSV or xlsx file, written a batch at a time."""
+
+import io
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.core.errors import InputError
+from tollspark.core.spreadsheets import XLSX_MAX_ROWS, write_csv, write_xlsx
+from tollspark.fs.files import is_local, walk
+from tollspark.store.lookup import opened_part, require_collections
+from tollspark.store.run import RunFolder
+
+_BATCH_ROWS = 4096
+
+
+def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = ()) -> int:
+    """The format follows the path's ending. Returns the number of rows."""
+    ending = Path(path).suffix.lower()
+    if ending not in (".csv", ".xlsx"):
+        raise InputError(f"Cannot tell which format {path} should have. End its name with .csv or .xlsx.")
+    if table not in (tables := tables_of(run)):
+        raise InputError(f"{run.folder} has no table {table}. Choose one of {', '.join(tables)}.")
+    require_collections(run, [name for name in collections if name not in run.manifest.alerts.failed_targets])
+    if ending == ".xlsx" and (count := _count(run, table, collections)) > XLSX_MAX_ROWS:
+        raise InputError(
+            f"{path} would have {count:,} rows, and an xlsx sheet holds at most {XLSX_MAX_ROWS:,}. "
+            "Export to a .csv file, or fewer targets with --collection."
+        )
+    with opened_part(run, run.parts(table)[0]) as file:
+        schema = file.schema_arrow
+    header = [name for name, _ in _columns(pa.RecordBatch.from_pylist([], schema), run)]
+    rows = _rows(run, table, schema.names, collections)
+    with new_file(path) as stream:
+        if ending == ".xlsx":
+            return write_xlsx(stream, header, rows, table.rsplit("/", 1)[-1][:31])
+        with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
+            return write_csv(text, header, rows)
+
+
+def tables_of(run: RunFolder) -> list[str]:
+    parts = (file.path for file in walk(run.files, run.folder) if file.name.endswith(".parquet"))
+    return sorted({part.removeprefix(f"{run.folder}/").rpartition("/")[0] for part in parts} - {""})
+
+
+@contextmanager
+def new_file(path: str) -> Iterator[IO[bytes]]:
+    """A local file, outside any run, that appears only once it is whole."""
+    if not is_local(path):
+        raise InputError(f"{path} is not a local file. Write to a local path, and copy the file from there.")
+    final = Path(RunFolder(path).folder)
+    if any(folder.parent.name == "runs" and (folder / "manifest.json").exists() for folder in final.parents):
+        raise InputError(f"{path} is inside a run, which must stay as it was published. Write somewhere else.")
+    if final.exists() and not final.is_file():
+        raise InputError(f"{path} is a folder or a device. Give the name of a file.")
+    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as stream:
+                yield stream
+            os.replace(partial, final)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
+
+
+def _batches(
+    run: RunFolder, table: str, columns: Sequence[str], collections: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    for part in run.parts(table):
+        with opened_part(run, part) as file:
+            for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
+                yield batch.filter(pc.is_in(batch["collection"], pa.array(collections))) if collections else batch
+
+
+def _count(run: RunFolder, table: str, collections: Sequence[str]) -> int:
+    return sum(map(len, _batches(run, table, ["collection"], collections)))
+
+
+def _rows(run: RunFolder, table: str, columns: Sequence[str], collections: Sequence[str]) -> Iterator[Sequence[Any]]:
+    for batch in _batches(run, table, columns, collections):
+        yield from zip(*(_values(column) for _, column in _columns(batch, run)), strict=True)
+
+
+def _columns(batch: pa.RecordBatch, run: RunFolder) -> Iterator[tuple[str, pa.Array]]:
+    """A cell holds one value, so each class's probability gets a column."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if name == "probabilities":
+            for rank, label in enumerate(run.manifest.scale):
+                yield f"probability_{label}", pc.list_element(column, rank)
+        elif name == "warnings" and column.type == pa.list_(pa.string()):
+            yield name, pc.binary_join(column, " ")
+        else:
+            yield name, column
+
+
+def _values(column: pa.Array) -> list[Any]:
+    if column.type == pa.float32():  # By way of text, 0.3 stays 0.3 and does not become 0.30000001192092896.
+        column = column.cast(pa.string()).cast(pa.float64())
+    elif pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("us"), safe=False)
+    return column.to_pylist()

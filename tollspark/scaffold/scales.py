@@ -1,0 +1,128 @@
+"""One scale for all sources, and the label maps that bring each to it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tollspark.core.errors import InputError
+from tollspark.core.scale import MAX_CLASSES, Scale, canonical, has_known_order, infer_scale, usual_spellings
+from tollspark.inputs.settings import InputSettings
+from tollspark.scaffold.survey import Survey
+
+_POLARITIES = {-1: "negative", 0: "neutral", 1: "positive"}
+_USUALLY_IGNORED = {canonical(label) for label in InputSettings().ignore_labels}
+
+Span = tuple[float, float]
+"""The ends of a scale of numbers."""
+
+
+@dataclass
+class Proposal:
+    scale: list[Any]
+    maps: list[dict[str, str]]
+    """One for each source, empty where it needs none."""
+    ignored: list[str] = field(default_factory=list)
+    """Frequent labels that fit nowhere on the scale."""
+    doubt: str | None = None
+
+
+def propose(sources: Sequence[Survey]) -> Proposal:
+    counts = [usable_labels(source.label_counts) for source in sources]
+    everything = sum(counts, Counter())
+    if not any(has_known_order(canonical(label) or "") for label in everything):
+        return _without_known_order(everything, len(sources))
+    own = [own_labels(labels) for labels in counts]
+    spans = _spans(own)
+    if len(set(spans)) == 1:
+        groups = {group: labels for source in sources for group, labels in source.labels.items()}
+        proposal = Proposal(list(infer_scale(groups).values), [{} for _ in sources])
+    else:
+        proposal = _by_polarity(own, spans)
+    scale = Scale.of(proposal.scale)
+    for labels, label_map in zip(counts, proposal.maps, strict=True):
+        for key, spelling in usual_spellings(labels).items():
+            frequent = sum(count for label, count in labels.items() if canonical(label) == key) > labels.total() / 100
+            if frequent and key not in label_map and scale.rank_of(key) is None and spelling not in proposal.ignored:
+                proposal.ignored.append(spelling)
+    return proposal
+
+
+def usable_labels(counts: Counter[str]) -> Counter[str]:
+    return Counter({label: count for label, count in counts.items() if canonical(label) not in _USUALLY_IGNORED})
+
+
+def own_labels(counts: Counter[str]) -> list[str]:
+    """A source's labels in canonical form, without strays."""
+    keys = sorted(usual_spellings(counts))
+    known = [key for key in keys if has_known_order(key)]
+    if len(known) < 2:
+        return known or keys
+    try:
+        return [canonical(value) or "" for value in infer_scale({("", ""): counts}).values]
+    except InputError:
+        return known  # Inferring the scale of all sources says what is wrong, and where.
+
+
+def span_of(labels: Sequence[str]) -> Span | None:
+    """None for words."""
+    try:
+        numbers = [float(label) for label in labels]
+    except ValueError:
+        return None
+    low, high = min(numbers, default=0), max(numbers, default=0)
+    if low < 0:
+        return -max(-low, high), max(-low, high)
+    return (1, 5) if low >= 1 and 4 <= high <= 5 else (low, high)
+
+
+def _spans(own: Sequence[list[str]]) -> list[Span | None]:
+    """A file for each class is common. Such sources join a scale that holds them, or make one together."""
+    spans = [span_of(labels) for labels in own]
+    alone = [labels[0] for labels, span in zip(own, spans, strict=True) if span and len(labels) == 1]
+    known = [span for labels, span in zip(own, spans, strict=True) if span and len(labels) > 1]
+    for place, labels in enumerate(own):
+        if spans[place] and len(labels) == 1:
+            spans[place] = next((span for span in known if span[0] <= float(labels[0]) <= span[1]), span_of(alone))
+    return spans
+
+
+def _by_polarity(own: Sequence[list[str]], spans: Sequence[Span | None]) -> Proposal:
+    maps = [
+        {label: _POLARITIES[sign] for label in labels if (sign := _polarity(label, span)) is not None}
+        for labels, span in zip(own, spans, strict=True)
+    ]
+    used = {polarity for label_map in maps for polarity in label_map.values()}
+    scale = [word for word in _POLARITIES.values() if word != "neutral" or word in used]
+    maps = [{} if all(old == new for old, new in label_map.items()) else label_map for label_map in maps]
+    doubt = "the sources are on different scales, so each label_map cuts one at its middle. Higher is taken as better."
+    return Proposal(scale, maps, doubt=doubt)
+
+
+def _polarity(label: str, span: Span | None) -> int | None:
+    if span:
+        above = float(label) - sum(span) / 2
+    elif has_known_order(label):
+        if Scale(("neutral", "positive")).rank_of(label) == 0:
+            return 0
+        above = Scale(infer_scale({("", ""): {label: 9, "neutral": 9}}).values).rank_of(label) or -1
+    elif not (above := _valence(label)):
+        return None
+    return (above > 0) - (above < 0)
+
+
+def _valence(label: str) -> float:
+    from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
+
+    return SentimentIntensityAnalyzer().polarity_scores(label)["compound"]
+
+
+def _without_known_order(counts: Counter[str], n_sources: int) -> Proposal:
+    labels = list(usual_spellings(counts).values())
+    if not 2 <= len(labels) <= MAX_CLASSES:
+        raise InputError(
+            f"The sources hold {len(labels)} usable labels ({', '.join(sorted(labels)[:12])}), and a scale needs 2 to "
+            f"{MAX_CLASSES}. Check that the right column is called `label`."
+        )
+    ordered = sorted(labels, key=lambda label: (_valence(label), label))
+    return Proposal(ordered, [{} for _ in range(n_sources)], doubt="this order is a guess. Put the lowest label first.")

@@ -1,0 +1,152 @@
+"""What an input's files hold."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tollspark.core.errors import InputError
+from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
+from tollspark.fs.files import file_system, is_local
+from tollspark.inputs.arrays import as_strings
+from tollspark.inputs.batches import Batch
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.planning import no_labels, plan
+from tollspark.inputs.reading import read
+from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
+from tollspark.inputs.sniffing import sniff
+from tollspark.inputs.times import date_orders
+
+# Sources are often sorted by label, so their first rows do not show the scale.
+_MAX_RECORDS = {"sources": 3_000_000, "targets": 100_000}
+_MAX_LABELS = 1000
+
+
+@dataclass
+class Survey:
+    input: ResolvedInput
+    """With the columns that had to be guessed."""
+    layouts: list[Layout]
+    n_records: int = 0
+    complete: bool = True
+    collections: set[str] = field(default_factory=set)
+    labels: dict[tuple[str, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """As spelled, by file and collection."""
+    unclear_dates: bool = False
+
+    @property
+    def label_counts(self) -> Counter[str]:
+        return sum(self.labels.values(), Counter())
+
+
+def surveys(one: ResolvedInput, role: str) -> list[Survey]:
+    """One for the input, or one for each file where no choice of columns suits them all."""
+    try:
+        whole = _survey(one, role)
+    except InputError:
+        if len(one.files) < 2:
+            raise
+        return survey_each_file(one, role)
+    labelled = {
+        "label" in layout.columns
+        for layout in whole.layouts
+        if layout.format in ("csv", "xlsx", "parquet") and layout.names
+    }
+    return survey_each_file(one, role) if role == "sources" and len(labelled) > 1 else [whole]
+
+
+def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
+    """Each as an input of its own, whose posts stay in their collections."""
+    found = []
+    for file in one.files:
+        relative = is_local(one.spec.path) and not os.path.isabs(os.path.expanduser(one.spec.path))
+        spec = one.spec.model_copy(
+            update={"path": os.path.relpath(file.path) if relative else file.path, "columns": Columns()}
+        )
+        alone = _survey(replace(one, spec=spec, files=[file]), role)
+        if not spec.name and not any("collection" in layout.columns for layout in alone.layouts):
+            alone.input = replace(alone.input, spec=alone.input.spec.model_copy(update={"name": one.collection}))
+        found.append(alone)
+    return found
+
+
+def _survey(one: ResolvedInput, role: str) -> Survey:
+    try:
+        layouts = plan([one], role, InputSettings())
+    except InputError:
+        if not (guessed := _guess_columns(one, role)):
+            raise
+        one = replace(one, spec=one.spec.model_copy(update={"columns": Columns(**guessed)}))
+        layouts = plan([one], role, InputSettings())
+    found = Survey(one, layouts)
+    for layout in layouts:
+        if found.n_records >= _MAX_RECORDS[role]:
+            found.complete = False
+            break
+        for batch in _batches(layout):
+            _note(found, layout, batch, role)
+            if found.n_records >= _MAX_RECORDS[role]:
+                found.complete = False
+                break
+    if not found.n_records:
+        raise InputError(f"{one.spec.path} holds no posts. Check the path, or leave it out.")
+    if role == "sources" and not found.label_counts:
+        raise no_labels(one.spec.path, layouts[0])
+    return found
+
+
+def _batches(layout: Layout) -> Iterator[Batch]:
+    with file_system(layout.file.path).open(layout.file.path) as stream:
+        yield from read(stream, layout)
+
+
+def _values(layout: Layout, batch: Batch, name: str) -> list[str | None]:
+    if name in batch.fields:
+        return as_strings(batch.fields[name]).to_pylist()
+    return [layout.constants.get(name)] * len(batch.positions)
+
+
+def _note(found: Survey, layout: Layout, batch: Batch, role: str) -> None:
+    found.n_records += len(batch.positions)
+    if layout.day_first is None and "created_at" in batch.fields:
+        found.unclear_dates |= None in date_orders(batch.fields["created_at"])
+    pairs = Counter(zip(_values(layout, batch, "collection"), _values(layout, batch, "label"), strict=True))
+    for (name, label), count in pairs.items():
+        found.collections.add(collection := layout.input_name or (name or "").strip() or layout.collection)
+        if role == "sources" and label is not None and canonical(label) is not None:
+            found.labels[layout.file.path, collection][label.strip()] += count
+    if len(found.label_counts) > _MAX_LABELS:
+        raise InputError(
+            f"{layout.name} has over {_MAX_LABELS:,} different values in {layout.columns.get('label')!r}, so that is "
+            "no label. Round them to a few classes, or call the right column `label`."
+        )
+
+
+def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str]:
+    """Where the names say nothing: the wordiest column is the text, and the only one on a scale is the label."""
+    file = one.files[0]
+    with file_system(file.path).open(file.path) as stream:
+        layout = sniff(stream, Layout(file, ReadOptions()))[0]
+    free = [name for name in layout.names if name not in layout.columns.values()]
+    if not free:
+        return {}
+    everything = {"text": free[0]} | layout.columns | {KEPT + name: name for name in free}
+    batch = next(_batches(replace(layout, keep=tuple(free), columns=everything)), None)
+    values = {name: Counter(filter(None, _values(layout, batch, KEPT + name))) if batch else Counter() for name in free}
+    guessed, words = {}, {name: sum(len(text.split()) - 1 for text in values[name]) for name in free}
+    if "text" not in layout.columns and max(words.values()) > 0:
+        guessed["text"] = max(words, key=words.__getitem__)
+    graded = [name for name in free if name not in guessed.values() and _looks_like_labels(values[name])]
+    if role == "sources" and "label" not in layout.columns and len(graded) == 1:
+        guessed["label"] = graded[0]
+    return guessed
+
+
+def _looks_like_labels(counts: Counter[str]) -> bool:
+    ordered = Counter[str]()
+    for label, count in counts.items():
+        if (key := canonical(label)) and has_known_order(key):
+            ordered[key] += count
+    return 2 <= len(ordered) <= min(MAX_CLASSES, ordered.total() / 2) and ordered.total() > counts.total() / 2

@@ -1,0 +1,1 @@
+"""From the scores to a run's small tables."""

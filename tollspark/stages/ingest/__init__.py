@@ -1,0 +1,1 @@
+"""From files or a DataFrame to the cached table of posts."""

@@ -1,0 +1,142 @@
+"""Ingested posts, kept in the cache by the fingerprint of their files' content."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pyspark.sql import DataFrame, SparkSession
+
+from tollspark.core.counts import Ingested
+from tollspark.core.errors import InputError
+from tollspark.core.stored import stored
+from tollspark.fs.files import file_system, literal_uri, walk
+from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.stages.ingest.tables import Role, ingest, ingest_frame
+from tollspark.store.cache import Cache, Ref, code_version, fingerprint
+from tollspark.store.codec import pack
+from tollspark.store.manifest import InputRecord
+
+_DIGEST_THREADS = 8
+
+
+@stored("storedtable")
+@dataclass(frozen=True)
+class StoredTable:
+    """The marker of a finished ingest. Its folder is unique, so two runs never write in one."""
+
+    folder: str
+    digests: dict[str, str]
+    ingested: str
+
+
+@dataclass
+class Posts:
+    spark: SparkSession
+    key: str
+    folder: str
+    ingested: Ingested
+    digests: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def frame(self) -> DataFrame:
+        return self._read("posts")
+
+    @property
+    def rejects(self) -> DataFrame:
+        return self._read("rejects")
+
+    def note_sampling(self, also_targets: dict[str, int], n_conflicts: int) -> None:
+        """Count what the sampling stage found, so that the counts still add up."""
+        counts = self.ingested.counts
+        if left_out := sum(also_targets.values()):
+            counts.kept, counts.filtered = counts.kept - left_out, counts.filtered + left_out
+            counts.reasons.setdefault("filtered", {})["also_a_target"] = left_out
+        if n_conflicts:
+            counts.repairs["conflicting_copies"] = n_conflicts
+
+    def record(self) -> InputRecord:
+        found = self.ingested
+        return InputRecord(fingerprint=self.key, files=found.files, digests=self.digests, collections=found.collections)
+
+    def _read(self, table: str) -> DataFrame:
+        return self.spark.read.parquet(literal_uri(file_system(self.folder), f"{self.folder}/{table}"))
+
+
+def _digests(root: str, paths: Sequence[str]) -> list[str]:
+    files = file_system(root)
+    with ThreadPoolExecutor(_DIGEST_THREADS) as threads:
+        return list(threads.map(files.digest, paths))
+
+
+def _table_digests(cache: Cache, name: str) -> dict[str, str]:
+    folder = f"{cache.folder}/{name}"
+    paths = [file.path for file in walk(cache.files, folder)]
+    return dict(zip((path.removeprefix(folder) for path in paths), _digests(folder, paths), strict=True))
+
+
+def _is_intact(cache: Cache, table: StoredTable) -> bool:
+    try:
+        return _table_digests(cache, table.folder) == table.digests
+    except OSError:  # Hadoop reports a bad checksum this way.
+        return False
+
+
+def _stored(spark: SparkSession, cache: Cache, role: Role, key: str, write: Callable[[str], Ingested]) -> Posts:
+    ref = Ref(StoredTable, key)
+    table = cache.load(ref) if cache.has(ref) else None
+    if table is None or not _is_intact(cache, table):
+        name = f"{role}-{key}-{secrets.token_hex(4)}"
+        try:
+            ingested = write(f"{cache.folder}/{name}")
+        except InputError:
+            cache.files.delete(f"{cache.folder}/{name}")
+            raise
+        table = StoredTable(name, _table_digests(cache, name), ingested.model_dump_json())
+        cache.write(ref, pack(table))
+    cache.used.add(table.folder)
+    return Posts(spark, key, f"{cache.folder}/{table.folder}", Ingested.model_validate_json(table.ingested))
+
+
+def load_posts(
+    spark: SparkSession,
+    cache: Cache,
+    inputs: "Sequence[ResolvedInput] | DataFrame",
+    role: Role,
+    settings: InputSettings,
+    collections: Sequence[str] = (),
+    excluded: Sequence[str] = (),
+    whole: bool = True,
+) -> Posts:
+    """Sizes and times are not trusted: a label can change while both stay the same."""
+    if isinstance(inputs, DataFrame):
+        frame, spec = inputs, InputSpec(path=role)
+        return _stored(
+            spark,
+            cache,
+            role,
+            secrets.token_hex(12),
+            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded),
+        )
+    digests: dict[str, str] = {}
+    for one in inputs:
+        paths = [file.path for file in one.files]
+        try:
+            digests |= dict(zip(paths, _digests(one.spec.path, paths), strict=True))
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
+    described = [
+        (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
+    ]
+    key = fingerprint(role, described, digests, settings, list(collections), sorted(excluded), whole, code_version())
+    posts = _stored(
+        spark,
+        cache,
+        role,
+        key,
+        lambda folder: ingest(spark, inputs, role, settings, folder, collections, excluded, whole),
+    )
+    posts.digests = digests
+    return posts

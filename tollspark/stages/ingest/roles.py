@@ -1,0 +1,94 @@
+"""Reading a job's targets and sources."""
+
+from collections.abc import Collection
+
+from pyspark.sql import SparkSession
+
+from tollspark.core.errors import InputError
+from tollspark.inputs.matching import matches
+from tollspark.inputs.paths import ResolvedInput, resolve
+from tollspark.stages.ingest.posts import Posts, load_posts
+from tollspark.stages.request import Request
+from tollspark.store.cache import Cache
+from tollspark.store.manifest import Manifest
+
+MAX_COLLECTIONS = 2000
+
+
+def read_targets(
+    spark: SparkSession, cache: Cache, request: Request, previous: Manifest | None = None
+) -> tuple[Posts, dict[str, str]]:
+    """Also the targets whose input is unusable, with the cause. They do not stop the others.
+
+    An input without files is one whose path was missing.
+    """
+    inputs, settings, globs = request.targets, request.target_settings, request.target_collections
+    try:
+        found = [_with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
+        return _within_limit(load_posts(spark, cache, found, "targets", settings, globs), "target"), {}
+    except InputError:
+        if not isinstance(inputs, list) or len(inputs) < 2:
+            raise
+        # An input that the filters leave empty is not broken.
+        unfiltered = settings.model_copy(update={"since": None, "until": None, "languages": ()})
+        usable, broken = [], []
+        present: set[str] = set()
+        for one in inputs:
+            try:
+                alone = load_posts(spark, cache, [_with_files(one)], "targets", unfiltered, whole=False)
+                present |= alone.ingested.collections.keys()
+                usable.append(_with_files(one))
+            except InputError as error:
+                broken.append((one, str(error)))
+        failed = {name: cause for one, cause in broken for name in _names_of(one, present, previous, globs)}
+        # A glob that only a broken input would have matched is no mistake.
+        left = [glob for glob in globs if _matches_any(present, glob) or not _matches_any(failed, glob)]
+        if not (present - failed.keys() and broken) or (globs and not left):
+            raise
+    # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
+    rest = load_posts(spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), whole=False)
+    return _within_limit(rest, "target"), failed
+
+
+def _with_files(one: ResolvedInput) -> ResolvedInput:
+    return one if one.files else resolve([one.spec])[0]
+
+
+def _matches_any(names: Collection[str], glob: str) -> bool:
+    return any(matches(name, [glob]) for name in names)
+
+
+def _names_of(one: ResolvedInput, present: set[str], previous: Manifest | None, globs: tuple[str, ...]) -> list[str]:
+    """The chosen collections of an input that cannot be read."""
+    if one.spec.name:
+        return [one.spec.name] if matches(one.spec.name, globs) else []
+    if previous is None or one.collection in previous.models:
+        return [one.collection]
+    if not any("collection" in file.columns for file in previous.inputs["targets"].files):
+        return [one.collection]
+    # A column named them, so they are among those that have gone missing.
+    return [name for name in previous.models if name not in present and matches(name, globs)] or [one.collection]
+
+
+def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: Posts) -> Posts:
+    """Where one file serves both roles, its target collections are no sources, and their labels are never read."""
+    excluded: list[str] = []
+    chosen = sorted({*targets.ingested.collections, *targets.ingested.emptied})
+    if isinstance(request.sources, list):
+        paths = {file.path for one in request.sources for file in one.files}
+        if shared := paths & targets.digests.keys():
+            named = {file.collection for file in targets.ingested.files if file.path in shared}
+            excluded = [name for name in chosen if name in named or None in named or not named]
+    elif request.sources is request.targets:
+        excluded = chosen
+    settings, globs = request.source_settings, request.source_collections
+    return _within_limit(load_posts(spark, cache, request.sources, "sources", settings, globs, excluded), "source")
+
+
+def _within_limit(posts: Posts, role: str) -> Posts:
+    if (count := len(posts.ingested.collections)) > MAX_COLLECTIONS:
+        raise InputError(
+            f"There are {count:,} {role} collections, and the limit is {MAX_COLLECTIONS:,}. Check that "
+            f"input.columns.collection names the right column, or choose some with --{role}-collections."
+        )
+    return posts

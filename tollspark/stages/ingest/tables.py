@@ -1,0 +1,193 @@
+"""Files or a DataFrame to the `posts` and `rejects` tables.
+
+One Python pass parses and cleans everything into a staging table, whose last rows hold the counts. The rest runs in
+the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
+"""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from tollspark.core.counts import Ingested
+from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri
+from tollspark.inputs.cleaning import POST, REJECT, TALLY, Rules
+from tollspark.inputs.layout import Layout
+from tollspark.inputs.ledger import Ledger
+from tollspark.inputs.parquet import describe_schema
+from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.planning import check, kept_types, plan
+from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.session import has_sql_settings, own_session
+from tollspark.stages.ingest import deduplicate as copies
+from tollspark.stages.ingest.direct_write import Bypass
+from tollspark.stages.ingest.reading import stage_files, stage_frame
+
+Role = Literal["sources", "targets"]
+
+REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
+_SCRATCH = "_staging"
+_SIMPLE_TYPES = {
+    T.IntegralType: pa.int64(),
+    T.DoubleType: pa.float64(),
+    T.FloatType: pa.float64(),
+    T.BooleanType: pa.bool_(),
+    T.DateType: pa.date32(),
+    T.TimestampType: pa.timestamp("us", "UTC"),
+    T.TimestampNTZType: pa.timestamp("us"),
+}
+
+
+def ingest(
+    spark: SparkSession,
+    inputs: Sequence[ResolvedInput],
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    collections: Sequence[str] = (),
+    excluded: Sequence[str] = (),
+    whole: bool = True,
+) -> Ingested:
+    """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
+    layouts = plan(inputs, role, settings, whole)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
+    bypass = None
+    if role == "targets" and is_local(folder):
+        folder = file_system(folder).absolute(folder)
+        bypass = Bypass(f"{folder}/{_SCRATCH}/parts", rules)
+    return _publish(stage_files(spark, layouts, rules, bypass), layouts, rules, folder, bypass)
+
+
+def ingest_frame(
+    frame: DataFrame,
+    spec: InputSpec,
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    collections: Sequence[str] = (),
+    excluded: Sequence[str] = (),
+) -> Ingested:
+    """The same for a DataFrame. The spec's `path` names it in messages, and is its default collection."""
+    options = settings.options_for(spec)
+    layout = Layout(
+        FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
+        input_name=spec.name, default_collection=spec.path, day_first=options.day_first,
+    )  # fmt: skip
+    describe_schema(layout, pa.schema(_arrow_type(frame.schema)))
+    check([(spec, [layout])], role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([layout], settings.keep_columns))
+    return _publish(stage_frame(frame, layout, rules), [layout], rules, folder)
+
+
+def _arrow_type(kind: T.DataType) -> pa.DataType:
+    """Only as exact as choosing columns needs. Spark's own conversion is private, and differs between releases."""
+    if isinstance(kind, T.StructType):
+        return pa.struct([(member.name, _arrow_type(member.dataType)) for member in kind])
+    return next((arrow for spark, arrow in _SIMPLE_TYPES.items() if isinstance(kind, spark)), pa.string())
+
+
+def _publish(
+    staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str, bypass: Bypass | None = None
+) -> Ingested:
+    files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{_SCRATCH}"
+    spark = spark if has_sql_settings(spark) else own_session(spark)
+
+    def stored(frame: DataFrame, name: str) -> DataFrame:
+        frame.write.mode("overwrite").parquet(files.uri(f"{scratch}/{name}"))
+        return spark.read.schema(frame.schema).parquet(literal_uri(files, f"{scratch}/{name}"))
+
+    files.delete(scratch)  # A killed ingest may have left parts behind.
+    try:
+        rows = stored(staged, "rows")
+        ledger = Ledger(layouts, rules, rows.where(F.col("kind") == TALLY).select("file", "raw").collect())
+        rows = rows.withColumn("part", F.lit(None).cast("string"))
+        posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
+        posts, settled = copies.with_ids(bypass.added_to(posts) if bypass else posts), None
+        posts, rejects = _with_final_labels(posts, rejects, ledger)
+        if repeated := copies.split_off_repeats(posts, ledger.has_edits, stored):
+            posts, contested = repeated
+            settled = stored(copies.settle(contested, rules.role, ledger.has_edits), "settled")
+            _count_settled(settled, ledger)
+        posts = posts.where(F.col("part").isNull())
+        if settled is not None:
+            posts = posts.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
+            tied = settled.where(F.col("outcome") == copies.CONFLICT)
+            rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))
+        _posts_table(posts, ledger, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
+        if bypass:
+            bypass.move_to(spark, f"{folder}/posts", settled, _respellings(ledger))
+        if ledger.has_rejects:
+            _rejects_table(rejects, layouts).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
+        else:
+            files.delete(f"{folder}/rejects")
+            files.write(f"{folder}/rejects/part-00000.parquet", _no_rejects())
+        return ledger.summary()
+    finally:
+        files.delete(scratch)
+
+
+def _looked_up(key: str, values: Mapping[str, Any], otherwise: Column) -> Column:
+    result: Any = F
+    for old, new in values.items():
+        result = result.when(F.col(key) == old, new)
+    return result.otherwise(otherwise) if values else otherwise
+
+
+def _as_rejects(posts: DataFrame, reason: str) -> DataFrame:
+    raw = F.to_json(F.struct(F.col("source_id").alias("id"), "text", "label"))
+    return posts.withColumns({"reason": F.lit(reason), "raw": raw})
+
+
+def _with_final_labels(posts: DataFrame, rejects: DataFrame, ledger: Ledger) -> tuple[DataFrame, DataFrame]:
+    """Spell each label one way, and reject the source labels that the inferred scale left out."""
+    spellings = ledger.spellings
+    if ledger.scale:
+        on_scale = F.col("label").isin(list(spellings))
+        posts, rejects = (
+            posts.where(on_scale),
+            rejects.unionByName(_as_rejects(posts.where(~on_scale), "label_off_scale")),
+        )
+    return posts.withColumn("label", _looked_up("label", _respellings(ledger), F.col("label"))), rejects
+
+
+def _respellings(ledger: Ledger) -> dict[str, str]:
+    return {key: spelling for key, spelling in ledger.spellings.items() if key != spelling}
+
+
+def _count_settled(settled: DataFrame, ledger: Ledger) -> None:
+    counts = settled.groupBy("file", "collection", "outcome", "shared", "disputed").count().collect()
+    for file, collection, outcome, shared, disputed, count in counts:
+        if outcome != copies.KEPT:
+            ledger.move(file, collection, "rejected" if outcome == copies.CONFLICT else "merged", outcome, count)
+        ledger.note_repair(file, "shared_id", count * shared)
+        ledger.note_repair(file, "label_conflict", count * disputed)
+    ledger.check()
+
+
+def _posts_table(posts: DataFrame, ledger: Ledger, rules: Rules) -> DataFrame:
+    ranks = {str(value): rank for rank, value in enumerate(ledger.scale.values)} if ledger.scale else {}
+    return posts.select(
+        "collection", "id", "source_id", "text", "label",
+        _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
+        F.timestamp_micros("created_at").alias("created_at"),
+        "lang", "is_repost", "text_key",
+        *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
+    )  # fmt: skip
+
+
+def _rejects_table(rejects: DataFrame, layouts: Sequence[Layout]) -> DataFrame:
+    # One literal, however many files there are.
+    names = F.split(F.lit("\x1f".join(layout.name for layout in layouts)), "\x1f")
+    located = rejects.withColumns({"file": names[F.col("file")], "position": F.concat_ws(" ", "unit", "position")})
+    return located.select(*REJECT_COLUMNS)
+
+
+def _no_rejects() -> bytes:
+    content = io.BytesIO()
+    pq.write_table(pa.schema([(name, pa.string()) for name in REJECT_COLUMNS]).empty_table(), content)
+    return content.getvalue()

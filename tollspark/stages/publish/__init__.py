@@ -1,0 +1,1 @@
+"""Describing a finished run, checking it and making it visible."""

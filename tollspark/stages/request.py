@@ -1,0 +1,62 @@
+"""What a job is asked to do, checked as far as is possible before Spark starts."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from typing import TYPE_CHECKING
+
+from tollspark.config import Config
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
+from tollspark.inputs.paths import ResolvedInput, refuse_overlap
+from tollspark.inputs.settings import InputSettings
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True)
+class Request:
+    config: Config
+    output: str
+    targets: "list[ResolvedInput] | DataFrame"
+    sources: "list[ResolvedInput] | DataFrame" = field(default_factory=list)
+    labels: "list[ResolvedInput] | DataFrame" = field(default_factory=list)
+    source_collections: tuple[str, ...] = ()
+    target_collections: tuple[str, ...] = ()
+    refit: bool = False
+    as_of: date | None = None
+
+    @property
+    def cache_folder(self) -> str:
+        return self.config.run.cache or f"{self.output}/cache"
+
+    @property
+    def target_settings(self) -> InputSettings:
+        """A backfill does not see posts written after its day."""
+        settings = self.config.input
+        if self.as_of is None:
+            return settings
+        end = datetime.combine(self.as_of + timedelta(days=1), time.min, UTC)
+        return settings.model_copy(update={"until": min(end, settings.until or end)})
+
+    @property
+    def source_settings(self) -> InputSettings:
+        """Without what only concerns targets, so that a moving time window leaves the sources cached."""
+        return self.config.input.model_copy(update={"since": None, "until": None, "keep_columns": ()})
+
+    @property
+    def files(self) -> list[ResolvedInput]:
+        """The inputs that are not DataFrames."""
+        return [one for role in (self.sources, self.targets, self.labels) if isinstance(role, list) for one in role]
+
+    @property
+    def n_bytes(self) -> int:
+        return sum(file.size for one in self.files for file in one.files)
+
+    def check_folders(self) -> None:
+        """Refuse to write among the inputs, where results would be read as posts or replace them."""
+        for folder in (self.output, self.cache_folder):
+            files = file_system(folder)
+            if (info := files.info(folder)) and not info.is_folder:
+                raise InputError(f"{folder} is a file, so results cannot be written in it. Name a folder.")
+            refuse_overlap(files.absolute(folder), self.files)

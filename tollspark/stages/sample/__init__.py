@@ -1,0 +1,1 @@
+"""From the posts to the bounded inputs of training."""

@@ -1,0 +1,179 @@
+"""A bounded, seeded sample of each collection: the distinct texts that come first in a hashed order."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark import StorageLevel
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from tollspark.core.stored import stored
+from tollspark.fs.files import is_local
+from tollspark.learn.sample import Sample, sample_order
+from tollspark.learn.settings import Method
+from tollspark.stages.ingest.posts import Posts
+from tollspark.store.cache import Cache, Ref, code_version, fingerprint
+from tollspark.store.codec import pack
+from tollspark.training.problems import Sampled
+
+_RESULT = "collection string, key string, n_posts long, last_order long, n_conflicts long, content binary"
+# The first filter lets this many times the wanted posts through, so that it never lets too few.
+_MARGIN = 1.4
+
+
+@dataclass(frozen=True)
+class Drawn:
+    key: str
+    n_posts: int
+    last_order: int
+    n_conflicts: int
+    """Texts whose copies disagree on the label."""
+
+
+@stored("samples")
+@dataclass(frozen=True)
+class Samples:
+    drawn: dict[str, Drawn]
+    also_targets: dict[str, int] = field(default_factory=dict)
+    """Source posts left out, because the target of the same name holds them too."""
+
+    def sampled(self) -> dict[str, Sampled]:
+        return {name: Sampled(Ref(Sample, one.key), one.n_posts) for name, one in sorted(self.drawn.items())}
+
+    def restrict(self, posts: Posts, seed: int) -> DataFrame:
+        """The posts whose text is in their collection's sample."""
+        partial = [name for name, one in self.drawn.items() if one.n_posts < posts.ingested.collections[name]]
+        return _up_to(posts.frame, {name: self.drawn[name].last_order for name in partial}, seed)
+
+
+def order(seed: int) -> Column:
+    return F.xxhash64(F.col("text_key").bitwiseXOR(F.lit(seed).cast("long")))
+
+
+def _up_to(posts: DataFrame, last_orders: Mapping[str, int], seed: int) -> DataFrame:
+    if not last_orders:
+        return posts
+    limits = F.map_from_arrays(F.lit(list(last_orders)), F.lit(list(last_orders.values())).cast("array<long>"))
+    limit = F.try_element_at(limits, F.col("collection"))
+    return posts.where(limit.isNull() | (order(seed) <= limit))
+
+
+def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | None = None) -> Samples:
+    """For sources, give the `targets` too: a post that has both roles in one collection is left out."""
+    shared = sorted(posts.ingested.collections.keys() & targets.ingested.collections.keys()) if targets else []
+    limit = method.sampling.collection_posts
+    ref = Ref(
+        Samples, fingerprint(posts.key, targets.key if targets and shared else None, limit, method.seed, code_version())
+    )
+    if cache.has(ref):
+        samples = cache.load(ref)
+        if all(cache.has(sample.ref) for sample in samples.sampled().values()):
+            return samples
+
+    frame, also_targets = posts.frame, {}
+    if targets and shared:
+        twins = targets.frame.where(F.col("collection").isin(shared)).select("collection", "text")
+        counts = frame.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
+        also_targets = dict(map(tuple, counts.collect()))
+        frame = frame.join(twins, ["collection", "text"], "left_anti")
+    distinct = _distinct_texts(_thinned(frame, posts.ingested.collections, limit, method.seed), posts, method.seed)
+    # Executors that can open the cache store the samples themselves.
+    pack_all = functools.partial(
+        _pack_samples, limit=limit, seed=method.seed, cache=cache if is_local(cache.folder) else None
+    )
+    drawn = {}
+    for name, *facts, content in _rows(distinct.mapInArrow(pack_all, _RESULT), small=is_local(cache.folder)):
+        drawn[name] = Drawn(*facts)
+        if content is not None:
+            cache.add(Sample, bytes(content))
+        cache.used.add(Ref(Sample, drawn[name].key).file_name)
+    samples = Samples(drawn, also_targets)
+    cache.write(ref, pack(samples))
+    return samples
+
+
+def _rows(frame: DataFrame, small: bool) -> Iterator:
+    if small:
+        yield from frame.collect()
+        return
+    frame.persist(StorageLevel.DISK_ONLY).count()  # Computes all partitions at once; the iterator takes them in turn.
+    yield from frame.toLocalIterator()
+    frame.unpersist()
+
+
+def _thinned(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) -> DataFrame:
+    """Drop most of each large collection before anything is shuffled."""
+    wanted = _MARGIN * limit + 100
+    large = [name for name, size in sizes.items() if size > 2 * wanted]
+    if not large:
+        return posts
+    distinct = (
+        posts.where(F.col("collection").isin(large)).groupBy("collection").agg(F.approx_count_distinct("text_key"))
+    )
+    return first_posts_of(posts, dict(map(tuple, distinct.collect())), wanted, seed)
+
+
+def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, seed: int) -> DataFrame:
+    """About so many of each collection, in the seeded order."""
+    last_orders = {name: int((wanted / size - 0.5) * 2**64) for name, size in sizes.items() if size > wanted}
+    return _up_to(posts, last_orders, seed)
+
+
+def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:
+    """A row per text, with the votes of its copies, in sample order within each collection."""
+    ranks = range(len(posts.ingested.scale or ()))
+    votes = [F.count(F.when(F.col("label_rank") == rank, 1)).alias(f"votes_{rank}") for rank in ranks]
+    return (
+        frame.repartition("collection")
+        .groupBy("collection", "text_key")
+        .agg(F.min("text").alias("text"), F.coalesce(F.min("lang"), F.lit("")).alias("lang"), *votes)
+        .sortWithinPartitions("collection", order(seed))
+    )
+
+
+def _collections(batches: Iterator[pa.RecordBatch], limit: int) -> Iterator[pa.Table]:
+    """The first rows of each collection in a stream sorted by collection."""
+    current = None
+    parts: list[pa.RecordBatch] = []
+    for batch in batches:
+        runs = pc.run_end_encode(batch["collection"])
+        ends = runs.run_ends.to_pylist()
+        for name, start, end in zip(runs.values.to_pylist(), [0, *ends], ends, strict=False):
+            if name != current and parts:
+                yield pa.Table.from_batches(parts)
+                parts = []
+            current, room = name, limit - sum(part.num_rows for part in parts)
+            if room > 0:
+                parts.append(batch.slice(start, min(end - start, room)))
+    if parts:
+        yield pa.Table.from_batches(parts)
+
+
+def settle_votes(votes: np.ndarray) -> np.ndarray:
+    """The label of most copies (n, K); of tied labels, the one nearest to the copies' mean, then the lower."""
+    ranks = np.arange(votes.shape[1])
+    distance = np.abs(ranks - (votes @ ranks / votes.sum(axis=1))[:, None])
+    return np.argmax(votes - distance / len(ranks), axis=1)
+
+
+def _pack_samples(
+    batches: Iterator[pa.RecordBatch], limit: int, seed: int, cache: Cache | None
+) -> Iterator[pa.RecordBatch]:
+    for table in _collections(batches, limit):
+        votes = np.array([table[name].to_numpy() for name in table.column_names if name.startswith("votes_")]).T
+        labels = settle_votes(votes) if votes.size else ()
+        sample = Sample.of(table["text"], labels, table["lang"].to_pylist()).head(limit)
+        content = pack(sample)
+        row = {
+            "collection": table["collection"][:1].combine_chunks(),
+            "key": [cache.add(Sample, content).key if cache else fingerprint(content)],
+            "n_posts": [len(sample)],
+            "last_order": sample_order(sample.keys[-1:], seed),
+            "n_conflicts": [int(((votes > 0).sum(axis=1) > 1).sum()) if votes.size else 0],
+            "content": pa.array([None if cache else content], pa.binary()),
+        }
+        yield pa.RecordBatch.from_pydict(row)

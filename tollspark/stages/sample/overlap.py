@@ -1,0 +1,52 @@
+"""Source posts that a target of another name also holds.
+
+They are left out for that target alone, so that adding a target never changes another's model.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pyspark.sql import functions as F
+
+from tollspark.core.stored import stored
+from tollspark.stages.ingest.posts import Posts
+from tollspark.stages.sample.draw import Samples
+from tollspark.store.cache import Cache, Ref, code_version, fingerprint
+from tollspark.store.codec import pack
+from tollspark.training.problems import Sampled, Sources
+
+
+@stored("overlap")
+@dataclass(frozen=True)
+class Overlap:
+    keys: dict[str, dict[str, list[int]]]
+    """By target and source, the keys of the shared texts."""
+
+    def sources_for(self, target: str, sources: Sources, cache: Cache) -> Sources:
+        remaining = dict(sources)
+        for name, keys in self.keys.get(target, {}).items():
+            if name in remaining:
+                sample = cache.load(remaining.pop(name).ref)
+                if len(rest := sample.take(~np.isin(sample.keys, keys))):
+                    remaining[name] = Sampled(cache.add_value(rest), len(rest))
+        return remaining
+
+
+def find_overlap(cache: Cache, sources: Posts, samples: Samples, targets: Posts, seed: int) -> Overlap:
+    drawn = {name: one.key for name, one in samples.drawn.items()}
+    ref = Ref(Overlap, fingerprint(sources.key, drawn, targets.key, code_version()))
+    if not cache.has(ref):
+        exact = F.xxhash64("text").alias("exact")
+        trained = samples.restrict(sources, seed).select(F.col("collection").alias("source"), "text_key", exact)
+        shared = (
+            targets.frame.select("collection", exact)
+            .join(F.broadcast(trained) if sources.ingested.counts.kept < 2_000_000 else trained, "exact")
+            .where(F.col("collection") != F.col("source"))
+            .groupBy("collection", "source")
+            .agg(F.sort_array(F.collect_set("text_key")))
+        )
+        keys: dict[str, dict[str, list[int]]] = {}
+        for target, source, found in shared.collect():
+            keys.setdefault(target, {})[source] = found
+        cache.write(ref, pack(Overlap(keys)))
+    return cache.load(ref)

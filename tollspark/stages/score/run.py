@@ -1,0 +1,41 @@
+"""Putting a run's models and scores in its folder."""
+
+from tollspark.stages.ingest.posts import Posts
+from tollspark.stages.job import Job
+from tollspark.stages.score.scorer import Scorer, count_changed_labels, model_reader, write_scored
+from tollspark.stages.train import Assignments
+from tollspark.training.refit import has_whole_model
+from tollspark.training.saved_models import copy_model
+
+
+def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
+    run, assigned = job.run, assignments.targets
+    for assignment in (*assigned.values(), assignments.fallback):
+        copy_model(assignment.entry, assignment.read, run)
+    scorer = Scorer(
+        run.id,
+        {name: assignment.entry.model_id for name, assignment in assigned.items()},
+        model_reader(job.spark, [(run, assignment.entry) for assignment in assigned.values()]),
+        assignments.scale,
+        targets.ingested.collections,
+        job.config.input.keep_columns,
+        job.config.output.text,
+    )
+    write_scored(job.spark, scorer, f"{targets.folder}/posts", run.path("scores"))
+
+
+def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:
+    """For replaced models: how many of this run's posts the old one would have labelled differently."""
+    old = {
+        name: (run, run.manifest.models[name])
+        for name, assignment in assignments.targets.items()
+        if (run := assignment.replaces) and run.scale == assignments.scale
+        if has_whole_model(run, run.manifest.models[name])
+    }
+    new = {name: (job.run, assignments.targets[name].entry) for name in old}
+    old_ids, new_ids = ({name: entry.model_id for name, (_, entry) in side.items()} for side in (old, new))
+    if old_ids == new_ids:
+        return dict.fromkeys(old, 0)
+    return count_changed_labels(
+        targets.frame, old_ids, new_ids, model_reader(job.spark, [*old.values(), *new.values()])
+    )

@@ -1,0 +1,214 @@
+"""Scoring every post on the executors."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+from threadpoolctl import threadpool_limits
+
+from tollspark.core.scale import Scale
+from tollspark.core.schemas import schemas
+from tollspark.execution.spark import balanced
+from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri, walk
+from tollspark.fs.local import LocalFiles, parquet_writer
+from tollspark.model.batch import STATUSES, Batch
+from tollspark.model.predictor import SCORERS, predict_jointly
+from tollspark.model.target import Prediction
+from tollspark.stages.columns import numbered
+from tollspark.store.manifest import ModelEntry
+from tollspark.store.run import RunFolder
+from tollspark.training.saved_models import Models
+
+# A word is summed once per batch, so larger batches than Spark's do less work.
+_BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
+# A large collection repays the time and memory of merging its model into one matrix.
+_LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
+_TASK_BYTES = 256 << 20
+_FEW_VALUES = ["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"]
+_FILTERED_ON = ["run_id", "collection", "created_at"]
+# Spark's writer would try a dictionary and keep statistics for every column, texts and ids too.
+_WRITER_OPTIONS = {
+    "parquet.enable.dictionary": "false",
+    "parquet.column.statistics.enabled": "false",
+    **{f"parquet.enable.dictionary#{name}": "true" for name in _FEW_VALUES},
+    **{f"parquet.column.statistics.enabled#{name}": "true" for name in _FILTERED_ON},
+}
+
+ModelReader = Callable[[str], bytes]
+
+
+def model_reader(spark: SparkSession, models: Sequence[tuple[RunFolder, ModelEntry]]) -> ModelReader:
+    """Executors open local files themselves. Models on other file systems are broadcast, one at a time."""
+    runs = {model_id: run for run, entry in models for model_id in (entry.model_id, entry.pooled_id)}
+    if all(is_local(run.folder) for run in runs.values()):
+        folders = {model_id: run.folder for model_id, run in runs.items()}
+        return lambda model_id: RunFolder(folders[model_id]).read_model(model_id)
+    sent = {model_id: spark.sparkContext.broadcast(run.read_model(model_id)) for model_id, run in runs.items()}
+    return lambda model_id: sent[model_id].value
+
+
+def merged(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held: list[pa.RecordBatch] = []
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= _BATCH_POSTS or sum(part.nbytes for part in held) >= _BATCH_BYTES:
+            yield pa.Table.from_batches(held)
+            held = []
+    if sum(map(len, held)):
+        yield pa.Table.from_batches(held)
+
+
+def predict_by_collection(
+    batch: Batch,
+    collections: pa.ChunkedArray,
+    model_ids: Mapping[str, str],
+    models: Models,
+    texts: pa.ChunkedArray | None = None,
+) -> Iterator[tuple[str, np.ndarray, Prediction, np.ndarray]]:
+    """Each collection's name, its rows in the batch, its model's prediction for them, and what scored each."""
+    encoded = collections.combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    groups = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    for name, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
+        model, pooled = models.open(model_ids[name])
+        yield name, rows, *predict_jointly(model, pooled, batch, texts, rows)
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Turns batches of posts into rows of `scores`. It is sent to the executors."""
+
+    run_id: str
+    model_ids: Mapping[str, str]
+    """Posts of other collections are passed over."""
+    read: ModelReader
+    scale: Scale
+    sizes: Mapping[str, int]
+    kept_columns: Sequence[str] = ()
+    with_text: bool = True
+
+    @property
+    def input_columns(self) -> list[str]:
+        return ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
+
+    @property
+    def own_schema(self) -> pa.Schema:
+        """Without the kept columns, which follow."""
+        schema = schemas(self.scale.arrow_type)["scores"]
+        return schema if self.with_text else schema.remove(schema.get_field_index("text"))
+
+    def models(self) -> Models:
+        """Opening them takes as long as scoring 100,000 posts, so a task does it once."""
+        large = [model_id for name, model_id in self.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
+        return Models(self.read, merged=large[:_MAX_LARGE])
+
+    def __call__(self, batches: Iterator[pa.RecordBatch], models: Models) -> Iterator[pa.Table]:
+        if self.sizes.keys() - self.model_ids.keys():
+            wanted = pa.array(list(self.model_ids))
+            batches = (batch.filter(pc.is_in(batch["collection"], wanted)) for batch in batches)
+        with threadpool_limits(1):
+            for posts in merged(batches):
+                columns = {name: posts[name] for name in posts.column_names} | self._results(posts, models)
+                own = {field.name: columns[field.name].cast(field.type) for field in self.own_schema}
+                yield pa.table(own | {name: posts[name] for name in self.kept_columns})
+
+    def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
+        batch, places = Batch(posts["text"], posts["lang"].combine_chunks()), list(self.model_ids)
+        probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
+        model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
+        predictions = predict_by_collection(batch, posts["collection"], self.model_ids, models, posts["text"])
+        for name, rows, found, scorers in predictions:
+            probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
+            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, scorers
+        starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
+        return {
+            "run_id": pa.repeat(self.run_id, len(posts)),
+            "label": pa.array(self.scale.values).take(ranks),
+            "label_rank": pa.array(ranks),
+            "score": pa.array(score),
+            "probabilities": pa.ListArray.from_arrays(starts, probabilities.ravel()),
+            "confidence": pa.array(probabilities.ravel()[starts[:-1] + ranks]),
+            "status": pa.array(STATUSES).take(status),
+            "scored_by": pa.array(SCORERS).take(scored_by),
+            "model_id": pa.array(list(self.model_ids.values())).take(model),
+            "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
+        }
+
+
+def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_folder: str) -> None:
+    """Score a table of posts, Parquet to Parquet."""
+    if is_local(posts_folder) and is_local(scores_folder):
+        # Where the executors can open the files, going round the JVM halves the time.
+        context, files = spark.sparkContext, walk(LocalFiles(), posts_folder)
+        parts = [(file, f"{scores_folder}/part-{number:05}.parquet") for number, file in enumerate(files)]
+        tasks = balanced(parts, [file.size for file in files], context.defaultParallelism, _TASK_BYTES)
+        context.parallelize(tasks, len(tasks)).foreach(lambda task: _score_files(scorer, task))
+    else:
+        posts = spark.read.parquet(literal_uri(file_system(posts_folder), posts_folder))
+        write_through_spark(posts, scorer, file_system(scores_folder).uri(scores_folder))
+
+
+def write_through_spark(posts: DataFrame, scorer: Scorer, scores_uri: str) -> None:
+    """The same, for files that only Spark can open."""
+    scored_frame(posts, scorer).write.options(**_WRITER_OPTIONS).parquet(scores_uri)
+
+
+def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
+    schema = StructType([*from_arrow_schema(scorer.own_schema), *(posts.schema[name] for name in scorer.kept_columns)])
+    names = scorer.input_columns
+
+    def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        named = (pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches)
+        for table in scorer(named, scorer.models()):
+            yield from table.to_batches()
+
+    return posts.select(*numbered(names)).mapInArrow(score, schema)
+
+
+def _score_files(scorer: Scorer, parts: Sequence[tuple[FileInfo, str]]) -> None:
+    models = scorer.models()
+    for source, destination in parts:
+        _score_file(scorer, models, source.path, destination)
+
+
+def _score_file(scorer: Scorer, models: Models, source: str, destination: str) -> None:
+    with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as posts:
+        # Long reviews come in smaller batches.
+        size = sum(posts.metadata.row_group(group).total_byte_size for group in range(posts.num_row_groups))
+        step = max(1, min(_BATCH_POSTS, _BATCH_BYTES * posts.metadata.num_rows // max(size, 1)))
+        tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False), models)
+        if (first := next(tables, None)) is None:
+            return
+        with parquet_writer(destination, first.schema, _FEW_VALUES, _FILTERED_ON) as out:
+            for table in itertools.chain([first], tables):
+                out.write_table(table)
+
+
+def count_changed_labels(
+    posts: DataFrame, old: Mapping[str, str], new: Mapping[str, str], read: ModelReader
+) -> dict[str, int]:
+    """Per collection, how many of these posts its old and its new model label differently."""
+
+    def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        models = Models(read)
+        for table in merged(batches):
+            batch = Batch(table["text"])
+            pairs = zip(
+                *(predict_by_collection(batch, table["collection"], ids, models) for ids in (old, new)), strict=True
+            )
+            changed = {
+                name: int((before.ranks != after.ranks).sum()) for (name, _, before, _), (_, _, after, _) in pairs
+            }
+            yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
+
+    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text")
+    totals = counts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
+    return dict(map(tuple, totals.collect()))

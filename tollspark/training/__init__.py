@@ -1,0 +1,1 @@
+"""Which fits run, in what order, and their caching."""

@@ -1,0 +1,103 @@
+"""The embedding cache. Executors read the texts that it lacks, into shards that any later run can use."""
+
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tollspark.core.stored import stored
+from tollspark.encoder.classifier import ClassifierSpec
+from tollspark.encoder.reading import reading_keys
+from tollspark.encoder.runtime import EncoderSpec
+from tollspark.execution.tasks import Task, TaskScheduler
+from tollspark.learn.sample import Sample
+from tollspark.learn.views.dense_classifier import Embedded
+from tollspark.model.ensemble import places_of
+from tollspark.store.cache import Cache, Ref, fingerprint
+from tollspark.store.codec import pack
+from tollspark.training.problems import Sampled
+
+Spec = EncoderSpec | ClassifierSpec
+
+_SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
+# The driver holds the vectors of one wave at a time.
+_SHARD_POSTS, _WAVE_POSTS = 500, 100_000
+
+
+@stored("shard", "encoder keys vectors")
+@dataclass(frozen=True)
+class Shard:
+    encoder: str
+    keys: np.ndarray
+    vectors: np.ndarray
+
+
+def _read_shard(spec: Spec, texts: list[str]) -> Shard:
+    return Shard(spec.identity, reading_keys(texts), spec.read(texts))
+
+
+def embedded_ref(spec: Spec, head: Sampled) -> Ref[Embedded]:
+    """`head` names a stored sample, and how many of its first posts are meant."""
+    return Ref(Embedded, fingerprint(spec.identity, head.ref, head.n_posts))
+
+
+def embed_samples(scheduler: TaskScheduler, spec: Spec, heads: Iterable[Sampled]) -> None:
+    """Store each `embedded_ref`."""
+    cache = scheduler.cache
+    for wave in _waves([head for head in dict.fromkeys(heads) if not cache.has(embedded_ref(spec, head))]):
+        samples = [first_posts(cache.load(head.ref), head.n_posts) for head in wave]
+        vectors = vectors_of(scheduler, spec, [text for sample in samples for text in sample.texts.to_pylist()])
+        parts = np.split(vectors, np.cumsum([len(sample) for sample in samples])[:-1])
+        for head, sample, part in zip(wave, samples, parts, strict=True):
+            cache.write(embedded_ref(spec, head), pack(Embedded(sample.keys, sample.labels, part)))
+
+
+def first_posts(sample: Sample, count: int) -> Sample:
+    return sample.head(count, len(sample.content))
+
+
+def _waves(heads: list[Sampled]) -> Iterator[list[Sampled]]:
+    numbers = np.cumsum([head.n_posts for head in heads]) // _WAVE_POSTS
+    for number in np.unique(numbers):
+        yield [heads[place] for place in np.flatnonzero(numbers == number)]
+
+
+def vectors_of(scheduler: TaskScheduler, spec: Spec, texts: list[str]) -> np.ndarray:
+    """A row per text. Only those that no shard holds are read."""
+    keys, firsts, which = np.unique(reading_keys(texts), return_index=True, return_inverse=True)
+    missing, parts = np.ones(len(keys), bool), []
+
+    def take(shard: Shard) -> None:
+        places = places_of(shard.keys, keys)
+        new = (places >= 0) & missing[places] & (shard.encoder == spec.identity)
+        if new.any():
+            missing[places[new]] = False
+            parts.append((places[new], shard.vectors[new]))
+
+    for ref, held in _stored_keys(scheduler.cache):
+        places = places_of(held, keys)
+        if missing[places[places >= 0]].any() and scheduler.cache.has(ref):
+            take(scheduler.cache.load(ref))
+    # Texts of one length then share a shard, and so fill its batches.
+    unread = sorted((texts[first] for first in firsts[missing]), key=len)
+    chunks = [unread[start : start + _SHARD_POSTS] for start in range(0, len(unread), _SHARD_POSTS)]
+    tasks = [Task("embed", _read_shard, (spec, chunk), 2 * sum(map(len, chunk))) for chunk in chunks]
+    scheduler.build(tasks)
+    for task in tasks:
+        take(scheduler.require(task.result))
+    places, vectors = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return vectors[np.argsort(places)[which]]
+
+
+def _stored_keys(cache: Cache) -> Iterator[tuple[Ref[Shard], np.ndarray]]:
+    """Without reading the vectors. A damaged shard counts as missing."""
+    for child in cache.files.children(cache.folder):
+        if found := _SHARD_NAME.fullmatch(child.name):
+            try:
+                with cache.files.open(child.path) as stream, np.load(stream) as archive:
+                    keys = archive["value.keys"]
+            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                continue
+            yield Ref(Shard, found[1]), keys

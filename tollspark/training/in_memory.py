@@ -1,0 +1,46 @@
+"""The learning stages on texts held in memory, without Spark: for benchmarks and tests of the method."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tollspark.core.errors import InputError
+from tollspark.core.progress import Progress
+from tollspark.execution.tasks import OnDriver, TaskScheduler
+from tollspark.learn.sample import Sample, UserLabels, sample_order
+from tollspark.learn.settings import Method
+from tollspark.model.pooled import Pooled
+from tollspark.model.target import TargetModel
+from tollspark.store.cache import Cache
+from tollspark.training.problems import Sampled
+from tollspark.training.steps import learn_models
+from tollspark.training.targets import Target
+
+
+def learn_in_memory(
+    sources: Mapping[str, tuple[Sequence[str], np.ndarray]],
+    targets: Mapping[str, Sequence[str]],
+    n_classes: int,
+    method: Method,
+    cache_folder: str,
+    user_labels: Mapping[str, UserLabels] | None = None,
+    n_threads: int = 0,
+) -> dict[str, tuple[TargetModel, Pooled]]:
+    """`sources` gives each source's texts and label ranks. Calls that share a cache folder share their work."""
+    if method.outside.tables:
+        raise InputError("outside.tables names posts by id, which texts in memory lack. Use `tollspark run`.")
+    cache, threads = Cache(cache_folder), OnDriver(n_threads)
+    scheduler = TaskScheduler(cache, threads, threads)
+
+    def sampled(texts: Sequence[str], labels: Sequence[int] | np.ndarray = ()) -> Sampled:
+        whole = Sample.of(texts, labels)
+        _, firsts = np.unique(sample_order(whole.keys, method.seed), return_index=True)
+        sample = whole.take(firsts).head(method.sampling.collection_posts)
+        return Sampled(cache.add_value(sample), len(sample))
+
+    stored = {name: sampled(*source) for name, source in sources.items()}
+    labels = {name: cache.add_value(posts) for name, posts in (user_labels or {}).items()}
+    plans = {name: Target(sampled(texts), stored, labels.get(name)) for name, texts in targets.items()}
+    models = learn_models(scheduler, stored, plans, n_classes, method, Progress())
+    pooled = {ref: scheduler.require(ref) for ref in {refs.pooled for refs in models.values()}}
+    return {name: (scheduler.require(refs.model), pooled[refs.pooled]) for name, refs in models.items()}

@@ -1,0 +1,88 @@
+"""Which model each target gets. A target keeps its model while it can, since any refit moves trends by itself."""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from tollspark.core.errors import InputError
+from tollspark.learn.algorithms.similarity import HSimilarity
+from tollspark.learn.profiles import similarity_words
+from tollspark.learn.sample import UserLabels
+from tollspark.learn.settings import RefitSettings
+from tollspark.model.target import TargetModel
+from tollspark.store.cache import Cache
+from tollspark.store.codec import is_whole, unpack
+from tollspark.store.manifest import ModelEntry
+from tollspark.store.output import Output
+from tollspark.store.run import RunFolder
+from tollspark.text.features import FIRST_PAIR
+from tollspark.training.targets import Target
+
+# With fewer posts, chance alone can look like drift.
+_MIN_DRIFT_POSTS = 60
+
+
+@dataclass(frozen=True)
+class Assignment:
+    entry: ModelEntry
+    read: Callable[[str], bytes]
+    """Gives the bytes of the model and of its pooled classifier, by id."""
+    status: str
+    """`new`, `kept`, `replaced`, or `pooled`."""
+    reason: str | None = None
+    replaces: RunFolder | None = None
+    """The run that holds the model that this one replaces."""
+
+
+def last_holders(output: Output, before: str, names: Collection[str]) -> dict[str, RunFolder]:
+    """For each collection, the newest earlier run that has a model for it. A target may skip some nights."""
+    holders: dict[str, RunFolder] = {}
+    for run_id in reversed(output.published()):
+        if len(holders) == len(names):
+            break
+        if run_id < before and (run := output.run(run_id)).is_whole():
+            holders = {name: run for name in output.collections_of(run_id) if name in names} | holders
+    return holders
+
+
+def refit_reason(
+    name: str, target: Target, basis: dict[str, str], holder: RunFolder, settings: RefitSettings, cache: Cache
+) -> str | None:
+    """Why the holder's model will not do, or None."""
+    entry = holder.manifest.models[name]
+    if not entry.basis:
+        return "had_no_own_model"
+    for reason, current in basis.items():
+        if current and entry.basis.get(reason) != current:
+            return reason
+    if target.sample.n_posts >= settings.growth * entry.n_posts:
+        return "grown"
+    if not has_whole_model(holder, entry):
+        return "model_damaged"
+    if min(target.sample.n_posts, entry.n_posts) >= _MIN_DRIFT_POSTS:
+        then = unpack(holder.read_model(entry.model_id), TargetModel).adapted_on
+        now = similarity_words(cache.load(target.sample.ref))
+        if then is not None and HSimilarity(FIRST_PAIR).between(then, now) < settings.drift:
+            return "drifted"
+    return None
+
+
+def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | None) -> bool:
+    """Whether the model was given each of these labels."""
+    if user_labels is None or not has_whole_model(run, entry):
+        return user_labels is None
+    model = unpack(run.read_model(entry.model_id), TargetModel)
+    learned = set(zip(model.user_keys, model.user_ranks, strict=True))
+    return learned.issuperset(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True))
+
+
+def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:
+    return all(_is_whole(run, model_id) for model_id in (entry.model_id, entry.pooled_id))
+
+
+@functools.lru_cache(8)
+def _is_whole(run: RunFolder, model_id: str) -> bool:
+    try:
+        return is_whole(run.read_model(model_id))
+    except InputError:
+        return False

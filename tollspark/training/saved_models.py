@@ -1,0 +1,50 @@
+"""A run's saved models."""
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+from tollspark.core.errors import require_readable
+from tollspark.model.pooled import Pooled
+from tollspark.model.target import TargetModel
+from tollspark.store.codec import unpack
+from tollspark.store.manifest import ModelEntry
+from tollspark.store.run import RunFolder
+from tollspark.text.features import FEATURE_VERSION
+
+
+class Models:
+    """Opens models by id, keeping those in recent use."""
+
+    def __init__(self, read: Callable[[str], bytes], keep: int = 256, merged: Collection[str] = ()) -> None:
+        """The models named in `merged` are opened as one matrix each."""
+        self._merged = {model_id: functools.cache(functools.partial(self._merge, model_id)) for model_id in merged}
+        self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel))
+        self.pooled = functools.lru_cache(8)(lambda model_id: _open(read, model_id, Pooled))
+
+    @classmethod
+    def of(cls, run: RunFolder) -> "Models":
+        return cls(run.read_model, keep=2)
+
+    def open(self, model_id: str) -> tuple[TargetModel, Pooled]:
+        if model_id in self._merged:
+            return self._merged[model_id]()
+        model = self.target(model_id)
+        return model, self.pooled(model.pooled_id)
+
+    def _merge(self, model_id: str) -> tuple[TargetModel, Pooled]:
+        model = self.target(model_id)
+        return model.in_one_matrix(self.pooled(model.pooled_id))
+
+
+def _open(read: Callable[[str], bytes], model_id: str, kind: type[Any]) -> Any:
+    model = unpack(read(model_id), kind, f"models/{model_id}.npz")
+    require_readable(model.feature_version, FEATURE_VERSION, f"The feature space of models/{model_id}.npz")
+    return model
+
+
+def copy_model(entry: ModelEntry, read: Callable[[str], bytes], run: RunFolder) -> None:
+    """Put a model and its pooled classifier in a run, so that the run needs nothing outside it."""
+    for model_id in (entry.model_id, entry.pooled_id):
+        if run.files.info(run.model_path(model_id)) is None:
+            run.files.write(run.model_path(model_id), read(model_id))

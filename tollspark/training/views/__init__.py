@@ -1,0 +1,1 @@
+"""What each view needs before it is fitted."""
