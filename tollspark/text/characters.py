@@ -20,7 +20,7 @@ _UNSPACED = range(0x3040, 0xA000)
 
 
 def fold(character: str) -> str:
-    """Lower case, with full-width, bold and other compatibility forms made plain."""
+    """The character in lower case, with full-width, bold and other compatibility forms made plain."""
     if character in _SAME_AS:
         return _SAME_AS[character]
     if unicode.category(character) == "Cn":
@@ -30,7 +30,7 @@ def fold(character: str) -> str:
 
 
 def class_of(character: str) -> int:
-    """The class of a folded character."""
+    """Whether a folded character is a SPACE, a LETTER, a DIGIT, a SYMBOL, or IGNORED as invisible."""
     code, category = ord(character), unicode.category(character)
     if code >= TABLE_SIZE or code in _UNSPACED:
         return SYMBOL
@@ -45,7 +45,7 @@ def class_of(character: str) -> int:
 
 @functools.cache
 def character_table() -> np.ndarray:
-    """For each code point below TABLE_SIZE: the folded code point times 8, plus its class."""
+    """An array (TABLE_SIZE,) that gives each code point its folded code point times 8, plus its class."""
     table = np.arange(TABLE_SIZE, dtype=np.int32) * 8 + SYMBOL
     table[0xAC00:0xD7A4] += LETTER - SYMBOL  # Hangul
     # The rest needs no look-up: ideographs, private use and unassigned planes are symbols that fold to themselves.

@@ -25,31 +25,31 @@ class ColumnIndex(NamedTuple):
 
     @classmethod
     def of(cls, columns: np.ndarray, width: int) -> "ColumnIndex":
-        """`columns` is sorted, without repeats."""
+        """Index `columns` (d,), which is sorted and has no repeats, in a space of `width` columns."""
         return cls(_index(columns.astype(np.int32, copy=False), width), len(columns))
 
     def select(self, rows: sparse.csr_matrix, scales: np.ndarray | None = None) -> sparse.csr_matrix:
-        """These columns of `rows`, renumbered from zero and multiplied by `scales`."""
+        """These columns of `rows` (n, width) as a matrix (n, size), each times its entry of `scales` (size,)."""
         scales = np.ones(self.size, np.float32) if scales is None else scales.astype(np.float32, copy=False)
         parts = _select(*csr_arrays(rows), self.blocks, scales)
         return sparse.csr_matrix(parts, shape=(rows.shape[0], self.size))
 
 
 def csr_arrays(rows: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Row starts, columns and values, in the one set of types that the kernels are compiled for."""
+    """Row starts (n + 1,), columns (nnz,) and values (nnz,), in the types that the kernels are compiled for."""
     columns = rows.indices.astype(np.int32, copy=False).view(np.uint32)
     return rows.indptr.astype(np.int64), columns, rows.data.astype(np.float32, copy=False)
 
 
 def column_counts(rows: sparse.csr_matrix, at_least: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """The columns that at least so many rows hold, and how many rows hold each."""
+    """The sorted columns (d,) that at least so many rows hold, and how many rows hold each (d,)."""
     columns, counts = np.unique(rows.indices, return_counts=True)
     return columns[counts >= at_least].astype(np.int32), counts[counts >= at_least]
 
 
 @compiled
 def place_of(blocks: np.ndarray, column: int) -> int:
-    """A column's place in the set, or -1."""
+    """A column's place in the set whose `ColumnIndex.blocks` are given, or -1 if it is not a member."""
     block, bit = blocks[np.uint64(column) >> np.uint64(5)], np.int64(1) << (np.int64(column) & 31)
     return ((block >> 32) + _count_bits(block & (bit - 1)) + 1) * ((block & bit) != 0) - 1
 

@@ -26,7 +26,7 @@ def compiled(function: Function) -> Function:
 
 @compiled
 def extend_hash(state: np.uint64, value: Any) -> np.uint64:
-    """One step of FNV-1a."""
+    """The hash `state` after it takes in one more integer, by one step of FNV-1a."""
     return (state ^ np.uint64(value)) * _HASH_PRIME
 
 

@@ -28,7 +28,8 @@ class Reading(NamedTuple):
     """A batch of posts, ready to become rows or scores.
 
     A sense is a distinct word, plain (2 * word) or negated (2 * word + 1). It holds all that a token adds except
-    its pair, so scoring sums each sense once.
+    its pair, so scoring sums each sense once. `senses`, `pairs` and `emphasis` are (tokens,), cut into posts by
+    `post_starts` (posts + 1,). `sense_starts` (senses + 1,) cuts `sense_columns` and `sense_values` into senses.
     """
 
     post_starts: np.ndarray
@@ -42,6 +43,7 @@ class Reading(NamedTuple):
 
 
 def read(tokens: Tokens) -> Reading:
+    """Find the sense, pair and weight of every token, and the columns of every sense that the batch uses."""
     senses, pairs, emphasis, used = _read_tokens(
         tokens.post_starts, tokens.words, tokens.hashes, role_table().look_up(tokens)
     )
@@ -51,11 +53,12 @@ def read(tokens: Tokens) -> Reading:
 
 
 def vectorize(texts: Texts) -> sparse.csr_matrix:
-    """One row of the feature space per text."""
+    """A matrix (len(texts), N_FEATURES) with one row of the feature space per text."""
     return rows_of(read(tokenize(texts)))
 
 
 def rows_of(reading: Reading) -> sparse.csr_matrix:
+    """Add up each post's tokens into its row of a matrix (posts, N_FEATURES), whose columns are not sorted."""
     return sparse.csr_matrix(_build_rows(*reading), shape=(len(reading.post_starts) - 1, N_FEATURES))
 
 
@@ -65,6 +68,7 @@ def text_keys(texts: Texts) -> np.ndarray:
 
 
 def keys_of(tokens: Tokens) -> np.ndarray:
+    """The `text_keys` (posts,) of texts that are already tokenised."""
     return post_keys(tokens.post_starts, tokens.words, tokens.hashes)
 
 

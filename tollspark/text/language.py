@@ -80,6 +80,7 @@ class PostLanguages(NamedTuple):
 
     @classmethod
     def of(cls, tokens: Tokens, stated: pa.Array | None = None) -> "PostLanguages":
+        """Detect each post's language. `stated` (posts,) holds the tags that the input gave, such as `en-GB`."""
         words, scripts = _tables()
         initials = np.minimum(tokens.spellings[tokens.spelling_starts[:-1]], len(scripts) - 1)
         marks = words.look_up(tokens) | scripts[initials]
@@ -93,12 +94,12 @@ class PostLanguages(NamedTuple):
         return cls(codes, detected, np.array([codes.index(code) for code in primary])[encoded.indices.to_numpy()])
 
     def counts(self) -> dict[str, int]:
-        """Posts per language, by either witness."""
+        """The number of posts per language. A post whose detected and stated languages differ counts for both."""
         both = np.concatenate([self.detected, self.stated[self.stated != self.detected]])
         return {code: int(n) for code, n in zip(self.codes, np.bincount(both), strict=False) if code and n}
 
     def outside(self, supported: Collection[str]) -> np.ndarray:
-        """Posts for which some witness names a language, and neither names a supported one."""
+        """A mask (posts,) of those with a detected or stated language, where neither is a supported one."""
         accepted = np.array([code in supported for code in self.codes])
         named = (self.detected > 0) | (self.stated > 0)
         return named & ~accepted[self.detected] & ~accepted[self.stated] & bool(supported)

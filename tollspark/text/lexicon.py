@@ -38,14 +38,14 @@ class WordTable:
 
     @classmethod
     def of(cls, entries: Mapping[str, float], dtype: type) -> "WordTable":
-        """Entries that are not a single token are left out."""
+        """Build a table from spellings, normalised as posts are. Entries that are not a single token are left out."""
         tokens = tokenize(list(entries))
         single = np.flatnonzero(np.diff(tokens.post_starts) == 1)
         hashes, first = np.unique(tokens.hashes[tokens.words[tokens.post_starts[single]]], return_index=True)
         return cls(hashes, np.array(list(entries.values()), dtype)[single][first])
 
     def look_up(self, tokens: Tokens) -> np.ndarray:
-        """A value for each distinct word, zero where the table has none."""
+        """A value for each of the batch's distinct words (words,), zero where the table has none."""
         return self.values[_find(self.hashes, self._starts, self._shift, tokens.hashes)]
 
 
@@ -79,9 +79,11 @@ def valences() -> dict[str, float]:
 
 @functools.cache
 def valence_table() -> WordTable:
+    """The `valences` as a table, from -4 for the most negative word to about 4 for the most positive."""
     return WordTable.of(valences(), np.float32)
 
 
 @functools.cache
 def role_table() -> WordTable:
+    """A table that gives each word its part in negation: PLAIN, NEGATOR or CLAUSE_END."""
     return WordTable.of(dict.fromkeys(NEGATORS, NEGATOR) | dict.fromkeys(CLAUSE_ENDS, CLAUSE_END), np.int8)

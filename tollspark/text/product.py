@@ -142,7 +142,7 @@ def _sum_posts(
 
 @compiled
 def holds_marked(post_starts: np.ndarray, words: np.ndarray, marked: np.ndarray) -> np.ndarray:
-    """Per post, whether any of its tokens is a marked word."""
+    """A mask (posts,) of those that hold any word for which `marked` (words,) is true."""
     found = np.zeros(len(post_starts) - 1, np.bool_)
     for post in range(len(found)):
         for token in range(post_starts[post], post_starts[post + 1]):

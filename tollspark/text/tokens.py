@@ -34,7 +34,11 @@ _PADDING = 9  # Spaces after each post, so that looking ahead needs no bounds ch
 
 
 class Tokens(NamedTuple):
-    """The tokens of a batch of posts, as indices into the batch's distinct words."""
+    """The tokens of a batch of posts, as indices into the batch's distinct words.
+
+    `words` (tokens,) holds the indices, and `post_starts` (posts + 1,) says where each post's begin. `hashes` and
+    `kinds` are (words,), and `spelling_starts` (words + 1,) cuts the code points of `spellings` into words.
+    """
 
     post_starts: np.ndarray
     words: np.ndarray
@@ -45,12 +49,15 @@ class Tokens(NamedTuple):
 
     @property
     def n_posts(self) -> int:
+        """The number of posts, including those without a token."""
         return len(self.post_starts) - 1
 
     def spell(self, word: int) -> str:
+        """The normalised spelling of one of the distinct words."""
         return "".join(map(chr, self.spellings[self.spelling_starts[word] : self.spelling_starts[word + 1]]))
 
     def of_post(self, post: int) -> list[str]:
+        """The normalised spellings of one post's tokens, in order."""
         return [self.spell(word) for word in self.words[self.post_starts[post] : self.post_starts[post + 1]]]
 
 
@@ -69,6 +76,7 @@ def as_arrow(texts: Texts) -> pa.Array:
 
 
 def tokenize(texts: Texts) -> Tokens:
+    """Split a batch of texts into normalised tokens. A missing text is a post without any."""
     array = as_arrow(texts)
     _, offsets, content = array.buffers()
     starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1].copy()
@@ -282,7 +290,7 @@ def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
 
 @compiled
 def post_keys(post_starts: np.ndarray, words: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """A non-negative hash of each post's tokens."""
+    """A non-negative hash (posts,) of each post's tokens, from the first three fields of `Tokens`."""
     keys = np.empty(len(post_starts) - 1, np.int64)
     for post in range(len(keys)):
         state = HASH_START
