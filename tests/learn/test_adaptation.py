@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tests import synthetic
-from tollspark.commands.terminal import finish
 from tollspark.learn.adaptation import adapt, search_columns
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.views.word_members import train_member, train_pooled
+from tollspark.learn.views.words import fit_target_model
 from tollspark.model.batch import Batch
 from tollspark.model.linear import Linear, fold
 from tollspark.model.transfer import TransferParams
@@ -56,7 +56,7 @@ def test_the_folded_model_equals_its_ensemble(params, n_classes):
     target, _, pooled, members = ensemble(n_classes)
     selection = Selection({"cars": 0.5, "films": 0.4}, [], [["cars"], ["films"]], [0.5, 0.4], pooled.class_mix)
     adaptation = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
-    model, batch = finish(target, pooled, "id", members, selection, params, METHOD), Batch(target.texts)
+    model, batch = fit_target_model(target, pooled, "id", members, selection, params, METHOD), Batch(target.texts)
     folded, expected = model.log_odds(pooled, batch, np.arange(len(target))), adaptation.outputs.calibrated(params)
     np.testing.assert_allclose(folded - folded[:, :1], expected - expected[:, :1], atol=1e-3)
     np.testing.assert_allclose(

@@ -131,7 +131,7 @@ def _folded(adaptation: Adaptation, pooled: Pooled, members: Sequence[Linear], p
     return {
         "pooled_weight": float(weights[0]),
         "own": fold([(1, own), (-1, neutraliser)]),
-        "taught": fold([(factor, adaptation.self_trained)]) if factor else Linear.zero(1, n_classes),
+        "self_trained": fold([(factor, adaptation.self_trained)]) if factor else Linear.zero(1, n_classes),
     }
 
 
