@@ -5,12 +5,11 @@ import typing
 from collections.abc import Iterator
 from pathlib import Path
 
-import pyarrow as pa
 from pydantic import BaseModel
 
-from tollspark.analysis.report_tables import SCHEMAS
+from tollspark.analysis.tables import schemas
 from tollspark.config import Config
-from tollspark.core.schemas import schemas
+from tollspark.core.schemas import LABEL
 from tollspark.store.manifest import RUN_VERSION, Manifest
 
 ROOT = Path(__file__).parent.parent
@@ -43,12 +42,9 @@ def _key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 
 
 def generated() -> dict[Path, str]:
-    # The null type marks `label`, whose type is the scale's.
     tables = {
-        name: {
-            field.name: "string, int64 or double" if field.type == pa.null() else str(field.type) for field in schema
-        }
-        for name, schema in (schemas(pa.null()) | SCHEMAS).items()
+        name: {field.name: "string, int64 or double" if field.type == LABEL else str(field.type) for field in schema}
+        for name, schema in schemas().items()
     }
     page = ROOT / "docs/configuration.md"
     rows = ["| Key | Default | Meaning |", "|---|---|---|", *_key_rows(Config)]

@@ -8,8 +8,8 @@ from pyspark.sql import SparkSession
 from tollspark.core.progress import Progress
 from tollspark.report.page import write_report
 from tollspark.stages import train as modelling
-from tollspark.stages.aggregate import highlights
-from tollspark.stages.aggregate import tables as results
+from tollspark.stages.aggregate.results import gather_results
+from tollspark.stages.aggregate.tables import write_report_tables, write_tables
 from tollspark.stages.ingest import roles
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
@@ -51,12 +51,11 @@ def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Map
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
         write_scores(job, targets, assignments)
     with job.progress.stage("summarise", "shares, trends and trust"):
-        tables = results.summarise(job, targets, assignments)
-        stale = results.carry_over_failed(job, assignments, tables)
-        results.write_tables(job, assignments, tables, inputs)
+        results = gather_results(job, targets, assignments)
+        summary = write_tables(job, results, inputs)
     with job.progress.stage("report", "the words and posts that explain each target"):
-        quotes = highlights.write_highlights(job, targets)
-    manifest = publishing.describe_run(job, assignments, stale, inputs, tables["summary"])
+        quotes = write_report_tables(job, results)
+    manifest = publishing.describe_run(job, assignments, results.stale, inputs, summary)
     write_report(job.run, manifest, quotes)
     publishing.publish(job, manifest, targets)
 

@@ -12,7 +12,7 @@ import pytest
 
 from tests import synthetic
 from tests.sample_run import QUICK, SOURCES, TARGETS, tollspark
-from tollspark.core.schemas import schemas
+from tollspark.analysis.tables import schemas
 from tollspark.learn.sample import sample_order
 from tollspark.stages.sample.draw import order
 from tollspark.stages.score.scorer import Scorer, scored_frame

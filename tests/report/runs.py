@@ -5,18 +5,17 @@ import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests import synthetic
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
-from tollspark.analysis.highlights import SAMPLED_COLUMNS, store_highlights
-from tollspark.analysis.summaries import target_rows
+from tollspark.analysis.scored_target import SAMPLE_SCHEMA, EarlierRun, ScoredTarget, table_rows
+from tollspark.analysis.tables import schemas, small_table
 from tollspark.config import Config
 from tollspark.core.counts import Counts
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import schemas
+from tollspark.core.schemas import SMALL_TABLES
 from tollspark.learn.settings import Method
 from tollspark.learn.views.words import pooled_model
 from tollspark.model.batch import STATUSES, Batch
@@ -49,7 +48,7 @@ def models(n_classes):
     return replace(model, pooled_id="pooled"), pooled
 
 
-def build(folder, targets, scale=WORDS, days=10, model=None, highlights=True, **output):
+def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True, **output):
     """Publish a run. `targets` gives each collection's texts; post n has the id FIRST_ID + n."""
     scale, out = Scale(scale), Output(str(folder))
     previous = out.run(out.latest()) if out.latest() else None
@@ -59,17 +58,16 @@ def build(folder, targets, scale=WORDS, days=10, model=None, highlights=True, **
         fallback = pooled_model(pooled, "pooled", TransferParams(0, 0, 0), Method())
         for model_id, value in {"own": model, "pooled": pooled, "fallback": fallback}.items():
             run.files.write(run.model_path(model_id), pack(value))
-        entry, tables = ModelEntry(model_id="own", pooled_id="pooled", since=run.id), {name: [] for name in known}
-        for name, posts in targets.items():
-            scores = list(_scores(posts, model, pooled, scale, days))
-            own = target_rows(model, Assignment(entry, run.read_model, "new"), _tally(scores, len(scale)), scale)
-            for table, rows in (own | {"scores": scores}).items():
-                tables[table] += [row | {"collection": name, "scored_in": run.id} for row in rows]
-        for table, rows in tables.items():
-            run.write_table(table, rows, known[table])
+        entry = ModelEntry(model_id="own", pooled_id="pooled", since=run.id)
+        before = EarlierRun(previous if previous and previous.scale == scale else None)
+        rows = {name: list(_scores(name, posts, model, pooled, scale, days)) for name, posts in targets.items()}
+        scored = [scored_target(own, model, pooled, scale, run.id, before) for own in rows.values()]
+        names = [name for name in SMALL_TABLES if report_tables or not small_table(name).for_report]
+        for table, own in table_rows(scored, names).items():
+            run.write_table(table, own, known[table])
+        run.write_table("rejects", [], known["rejects"])
+        run.write_table("scores", [row for own in rows.values() for row in own], known["scores"])
         scores = read(run, "scores")
-        if highlights:
-            store_highlights(run, scores.select(SAMPLED_COLUMNS), previous)
         stored = scores if config.output.text else scores.drop_columns("text")
         pq.write_table(stored, run.parts("scores")[0], row_group_size=128)
         run.write_manifest(_manifest(run, scale, config, dict.fromkeys(targets, entry), len(scores)))
@@ -86,12 +84,13 @@ def rewrite(run, table, change):
     run.write_table(table, change(run.rows(table)), read(run, table).schema)
 
 
-def _scores(posts, model, pooled, scale, days):
+def _scores(name, posts, model, pooled, scale, days):
     batch = Batch(posts)
     found = model.predict(pooled, batch)
     score, confidence = found.score, found.confidence
     for post, text in enumerate(posts):
         yield {
+            "collection": name,
             "id": str(FIRST_ID + post),
             "label": scale.values[found.ranks[post]],
             "label_rank": found.ranks[post],
@@ -107,21 +106,23 @@ def _scores(posts, model, pooled, scale, days):
         }
 
 
-def _tally(scores, n_classes):
-    def empty():
-        return Aggregate(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
-
-    tally = CollectionAggregate(empty())
+def scored_target(scores, model, pooled, scale, run_id="", previous=None):
+    """What a run knows of the target that has these rows of `scores/`."""
+    aggregate = CollectionAggregate(Aggregate.empty(len(scale)))
     for row in scores:
-        tally.by_status[row["status"]] = tally.by_status.get(row["status"], 0) + 1
-        if row["status"] != "unsupported_language":
-            tally.confidence += row["confidence"]
-            day = [tally.days.setdefault(row["created_at"].date(), empty())] if row["created_at"] else []
-            for part in (tally.whole, *day):
-                part.counts[row["label_rank"]] += 1
-                part.informative[row["label_rank"]] += 1
-                part.probabilities += row["probabilities"]
-    return tally
+        day = row["created_at"] and row["created_at"].date()
+        aggregate.add(row["status"], row["label_rank"], day, 1, 1, row["probabilities"])
+    assignment = Assignment(ModelEntry(model_id="own", pooled_id="pooled", since=run_id), None, "new")
+    return ScoredTarget(
+        scores[0]["collection"],
+        scale,
+        assignment,
+        lambda _: (model, pooled),
+        aggregate,
+        run_id,
+        sample=lambda: pa.Table.from_pylist(scores, SAMPLE_SCHEMA),
+        previous=previous or EarlierRun(),
+    )
 
 
 def _manifest(run, scale, config, entries, n_posts):

@@ -11,7 +11,6 @@ from scipy.optimize import linprog
 
 import tollspark
 from tests.report import runs
-from tollspark.analysis.report_tables import EXAMPLES
 from tollspark.commands.report import command
 from tollspark.learn.settings import Method
 from tollspark.learn.views.words import pooled_model
@@ -77,7 +76,7 @@ def test_markup_in_posts_names_and_labels_stays_text(tmp_path):
 @pytest.mark.parametrize("setting", ["text", "report_texts"])
 def test_a_setting_leaves_the_texts_out(tmp_path, setting):
     run = runs.build(tmp_path, {"sunny": HAPPY}, **{setting: False})
-    post_id = run.rows(EXAMPLES)[0]["id"]
+    post_id = run.rows("diagnostics/examples")[0]["id"]
     page = Page(run, quotes={("sunny", post_id): HAPPY[0]})
     assert not quoted(page, HAPPY) + quoted(Page(run), HAPPY)
     assert post_id in page.text
@@ -85,7 +84,7 @@ def test_a_setting_leaves_the_texts_out(tmp_path, setting):
 
 def test_a_deleted_post_leaves_the_rebuilt_report(tmp_path):
     run = runs.build(tmp_path, {"sunny": HAPPY})
-    gone, *others = (HAPPY[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES))
+    gone, *others = (HAPPY[int(row["id"]) - runs.FIRST_ID] for row in run.rows("diagnostics/examples"))
     assert gone in Page(run).text
     runs.rewrite(run, "scores", lambda rows: [row for row in rows if row["text"] != gone])
     write_report(run, run.manifest)
@@ -94,7 +93,7 @@ def test_a_deleted_post_leaves_the_rebuilt_report(tmp_path):
 
 
 def test_it_can_be_turned_off(tmp_path):
-    run = runs.build(tmp_path, {"sunny": HAPPY}, highlights=False, report=False)
+    run = runs.build(tmp_path, {"sunny": HAPPY}, report_tables=False, report=False)
     write_report(run, run.manifest)
     assert not Path(run.path("report.html")).exists()
     assert "Clearly positive" in Page(run).text
@@ -161,7 +160,9 @@ def test_other_scales_and_no_dates(tmp_path, scale):
 def test_a_hundred_targets_with_a_year_of_posts_stay_under_10_mb(tmp_path):
     run = runs.build(tmp_path, {"phones": [f"{text} " * 20 for text in runs.texts(420)]}, days=420)
     names = [f"product {number}" for number in range(100)]
-    quotes = {(name, row["id"]): "😍" * 1000 for name, row in itertools.product(names, run.rows(EXAMPLES))}
+    quotes = {
+        (name, row["id"]): "😍" * 1000 for name, row in itertools.product(names, run.rows("diagnostics/examples"))
+    }
     for part in Path(run.folder).rglob("*.parquet"):
         if part.parent.name not in ("scores", "rejects"):
             runs.copy_rows(part, names)
@@ -172,7 +173,7 @@ def test_a_hundred_targets_with_a_year_of_posts_stay_under_10_mb(tmp_path):
 
 def test_every_warning_of_the_job_has_words():
     package = Path(tollspark.__file__).parent
-    code = "".join((package / name).read_text() for name in ("learn/finishing.py", "stages/summaries.py"))
+    code = "".join((package / name).read_text() for name in ("learn/views/words.py", "analysis/tables/summary.py"))
     codes = re.findall(r'^ {8}"(\w+)":', "\n".join(re.findall(r"warnings = \{\n(.*?)\n    \}", code, re.S)), re.M)
     assert len(codes) >= 8
     assert set(codes) <= wording.WARNINGS.keys()

@@ -7,7 +7,7 @@ import duckdb
 
 from tollspark.config import Config
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import schemas
+from tollspark.core.schemas import SCORES, table_schema
 from tollspark.store.manifest import Alerts, Manifest, ModelEntry
 from tollspark.store.sql_views import write_views
 
@@ -43,7 +43,7 @@ def write_run(run, posts, as_of=None, scale=(-1, 0, 1), held_back=False, stale=(
     rows = [
         {"collection": key[0], "id": key[1], "label_rank": rank, "label": scale[rank]} for key, rank in posts.items()
     ]
-    run.write_table("scores", rows, schemas(Scale(tuple(scale)).arrow_type)["scores"])
+    run.write_table("scores", rows, table_schema(SCORES, Scale(tuple(scale)).arrow_type))
     run.files.write(run.model_path("m"), b"model")
     run.write_manifest(manifest)
 

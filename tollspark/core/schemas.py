@@ -1,74 +1,68 @@
-"""The schema of each table of a run."""
+"""The tables of a run: the columns of the two that Spark writes, and the names of the small ones."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import pyarrow as pa
 
-_TEXT, _COUNT, _NUMBER = pa.string(), pa.int64(), pa.float64()
-_SHARES = {"n_posts": _COUNT, "share_counted": _NUMBER, "share": _NUMBER, "low": _NUMBER, "high": _NUMBER}
+SMALL_TABLES = [
+    "shares",
+    "trends",
+    "summary",
+    "diagnostics/similarities",
+    "diagnostics/members",
+    "diagnostics/rounds",
+    "diagnostics/words",
+    "diagnostics/examples",
+    "diagnostics/previous_shares",
+]
+"""Each is a folder of a run, and is defined by the module of `analysis/tables/` that has the last part of its name."""
+
+Row = dict[str, Any]
+Columns = Mapping[str, pa.DataType]
+
+TEXT, ORDINAL, COUNT, NUMBER, TIME = pa.string(), pa.int32(), pa.int64(), pa.float64(), pa.timestamp("us", "UTC")
+LABEL = pa.null()
+"""Stands for the type of the scale's values."""
+
+SCORES = {
+    "id": TEXT,
+    "source_id": TEXT,
+    "label": LABEL,
+    "label_rank": ORDINAL,
+    "score": pa.float32(),
+    "probabilities": pa.list_(pa.float32()),
+    "confidence": pa.float32(),
+    "status": TEXT,
+    "scored_by": TEXT,
+    "model_id": TEXT,
+    "created_at": TIME,
+    "lang": TEXT,
+    "text_key": pa.int64(),
+    "text": TEXT,
+}
+REJECTS = dict.fromkeys(("role", "file", "position", "reason", "raw"), TEXT)
+LARGE_TABLES = {"scores": SCORES, "rejects": REJECTS}
+
+_SQL_TYPES = {
+    ORDINAL: "INT",
+    COUNT: "BIGINT",
+    NUMBER: "DOUBLE",
+    TIME: "TIMESTAMP",
+    pa.float32(): "FLOAT",
+    pa.list_(pa.float32()): "ARRAY<FLOAT>",
+    pa.bool_(): "BOOLEAN",
+    pa.date32(): "DATE",
+    pa.timestamp("us"): "TIMESTAMP_NTZ",
+}
 
 
-def schemas(label: pa.DataType) -> dict[str, pa.Schema]:
-    """`label` is the type of the scale's values. Every table starts with `run_id` and `collection`."""
-    labelled = {"label": label, "label_rank": pa.int32()}
-    columns: dict[str, dict[str, pa.DataType]] = {
-        "scores": {
-            "id": _TEXT,
-            "source_id": _TEXT,
-            **labelled,
-            "score": pa.float32(),
-            "probabilities": pa.list_(pa.float32()),
-            "confidence": pa.float32(),
-            "status": _TEXT,
-            "scored_by": _TEXT,
-            "model_id": _TEXT,
-            "created_at": pa.timestamp("us", "UTC"),
-            "lang": _TEXT,
-            "text_key": pa.int64(),
-            "text": _TEXT,
-        },
-        "shares": labelled | _SHARES,
-        "trends": {"day": pa.date32(), **labelled, **_SHARES},
-        "summary": {
-            "status": _TEXT,
-            "error": _TEXT,
-            "scored_in": _TEXT,
-            "n_posts": _COUNT,
-            "n_unsupported_language": _COUNT,
-            "n_no_known_words": _COUNT,
-            "n_given_labels": _COUNT,
-            "newest_post": pa.timestamp("us", "UTC"),
-            "net_sentiment": _NUMBER,
-            "share_change": _NUMBER,
-            "expected_accuracy": _NUMBER,
-            "warnings": pa.list_(_TEXT),
-            "model_id": _TEXT,
-            "model_status": _TEXT,
-            "model_since": _TEXT,
-            "refit_reason": _TEXT,
-            "labels_changed": _COUNT,
-            "top_similarity": _NUMBER,
-            "transfer_members": _NUMBER,
-            "transfer_self_training": _NUMBER,
-            "held_out_sources": _COUNT,
-            "held_out_gain": _NUMBER,
-        },
-        "rejects": {"role": _TEXT, "file": _TEXT, "position": _TEXT, "reason": _TEXT, "raw": _TEXT},
-        "diagnostics/similarities": {
-            "source": _TEXT,
-            "similarity": _NUMBER,
-            "chosen_order": pa.int32(),
-            "complementarity": _NUMBER,
-            "filled": pa.bool_(),
-        },
-        "diagnostics/members": {
-            "member": pa.int32(),
-            "name": _TEXT,
-            "sources": pa.list_(_TEXT),
-            "pivots": pa.list_(_TEXT),
-            "agreement": _NUMBER,
-            "start_weight": _NUMBER,
-            "toll_weight": _NUMBER,
-            "final_weight": _NUMBER,
-        },
-        "diagnostics/rounds": {"round": pa.int32(), "added": pa.list_(_COUNT), "weights": pa.list_(_NUMBER)},
-    }
-    return {name: pa.schema({"run_id": _TEXT, "collection": _TEXT} | own) for name, own in columns.items()}
+def table_schema(columns: Columns, label: pa.DataType = LABEL) -> pa.Schema:
+    """Put `run_id` and `collection` before a table's own columns, and give those marked LABEL the type `label`."""
+    own = {name: label if kind == LABEL else kind for name, kind in columns.items()}
+    return pa.schema({"run_id": TEXT, "collection": TEXT} | own)
+
+
+def sql_type(kind: pa.DataType) -> str:
+    """Name an Arrow type in Spark's SQL. Any type that tollspark does not store is read as a string."""
+    return _SQL_TYPES.get(kind, "STRING")

@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -11,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
-from tollspark.analysis.summaries import target_rows
+from tollspark.analysis.scored_target import ScoredTarget, table_rows
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale
@@ -137,14 +138,18 @@ def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -
     if not supported.any():
         raise InputError("its language is not that of the other sources.")
     posts, prediction = posts.take(supported), Prediction(*(column[supported] for column in prediction))
-    ranks, rows = {OURS: prediction.ranks} | baselines(posts, pooled, method), _as_a_run_would_say(model, prediction)
+    ranks, rows = (
+        {OURS: prediction.ranks} | baselines(posts, pooled, method),
+        _as_a_run_would_say(model, pooled, prediction),
+    )
     return Outcome.of(posts.labels, ranks, prediction.confidence, rows["shares"], rows["summary"][0])
 
 
-def _as_a_run_would_say(model: TargetModel, prediction: Prediction) -> dict[str, list[dict]]:
+def _as_a_run_would_say(model: TargetModel, pooled: Pooled, prediction: Prediction) -> dict[str, list[dict]]:
     n_posts, n_classes = prediction.probabilities.shape
     counts = np.bincount(prediction.ranks, minlength=n_classes)
     whole = Aggregate(counts, counts, prediction.probabilities.sum(axis=0))
-    aggregate = CollectionAggregate(whole, by_status={"ok": n_posts}, confidence=float(prediction.confidence.sum()))
+    aggregate = CollectionAggregate(whole, by_status=Counter(ok=n_posts), confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
-    return target_rows(model, unsaved, aggregate, Scale(tuple(range(n_classes))))
+    target = ScoredTarget("", Scale(tuple(range(n_classes))), unsaved, lambda _: (model, pooled), aggregate)
+    return table_rows([target], ["shares", "summary"])

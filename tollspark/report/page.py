@@ -1,17 +1,18 @@
 """Filling in the page. It needs the run's folder alone, and no Spark."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
-from tollspark.analysis.report_tables import Quotes
 from tollspark.report import wording
 from tollspark.report.targets import Target, read_targets
-from tollspark.store.lookup import find_posts
+from tollspark.store.lookup import PostId, find_posts
 from tollspark.store.manifest import Manifest
 from tollspark.store.run import RunFolder
+
+Quotes = Mapping[PostId, str]
 
 # These bound the page's size. The overview has every target.
 MAX_SECTIONS, _MAX_HEAT_MAP_SOURCES, _MAX_QUOTES = 150, 24, 3000

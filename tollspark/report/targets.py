@@ -1,36 +1,27 @@
 """What the page says of each target, gathered from a run's small tables."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.analysis.report_tables import EXAMPLES, PREVIOUS_SHARES, WORDS
+from tollspark.analysis.aggregates import class_signs
+from tollspark.core.schemas import SMALL_TABLES, Row
 from tollspark.report import wording
-from tollspark.report.timeline import Timeline, class_signs, timeline
+from tollspark.report.timeline import Timeline, timeline
 from tollspark.store.lookup import opened_part
 from tollspark.store.run import RunFolder
 
-Row = dict[str, Any]
-
-_TABLES = {
-    "shares": "shares",
-    "previous_shares": PREVIOUS_SHARES,
-    "words": WORDS,
-    "examples": EXAMPLES,
-    "similarities": "diagnostics/similarities",
-    "members": "diagnostics/members",
-    "rounds": "diagnostics/rounds",
-}
 _WIDE_RANGE = 0.3
 _TREND_COLUMNS = ["collection", "day", "label_rank", "n_posts", "share"]
 
 
 @dataclass
 class Target:
+    """One target's results. Each field after `timeline` holds its rows of the small table of that name."""
+
     summary: Row
     timeline: Timeline | None
     shares: list[Row]
@@ -109,10 +100,11 @@ class Target:
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
     """From the highest net sentiment to the lowest, then those without one."""
-    tables: dict[str, dict[str, list[Row]]] = {field: defaultdict(list) for field in _TABLES}
-    for field, table in _TABLES.items():
-        for row in _read(run, table).to_pylist():
-            tables[field][row["collection"]].append(row)
+    folders = {table.rpartition("/")[2]: table for table in SMALL_TABLES}
+    tables: dict[str, dict[str, list[Row]]] = {field.name: defaultdict(list) for field in fields(Target)[2:]}
+    for field, rows in tables.items():
+        for row in _read(run, folders[field]).to_pylist():
+            rows[row["collection"]].append(row)
     trends, targets = _read(run, "trends", _TREND_COLUMNS), []
     for summary in _read(run, "summary").to_pylist():
         name = summary["collection"]

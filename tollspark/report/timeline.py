@@ -6,6 +6,8 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
+from tollspark.analysis.aggregates import class_signs
+
 _MAX_PERIODS, _MAX_TICKS = 62, 8
 # Nine times in ten. Estimated shares vary about a tenth more than counted ones.
 _CHANCE_FACTOR = 1.645 * 1.1
@@ -57,11 +59,6 @@ class Timeline:
         best = max(self.periods, key=lambda period: period.net - period.chance)
         # The extremes of many periods stray further than any one does.
         return (worst, best) if best.net - worst.net > 1.5 * (best.chance + worst.chance) else None
-
-
-def class_signs(n_classes: int) -> np.ndarray:
-    """-1 below the middle of the scale, 1 above it."""
-    return np.sign(np.arange(n_classes) - (n_classes - 1) / 2)
 
 
 def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:

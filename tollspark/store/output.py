@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.core.schemas import schemas
+from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
 from tollspark.fs.files import FileInfo, file_system
 from tollspark.fs.lease import claimed, is_live
 from tollspark.store.run import RunFolder, parquet_bytes
@@ -33,7 +33,7 @@ INDEX_SCHEMA = pa.schema(
         "stale": pa.list_(pa.string()),
     }
 )
-_RUN_FILES = {"manifest.json", "report.html", "models", *(table.split("/")[0] for table in schemas(pa.string()))}
+_RUN_FILES = {"manifest.json", "report.html", "models", *LARGE_TABLES}
 
 
 def new_run_id(as_of: date | None = None) -> str:
@@ -49,7 +49,8 @@ def start_of(run_id: str) -> float:
 
 
 def _is_ours(file: FileInfo) -> bool:
-    return file.name in _RUN_FILES or (file.name.startswith(".") and file.name.endswith((".partial", ".crc")))
+    known = _RUN_FILES.union(table.split("/")[0] for table in SMALL_TABLES)
+    return file.name in known or (file.name.startswith(".") and file.name.endswith((".partial", ".crc")))
 
 
 class Output:

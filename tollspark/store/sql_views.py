@@ -6,10 +6,10 @@ The SQL reads the index and `LATEST` when it runs, so it never shows a run that 
 import glob
 from collections.abc import Mapping
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import SCORES, sql_type, table_schema
 from tollspark.fs.files import is_local, literal_uri
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -17,24 +17,7 @@ from tollspark.store.run import RunFolder
 VIEWS_VERSION = 1
 
 _HEADER = f"-- tollspark views, format version {VIEWS_VERSION}. Each run rewrites this file.\n"
-_SCORES = {
-    "run_id": "STRING", "collection": "STRING", "id": "STRING", "source_id": "STRING", "label_rank": "INT",
-    "score": "FLOAT", "probabilities": "ARRAY<FLOAT>", "confidence": "FLOAT", "status": "STRING",
-    "scored_by": "STRING", "model_id": "STRING", "created_at": "TIMESTAMP", "lang": "STRING", "text_key": "BIGINT",
-    "text": "STRING",
-}  # fmt: skip
-_KEPT_TYPES = {
-    pa.int64(): "BIGINT",
-    pa.float64(): "DOUBLE",
-    pa.bool_(): "BOOLEAN",
-    pa.date32(): "DATE",
-    pa.timestamp("us", "UTC"): "TIMESTAMP",
-    pa.timestamp("us"): "TIMESTAMP_NTZ",
-}
-
-
-def _label_type(scale: Scale) -> str:
-    return {int: "BIGINT", float: "DOUBLE"}.get(type(scale.values[0]), "STRING")
+_SCORES = {field.name: sql_type(field.type) for field in table_schema(SCORES) if field.name != "label"}
 
 
 def spark_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> str:
@@ -57,7 +40,7 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_files ({", ".join(f"{name} {kind}" fo
 CREATE OR REPLACE TEMPORARY VIEW tollspark_runs AS
   SELECT * FROM tollspark_index WHERE run_id <= (SELECT max(trim(value)) FROM tollspark_latest);
 CREATE OR REPLACE TEMPORARY VIEW tollspark_history AS
-  SELECT s.*, try_cast(r.scale[s.label_rank] AS {_label_type(scale)}) AS label, r.as_of,
+  SELECT s.*, try_cast(r.scale[s.label_rank] AS {sql_type(scale.arrow_type)}) AS label, r.as_of,
          array_contains(r.stale, s.collection) AS stale
   FROM tollspark_files s JOIN tollspark_runs r ON s.run_id = r.run_id;
 CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
@@ -76,7 +59,7 @@ def duckdb_views(output: Output, scale: Scale) -> str:
   SELECT * FROM read_parquet({quoted("index/*.parquet")}, hive_partitioning = false)
   WHERE run_id <= (SELECT trim(content, ' ' || chr(10) || chr(13)) FROM read_text({quoted("LATEST")}));
 CREATE OR REPLACE VIEW tollspark_history AS
-  SELECT s.* REPLACE (try_cast(r.scale[s.label_rank + 1] AS {_label_type(scale)}) AS label),
+  SELECT s.* REPLACE (try_cast(r.scale[s.label_rank + 1] AS {sql_type(scale.arrow_type)}) AS label),
          r.as_of, list_contains(r.stale, s.collection) AS stale
   FROM read_parquet({quoted("runs/*/scores/*.parquet")}, union_by_name = true, hive_partitioning = false) s
   JOIN tollspark_runs r ON s.run_id = r.run_id;
@@ -89,10 +72,7 @@ def kept_types(run: RunFolder) -> dict[str, str]:
     """The SQL type of each input column that a finished run kept."""
     with run.files.open(run.parts("scores")[0]) as stream:
         schema = pq.read_schema(stream)
-    return {
-        name: _KEPT_TYPES.get(schema.field(name).type, "STRING")
-        for name in run.manifest.config["input"]["keep_columns"]
-    }
+    return {name: sql_type(schema.field(name).type) for name in run.manifest.config["input"]["keep_columns"]}
 
 
 def write_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> None:

@@ -1,8 +1,8 @@
 """Sums over a run's scores, small enough for the driver: by collection and day."""
 
+from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -14,6 +14,7 @@ _EPOCH = date(1970, 1, 1)
 
 
 def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[str, CollectionAggregate]:
+    """Sum the scores by collection. Unless `count_copies`, a text counts once in shares, on its first day."""
     rows = scores.select("collection", "status", "label_rank", "probabilities", "created_at", "text_key")
     if count_copies:
         rows = rows.withColumns({"copies": F.lit(1), "newest": F.col("created_at")})
@@ -29,22 +30,10 @@ def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> d
     grouped = rows.groupBy("collection", "status", "label_rank", F.floor(micros / 86_400e6).alias("day"))
     found = grouped.agg(F.count("*"), F.sum("copies"), F.max(F.unix_micros("newest")), *sums).collect()
 
-    def empty() -> Aggregate:
-        return Aggregate(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
-
-    aggregates: dict[str, CollectionAggregate] = {}
+    aggregates: dict[str, CollectionAggregate] = defaultdict(lambda: CollectionAggregate(Aggregate.empty(n_classes)))
     for name, status, rank, day, count, copies, newest, *units in sorted(found, key=str):
-        aggregate = aggregates.setdefault(name, CollectionAggregate(empty()))
-        aggregate.by_status[status] = aggregate.by_status.get(status, 0) + copies
+        aggregate, probabilities = aggregates[name], [unit / _UNIT for unit in units]
+        aggregate.add(status, rank, None if day is None else _EPOCH + timedelta(day), count, copies, probabilities)
         moment = None if newest is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=newest)
         aggregate.newest = max(filter(None, [aggregate.newest, moment]), default=None)
-        if status != "unsupported_language":
-            aggregate.confidence += units[rank] / _UNIT
-            for part in [
-                aggregate.whole,
-                *([] if day is None else [aggregate.days.setdefault(_EPOCH + timedelta(day), empty())]),
-            ]:
-                part.counts[rank] += count
-                part.informative[rank] += count * (status == "ok")
-                part.probabilities += np.array(units) / _UNIT * (status == "ok")
     return aggregates

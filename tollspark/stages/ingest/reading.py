@@ -18,6 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import sql_type
 from tollspark.execution.spark import balanced
 from tollspark.fs.files import file_system, is_local, literal_uri
 from tollspark.inputs.batches import Batch
@@ -34,22 +35,13 @@ MAX_WHOLE_FILE = 256 << 20
 _TASK_BYTES = 8 << 20
 _PATH, _PLACE = "_tollspark_path", "_tollspark_place"
 _HADOOP_CODECS = {"gzip": ".gz", "bzip2": ".bz2"}
-_SQL_TYPES = {
-    pa.string(): "string",
-    pa.int32(): "int",
-    pa.int64(): "bigint",
-    pa.float64(): "double",
-    pa.bool_(): "boolean",
-    pa.date32(): "date",
-    pa.timestamp("us", "UTC"): "timestamp",
-}
 
 Batches = Iterable[pa.RecordBatch]
 Files = dict[int, Layout]
 
 
 def staged_schema(rules: Rules) -> str:
-    return ", ".join(f"{column.name} {_SQL_TYPES[column.type]}" for column in rules.schema)
+    return ", ".join(f"{column.name} {sql_type(column.type)}" for column in rules.schema)
 
 
 def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules, bypass: Bypass | None) -> DataFrame:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from tollspark.analysis.summaries import Row
+from tollspark.core.schemas import Row
 from tollspark.stages.job import Job
 from tollspark.store.manifest import Manifest
 

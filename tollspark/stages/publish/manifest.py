@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from tollspark.analysis.summaries import Row
 from tollspark.core.counts import Counts
+from tollspark.core.schemas import Row
 from tollspark.core.version import __version__
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job

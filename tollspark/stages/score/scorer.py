@@ -15,7 +15,7 @@ from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import schemas
+from tollspark.core.schemas import SCORES, table_schema
 from tollspark.execution.spark import balanced
 from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri, walk
 from tollspark.fs.local import LocalFiles, parquet_writer
@@ -102,7 +102,7 @@ class Scorer:
     @property
     def own_schema(self) -> pa.Schema:
         """Without the kept columns, which follow."""
-        schema = schemas(self.scale.arrow_type)["scores"]
+        schema = table_schema(SCORES, self.scale.arrow_type)
         return schema if self.with_text else schema.remove(schema.get_field_index("text"))
 
     def models(self) -> Models:

@@ -1,4 +1,4 @@
-"""Storing what the report needs to know of the posts, from a bounded sample of the scores."""
+"""A bounded sample of a run's scores, for the tables that read posts."""
 
 import functools
 import math
@@ -11,9 +11,7 @@ import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from tollspark.analysis.highlights import SAMPLED_COLUMNS, store_highlights
-from tollspark.analysis.report_tables import Quotes
-from tollspark.core.schemas import schemas
+from tollspark.analysis.scored_target import SAMPLE_SCHEMA, SAMPLED_COLUMNS
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 
@@ -22,22 +20,12 @@ _ALL_POSTS, _FEWEST_POSTS, _MOST_POSTS = 60_000, 400, 8000
 _READ_CHARACTERS = 1000
 
 
-def write_highlights(job: Job, targets: Posts) -> Quotes:
-    """Call once the run's tables are written. Returns the texts to quote, which saves the report a search."""
-    if not job.config.output.report:
-        return {}
-    sizes = {row["collection"]: row["n_posts"] for row in job.run.rows("summary") if row["n_posts"]}
+def sample_scores(job: Job, targets: Posts, sizes: Mapping[str, int]) -> pa.Table:
+    """Sample each target, given its number of scores. The texts come from `targets` if the run stores none."""
     quota = min(max(_ALL_POSTS // max(len(sizes), 1), _FEWEST_POSTS), _MOST_POSTS)
     if job.config.output.text and max(sizes.values(), default=0) <= quota:
-        sample = _read_all(job)
-    else:
-        sample = _draw(job, targets, {name: math.ceil(math.log2(max(n / quota, 1))) for name, n in sizes.items()})
-    return store_highlights(job.run, sample, job.previous)
-
-
-def _schema() -> pa.Schema:
-    scores = schemas(pa.string())["scores"]
-    return pa.schema(map(scores.field, SAMPLED_COLUMNS))
+        return _read_all(job)
+    return _draw(job, targets, {name: math.ceil(math.log2(max(n / quota, 1))) for name, n in sizes.items()})
 
 
 def _read_all(job: Job) -> pa.Table:
@@ -46,8 +34,8 @@ def _read_all(job: Job) -> pa.Table:
     for batch in job.run.batches("scores", SAMPLED_COLUMNS):
         columns = {name: batch[name] for name in SAMPLED_COLUMNS}
         columns["text"] = pc.utf8_slice_codeunits(columns["text"], 0, _READ_CHARACTERS)
-        batches.append(pa.RecordBatch.from_pydict(columns, _schema()))
-    return pa.Table.from_batches(batches, _schema())
+        batches.append(pa.RecordBatch.from_pydict(columns, SAMPLE_SCHEMA))
+    return pa.Table.from_batches(batches, SAMPLE_SCHEMA)
 
 
 def _draw(job: Job, targets: Posts, halvings: Mapping[str, int]) -> pa.Table:
@@ -57,7 +45,7 @@ def _draw(job: Job, targets: Posts, halvings: Mapping[str, int]) -> pa.Table:
         scores = scores.join(texts.hint("shuffle_hash"), ["collection", "id"], "left")
     rows = scores.withColumn("text", F.substring("text", 1, _READ_CHARACTERS)).select(*SAMPLED_COLUMNS).collect()
     columns = {name: [row[place] for row in rows] for place, name in enumerate(SAMPLED_COLUMNS)}
-    return pa.table(columns, _schema())
+    return pa.table(columns, SAMPLE_SCHEMA)
 
 
 def _thinned(posts: DataFrame, halvings: Mapping[str, int]) -> DataFrame:

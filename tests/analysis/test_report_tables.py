@@ -1,25 +1,32 @@
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from tests import synthetic
 from tests.report import runs
-from tollspark.analysis.highlights import SAMPLED_COLUMNS, highlights
-from tollspark.analysis.highlights import highlights as stage
-from tollspark.analysis.report_tables import EXAMPLES, SCHEMAS, WORDS
 from tollspark.config import Config
+from tollspark.core.scale import Scale
 from tollspark.model.linear import Linear, fold
+from tollspark.stages.aggregate import sample
+from tollspark.stages.aggregate.results import Results
+from tollspark.stages.aggregate.tables import write_report_tables
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
 
 TEXTS = runs.texts(400)
+WORDS, EXAMPLES = "diagnostics/words", "diagnostics/examples"
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     return runs.build(tmp_path_factory.mktemp("out"), {"phones": TEXTS})
+
+
+def highlights(scores, model, pooled):
+    target = runs.scored_target(scores, model, pooled, Scale(runs.WORDS))
+    return target.rows(WORDS), target.rows(EXAMPLES)
 
 
 def planted(rank):
@@ -45,9 +52,8 @@ def test_a_word_that_the_model_turned_round_is_flipped(run):
     (model, pooled), word = runs.models(3), synthetic.word("shared", 2, 0)
     column = [column for column in vectorize([word]).indices if FIRST_WORD <= column < FIRST_PAIR]
     turned = replace(model, own=fold([(1, model.own), (1, Linear(np.array(column), np.array([[40, 0, -40]])))]))
-    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS)
     for one, expected in ((model, False), (turned, True)):
-        words, _ = highlights(sample, one, pooled)
+        words, _ = highlights(run.rows("scores"), one, pooled)
         assert any((row["kind"], row["word"]) == ("flipped", word) for row in words) == expected
 
 
@@ -71,13 +77,12 @@ def test_examples_are_sure_or_the_least_sure(run):
 
 
 def test_the_order_of_the_rows_does_not_matter(run):
-    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS)
-    assert highlights(sample, *runs.models(3)) == highlights(sample[::-1], *runs.models(3))
+    scores = run.rows("scores")
+    assert highlights(scores, *runs.models(3)) == highlights(scores[::-1], *runs.models(3))
 
 
 def test_a_stale_target_without_texts_still_has_examples(run):
-    sample = runs.read(run, "scores").select(SAMPLED_COLUMNS).drop_columns("text")
-    words, examples = highlights(sample.append_column("text", pa.nulls(len(sample), pa.string())), *runs.models(3))
+    words, examples = highlights([row | {"text": None} for row in run.rows("scores")], *runs.models(3))
     assert (words, len(examples)) == ([], 13)
 
 
@@ -86,21 +91,25 @@ def job_for(run, spark=None, **output):
 
 
 def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
-    run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]}, highlights=False)
-    quotes = stage.write_highlights(job_for(run), None)
+    run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]}, report_tables=False)
+    sampled = sample.sample_scores(job_for(run), None, {"phones": 400, "links": 1})
+    assert len(sampled) == 401
+    target = runs.scored_target(run.rows("scores")[:400], *runs.models(3), run.scale)
+    quotes = write_report_tables(job_for(run), Results(run.scale, [target], {}))
     assert quotes == {("phones", row["id"]): TEXTS[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES)}
-    stored = str([run.rows(table) for table in SCHEMAS])
+    stored = str([run.rows(table) for table in (WORDS, EXAMPLES)])
     assert quotes
     assert not any(text in stored for text in TEXTS)
 
 
 @pytest.mark.parametrize("with_text", [True, False])
 def test_a_large_target_is_sampled_and_a_small_one_is_read_whole(spark, tmp_path, monkeypatch, with_text):
-    monkeypatch.setattr(stage, "_MOST_POSTS", 120)
+    monkeypatch.setattr(sample, "_MOST_POSTS", 120)
     targets = {"large": TEXTS, "small": TEXTS[:100]}
-    run = runs.build(tmp_path, targets, highlights=False, text=with_text)
-    posts = SimpleNamespace(frame=spark.read.parquet(runs.build(tmp_path, targets, highlights=False).uri("scores")))
-    stage.write_highlights(job_for(run, spark, text=with_text), posts)
-    sizes = {row["collection"]: row["n_sampled"] for row in run.rows(WORDS)}
+    run = runs.build(tmp_path, targets, report_tables=False, text=with_text)
+    posts = SimpleNamespace(frame=spark.read.parquet(runs.build(tmp_path, targets, report_tables=False).uri("scores")))
+    sampled = sample.sample_scores(job_for(run, spark, text=with_text), posts, {"large": 400, "small": 100})
+    sizes = Counter(sampled["collection"].to_pylist())
+    assert sampled["text"].to_pylist() == [TEXTS[int(post) - runs.FIRST_ID] for post in sampled["id"].to_pylist()]
     assert sizes["small"] == 100
     assert 70 < sizes["large"] < 130

@@ -1,0 +1,72 @@
+"""A new table takes one module and one name in a list."""
+
+import csv
+import json
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from schemas.generate import ROOT, generated
+from tests.pipeline.team import exit_code, summary
+from tollspark.analysis import tables
+from tollspark.core.schemas import SMALL_TABLES
+
+MODULE = """
+from tollspark.analysis.tables import Table
+from tollspark.core.schemas import LABEL, TEXT
+
+def rows(target):
+    posts = [post for post in target.sample().to_pylist() if post["id"] in ("3", "4")]
+    return [{"id": post["id"], "label": target.scale.values[post["label_rank"]]} for post in posts]
+
+TABLE = Table({"id": TEXT, "label": LABEL}, rows)
+"""
+
+
+@pytest.fixture
+def toy(team, tmp_path, monkeypatch):
+    """The team's first run is older than this table."""
+    (tmp_path / "toy.py").write_text(MODULE)
+    monkeypatch.setattr(tables, "__path__", [*tables.__path__, str(tmp_path)])
+    SMALL_TABLES.append("toy")
+    yield
+    SMALL_TABLES.remove("toy")
+    sys.modules.pop(f"{tables.__name__}.toy", None)
+
+
+def labels(rows, collection):
+    return {row["id"]: row["label"] for row in rows if row["collection"] == collection and row["id"] in ("3", "4")}
+
+
+def test_it_is_documented_written_carried_over_exported_purged_and_pruned(team, toy, tmp_path):
+    documented = json.loads(generated()[ROOT / "schemas/tables.json"])["tables"]["toy"]
+    assert documented == {
+        "run_id": "string",
+        "collection": "string",
+        "id": "string",
+        "label": "string, int64 or double",
+    }
+
+    (part,) = team.first.parts("summary")
+    pq.write_table(pq.read_table(part).drop_columns("top_similarity"), part)
+    team.target("tram").unlink()
+    second = team.run("--target-collections", "kettle", "--target-collections", "tram", code=3)
+    expected = labels(second.rows("scores"), "kettle")
+    assert (labels(second.rows("toy"), "kettle"), len(second.rows("toy"))) == (expected, 2)
+    assert (summary(second)["tram"]["status"], summary(second)["tram"]["top_similarity"]) == ("stale", None)
+
+    team.write_target("tram")
+    team.target("kettle").unlink()
+    third = team.run("--target-collections", "kettle", "--target-collections", "tram", code=3)
+    assert labels(third.rows("toy"), "kettle") == expected
+    assert [row["run_id"] for row in third.rows("toy")] == [third.id] * 4
+
+    assert exit_code("purge", "--id", "3", team.out) == 0
+    assert exit_code("export", "--run", third.folder, "--table", "toy", "--output", tmp_path / "toy.csv") == 0
+    exported = csv.DictReader((tmp_path / "toy.csv").read_text("utf-8-sig").splitlines())
+    assert [(row["collection"], row["id"]) for row in exported] == [("kettle", "4"), ("tram", "4")]
+
+    team.output.remove(second.id)
+    assert not Path(second.folder).exists()

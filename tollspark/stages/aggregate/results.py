@@ -1,0 +1,85 @@
+"""Gathering what is known of each target after scoring. A target that failed keeps its last scores and model."""
+
+import functools
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import functions as F
+
+from tollspark.analysis.scored_target import EarlierRun, ScoredTarget
+from tollspark.core.scale import Scale
+from tollspark.stages.aggregate.sample import sample_scores
+from tollspark.stages.aggregate.sums import aggregate_scores
+from tollspark.stages.columns import conformed, quoted
+from tollspark.stages.ingest.posts import Posts
+from tollspark.stages.job import Job
+from tollspark.stages.score.run import changed_labels
+from tollspark.stages.train import Assignments
+from tollspark.store.manifest import ModelEntry
+from tollspark.store.purges import pending_ids
+from tollspark.store.run import RunFolder
+from tollspark.training.refit import Assignment, last_holders
+from tollspark.training.saved_models import Models, copy_model
+
+
+@dataclass(frozen=True)
+class Results:
+    """Every target that has scores in the run, and the models of those that are stale."""
+
+    scale: Scale
+    targets: list[ScoredTarget]
+    stale: dict[str, ModelEntry]
+
+
+def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
+    """Carry the failed targets over, and sum every target's scores. Call it once `scores/` is written."""
+    scale, purged = assignments.scale, pending_ids(job.output.folder)  # An unfinished purge must not be undone.
+    holders = last_holders(job.output, job.run.id, job.failed.keys())
+    holders = {name: run for name, run in holders.items() if run.scale == scale}
+    stale = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in holders.items()}
+    earlier = {run: EarlierRun(run, purged) for run in holders.values()}
+    for run in earlier:
+        _copy_scores(job, run, [name for name, holder in holders.items() if holder is run], purged)
+    for assignment in stale.values():
+        copy_model(assignment.entry, assignment.read, job.run)
+
+    scores = job.spark.read.parquet(job.run.uri("scores"))
+    aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares)
+    sizes = {name: aggregate.by_status.total() for name, aggregate in aggregates.items()}
+    for name in assignments.targets:
+        if sizes.get(name) != posts.ingested.collections[name]:
+            raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
+    sample = functools.cache(functools.partial(sample_scores, job, posts, sizes))
+
+    def sample_of(name: str) -> pa.Table:
+        return sample().filter(pc.field("collection") == name)
+
+    models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
+    previous = EarlierRun(job.previous if job.previous and job.previous.scale == scale else None, purged)
+    targets = [
+        ScoredTarget(
+            name,
+            scale,
+            assignment,
+            models.open,
+            aggregates[name],
+            job.run.id,
+            changed.get(name),
+            functools.partial(sample_of, name),
+            previous,
+            earlier[holders[name]] if name in stale else None,
+        )
+        for name, assignment in (assignments.targets | stale).items()
+    ]
+    return Results(scale, targets, {name: assignment.entry for name, assignment in stale.items()})
+
+
+def _copy_scores(job: Job, run: RunFolder, names: list[str], purged: list[str]) -> None:
+    # Tonight's schema applies, so that the table has one set of columns even if settings or inputs changed.
+    schema = job.spark.read.parquet(job.run.uri("scores")).schema
+    earlier = conformed(job.spark.read.parquet(run.uri("scores")), schema).where(F.col("collection").isin(names))
+    if purged:
+        ids = job.spark.createDataFrame([(post_id,) for post_id in purged], "id string")
+        earlier = earlier.join(F.broadcast(ids), "id", "left_anti").select(*map(quoted, schema.names))
+    earlier.withColumn("run_id", F.lit(job.run.id)).write.mode("append").parquet(run.files.uri(job.run.path("scores")))
