@@ -3,27 +3,27 @@ from types import SimpleNamespace
 import pyarrow as pa
 import pytest
 
-from tollspark.inputs.cleaning import POST, REJECT, TALLY, Cleaner, Rules
-from tollspark.inputs.ledger import Ledger
+from tollspark.inputs.cleaning import COUNTS, POST, REJECT, Cleaner, Rules
 from tollspark.inputs.paths import resolve
-from tollspark.inputs.planning import kept_types, plan
+from tollspark.inputs.planning import kept_types, plan_files
 from tollspark.inputs.reading import pieces_of, read
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.inputs.stats import IngestStats
 
 
 def staged(*inputs, role="targets", collections=(), excluded=(), piece_size=1 << 26, **options):
     """An ingest without Spark: everything up to the settling of repeated ids."""
     settings = InputSettings(**{"max_reject_share": 1} | options)
     specs = [one if isinstance(one, InputSpec) else InputSpec.parse(str(one)) for one in inputs]
-    layouts = plan(resolve(specs), role, settings)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
+    plans = plan_files(resolve(specs), role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(plans, settings.keep_columns))
     batches = []
-    for file, layout in enumerate(layouts):
-        for piece in pieces_of(layout, file, piece_size):
-            with open(layout.file.path, "rb") as stream:
-                batches += Cleaner(layout, file, rules).stage(read(stream, layout, piece.start, piece.end))
+    for file, plan in enumerate(plans):
+        for piece in pieces_of(plan, file, piece_size):
+            with open(plan.file.path, "rb") as stream:
+                batches += Cleaner(plan, file, rules).stage(read(stream, plan, piece.start, piece.end))
     rows = pa.Table.from_batches(batches).to_pylist()
-    summary = Ledger(layouts, rules, [(row["file"], row["raw"]) for row in rows if row["kind"] == TALLY]).summary()
+    summary = IngestStats(plans, rules, [(row["file"], row["raw"]) for row in rows if row["kind"] == COUNTS]).summary()
     posts = [row for row in rows if row["kind"] == POST]
     return SimpleNamespace(
         **dict(summary),

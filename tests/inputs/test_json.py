@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tollspark.core.errors import InputError
-from tollspark.inputs import documents
+from tollspark.inputs.formats import json as documents
 
 X_TIME, MICROS = "Mon Mar 02 08:15:00 +0000 2020", 1583136900_000000
 texts = st.text(st.sampled_from('ab {}[],"\n\\\u2028é😀'), min_size=1, max_size=20).filter(str.strip)

@@ -19,7 +19,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
-class Batch:
+class RawBatch:
     unit: str
     """What positions count, such as "line"."""
     positions: np.ndarray
@@ -62,10 +62,10 @@ class Builder:
     def reject(self, position: int, reason: str, record: Any) -> None:
         self._broken.append((position, reason, as_raw(record)))
 
-    def take(self) -> Batch:
+    def take(self) -> RawBatch:
         values, records = self._values, self._records
         fields = {name: self._strings([one.get(name) for one in values]) for name in set().union(*values)}
-        batch = Batch(
+        batch = RawBatch(
             self.unit, np.array(self._positions, np.int64), fields, lambda row: as_raw(records[row]),
             self._broken, self.filtered, self.repairs, self.empty_pages,
         )  # fmt: skip

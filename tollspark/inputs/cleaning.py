@@ -13,15 +13,15 @@ import pyarrow.compute as pc
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
 from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
-from tollspark.inputs.batches import Batch
+from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.fields import clean_ids, cut_texts, is_blank, language_code, repair_texts, repost_marks
-from tollspark.inputs.layout import INGESTED, Layout
+from tollspark.inputs.file_plan import INGESTED, FilePlan
 from tollspark.inputs.matching import matches
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
 
-POST, REJECT, TALLY = range(3)
+POST, REJECT, COUNTS = range(3)
 MAX_LABELS = 200
 """Different spellings counted per file, so that a column of free text cannot fill the driver."""
 
@@ -68,57 +68,57 @@ class Rules:
 class Cleaner:
     """Cleans one file's batches, and counts by (what, collection, name)."""
 
-    def __init__(self, layout: Layout, file: int, rules: Rules) -> None:
-        self._layout, self._file, self._rules, self._schema = layout, file, rules, rules.schema
+    def __init__(self, plan: FilePlan, file: int, rules: Rules) -> None:
+        self._plan, self._file, self._rules, self._schema = plan, file, rules, rules.schema
         settings = rules.settings
         self._scale = Scale(settings.scale) if settings.scale else None
-        self._map = {canonical(old): str(new) for old, new in (layout.options.label_map or {}).items()}
+        self._map = {canonical(old): str(new) for old, new in (plan.options.label_map or {}).items()}
         self._ignored = {canonical(label) for label in settings.ignore_labels}
         self._labels: set[str] = set()
-        self.tally: Counter[tuple[str, str, str]] = Counter()
+        self.counter: Counter[tuple[str, str, str]] = Counter()
 
-    def stage(self, batches: Iterable[Batch]) -> Iterator[pa.RecordBatch]:
+    def stage(self, batches: Iterable[RawBatch]) -> Iterator[pa.RecordBatch]:
         """The staged rows, and last their tally. Bad input travels to the driver in the tally, as a message."""
         try:
             for batch in batches:
                 yield from self._clean(batch)
         except InputError as error:
-            self.tally["error", "", str(error)] += 1
+            self.counter["error", "", str(error)] += 1
         except AmbiguousDate as date:
             message = (
-                f"{self._layout.name} has the date {str(date)!r}, and its other dates do not settle whether the day or "
+                f"{self._plan.name} has the date {str(date)!r}, and its other dates do not settle whether the day or "
                 "the month comes first. Set input.day_first to true or false."
             )
-            self.tally["error", "", message] += 1
-        counts = [[*key, count] for key, count in self.tally.items() if count]
-        yield self._rows(TALLY, 1, raw=[json.dumps(counts)])
+            self.counter["error", "", message] += 1
+        counts = [[*key, count] for key, count in self.counter.items() if count]
+        yield self._rows(COUNTS, 1, raw=[json.dumps(counts)])
 
     def _rows(self, kind: int, size: int, **columns: Any) -> pa.RecordBatch:
         columns |= {"kind": np.full(size, kind, np.int32), "file": np.full(size, self._file, np.int32)}
         arrays = [columns.get(one.name, pa.nulls(size, one.type)) for one in self._schema]
         return pa.record_batch(arrays, schema=self._schema)
 
-    def _clean(self, batch: Batch) -> Iterator[pa.RecordBatch]:
+    def _clean(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
         if batch.broken:
             positions, reasons, raws = map(list, zip(*batch.broken, strict=True))
-            size, collection = len(raws), self._layout.collection
-            self.tally.update(("broken", collection, reason) for reason in reasons)
+            size, collection = len(raws), self._plan.collection
+            self.counter.update(("broken", collection, reason) for reason in reasons)
             yield self._rows(
                 REJECT, size, unit=[batch.unit] * size, position=positions, collection=[collection] * size,
                 reason=reasons, raw=raws,
             )  # fmt: skip
         if len(batch.positions):
             yield from self._sort_out(batch)
-        self.tally.update({("filtered", "", reason): count for reason, count in batch.filtered.items()})
-        self.tally.update({("repair", "", name): count for name, count in batch.repairs.items()})
-        self.tally["note", "", "empty_pages"] += batch.empty_pages
+        self.counter.update({("filtered", "", reason): count for reason, count in batch.filtered.items()})
+        self.counter.update({("repair", "", name): count for name, count in batch.repairs.items()})
+        self.counter["note", "", "empty_pages"] += batch.empty_pages
 
-    def _strings(self, batch: Batch, name: str) -> pa.Array:
+    def _strings(self, batch: RawBatch, name: str) -> pa.Array:
         if name in batch.fields:
             return as_strings(batch.fields[name], batch.repairs)
-        return pa.repeat(pa.scalar(self._layout.constants.get(name), pa.string()), len(batch.positions))
+        return pa.repeat(pa.scalar(self._plan.constants.get(name), pa.string()), len(batch.positions))
 
-    def _sort_out(self, batch: Batch) -> Iterator[pa.RecordBatch]:
+    def _sort_out(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
         columns, spelled = self._columns(batch), self._strings(batch, "label")
         columns["label"] = by_value(spelled, lambda label: canonical(self._mapped(label)), pa.string())
         fates = self._fates(columns, spelled)
@@ -135,19 +135,19 @@ class Cleaner:
                 columns = {name: column.filter(fates == 0) for name, column in columns.items()}
             yield self._rows(POST, len(columns["text"]), **self._finished(columns, batch.repairs))
 
-    def _columns(self, batch: Batch) -> dict[str, pa.Array]:
-        layout, size = self._layout, len(batch.positions)
+    def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
+        plan, size = self._plan, len(batch.positions)
         columns = {name: self._strings(batch, name) for name in ("id", "text", "is_repost", "first_id", "version")}
         if "long_text" in batch.fields:
             long_texts = self._strings(batch, "long_text")
             columns["text"] = pc.if_else(is_blank(long_texts), columns["text"], long_texts)
         if "source_id" in batch.fields:
             columns["source_id"] = self._strings(batch, "source_id")
-        named = pa.nulls(size, pa.string()) if layout.input_name else self._strings(batch, "collection")
-        columns["collection"] = by_value(named, lambda name: (name or "").strip() or layout.collection, pa.string())
+        named = pa.nulls(size, pa.string()) if plan.input_name else self._strings(batch, "collection")
+        columns["collection"] = by_value(named, lambda name: (name or "").strip() or plan.collection, pa.string())
         columns["lang"] = by_value(self._strings(batch, "lang"), language_code, pa.string())
         times = batch.fields["created_at"] if "created_at" in batch.fields else self._strings(batch, "created_at")
-        columns["created_at"] = parse_times(times, layout.options.time_zone, layout.day_first)
+        columns["created_at"] = parse_times(times, plan.options.time_zone, plan.day_first)
         if columns["created_at"].null_count > times.null_count:
             unread = as_strings(times.filter(columns["created_at"].is_null()))
             batch.repairs["unreadable_time"] += int((~is_blank(unread)).sum())
@@ -155,7 +155,7 @@ class Cleaner:
             typed = kind != pa.string() and KEPT + name in batch.fields
             values = batch.fields[KEPT + name] if typed else self._strings(batch, KEPT + name)
             columns[f"kept_{place}"] = values.cast(kind, safe=False)
-            self.tally["note", "", KEPT + name] += size - values.null_count
+            self.counter["note", "", KEPT + name] += size - values.null_count
         return columns | {"unit": pa.repeat(batch.unit, size), "position": pa.array(batch.positions, pa.int64())}
 
     def _mapped(self, label: str | None) -> str | None:
@@ -199,7 +199,7 @@ class Cleaner:
         for code, count in zip(*(part.tolist() for part in np.unique(combined, return_counts=True)), strict=True):
             pair, fate = divmod(code, len(_FATES))
             name, label = names[pair // len(spellings)], spellings[pair % len(spellings)]
-            self.tally["rejected" if fate in _REJECTED else "filtered" if fate else "usable", name, _FATES[fate]] += (
+            self.counter["rejected" if fate in _REJECTED else "filtered" if fate else "usable", name, _FATES[fate]] += (
                 count
             )
             if label is not None and _FATES[fate] in ("", "ignored_label", "label_off_scale"):
@@ -214,19 +214,19 @@ class Cleaner:
         if label not in self._labels and len(self._labels) >= MAX_LABELS * (1 + essential):
             if essential:
                 raise InputError(
-                    f"{self._layout.name} has hundreds of different labels, such as {label!r}, which no scale can "
+                    f"{self._plan.name} has hundreds of different labels, such as {label!r}, which no scale can "
                     "hold. Check input.columns.label, or round the labels to a few classes."
                 )
             return
         self._labels.add(label)
-        self.tally[fate or "label", collection, mapped] += count
-        self.tally["mapping", label, mapped] = 1
+        self.counter[fate or "label", collection, mapped] += count
+        self.counter["mapping", label, mapped] = 1
 
     def _finished(self, columns: dict[str, pa.Array], repairs: Counter[str]) -> dict[str, pa.Array]:
         from tollspark.text.features import text_keys
 
         settings, texts = self._rules.settings, columns["text"]
-        if self._layout.flavour == INGESTED:
+        if self._plan.layout == INGESTED:
             ids, source_ids = columns["id"], columns["source_id"]
         else:
             texts = repair_texts(texts, repairs)
@@ -238,9 +238,9 @@ class Cleaner:
             repairs["ruined_id"] += int(ruined.sum())
             repairs["missing_id"] += own_ids.null_count
         texts = cut_texts(texts, settings.max_text_length, repairs)
-        self.tally["note", "", "edited"] += len(texts) - columns["version"].null_count
-        self.tally["note", "", "without_time"] += columns["created_at"].null_count
-        self.tally["note", "", "without_language"] += columns["lang"].null_count
+        self.counter["note", "", "edited"] += len(texts) - columns["version"].null_count
+        self.counter["note", "", "without_time"] += columns["created_at"].null_count
+        self.counter["note", "", "without_language"] += columns["lang"].null_count
         return columns | {
             "id": ids,
             "source_id": source_ids,

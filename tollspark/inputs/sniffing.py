@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import BinaryIO
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.delimited import describe_delimited
-from tollspark.inputs.documents import archived_long_texts, describe_json, json_format
-from tollspark.inputs.layout import Layout
-from tollspark.inputs.parquet import describe_parquet
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.delimited import describe_delimited
+from tollspark.inputs.formats.excel import describe_workbook
+from tollspark.inputs.formats.json import archived_long_texts, describe_json, json_format
+from tollspark.inputs.formats.parquet import describe_parquet
 from tollspark.inputs.paths import post_files
 from tollspark.inputs.reading import seekable_content
-from tollspark.inputs.sheets import describe_workbook
 from tollspark.inputs.streams import Unpacked, as_text, compression_of, encoding_of, mend_bytes
 from tollspark.inputs.times import parse_time
 
@@ -27,66 +27,66 @@ _UNREAD = {
 }
 
 
-def sniff(stream: BinaryIO, layout: Layout) -> list[Layout]:
+def sniff(stream: BinaryIO, plan: FilePlan) -> list[FilePlan]:
     """A file's layout; for a zip, one for each file in it."""
     compression = compression_of(stream.read(16))
     if compression != "zip":
-        return [_describe(stream, replace(layout, compression=compression))]
+        return [_describe(stream, replace(plan, compression=compression))]
     try:
         members = zipfile.ZipFile(stream).namelist()
         if "xl/workbook.xml" in members:
-            return [_describe(stream, layout)]
+            return [_describe(stream, plan)]
         if "mimetype" in members or "[Content_Types].xml" in members:
-            raise InputError(f"{layout.name} is an office document that is not xlsx. Save it as xlsx or CSV.")
+            raise InputError(f"{plan.name} is an office document that is not xlsx. Save it as xlsx or CSV.")
         members = post_files(sorted(name for name in members if not name.endswith("/")))
-        layouts = [_describe(stream, replace(layout, compression="zip", member=member)) for member in members]
+        plans = [_describe(stream, replace(plan, compression="zip", member=member)) for member in members]
     except (zipfile.BadZipFile, RuntimeError) as error:
         raise InputError(
-            f"{layout.name} is a damaged or protected zip file or workbook ({error}). Unpack it, or save it again."
+            f"{plan.name} is a damaged or protected zip file or workbook ({error}). Unpack it, or save it again."
         ) from None
-    if not layouts:
-        raise InputError(f"{layout.name} holds no files. Leave it out of the input.")
-    return layouts
+    if not plans:
+        raise InputError(f"{plan.name} holds no files. Leave it out of the input.")
+    return plans
 
 
-def _unpacked(stream: BinaryIO, layout: Layout) -> Unpacked:
+def _unpacked(stream: BinaryIO, plan: FilePlan) -> Unpacked:
     stream.seek(0)
-    return Unpacked(stream, layout.compression, layout.member)
+    return Unpacked(stream, plan.compression, plan.member)
 
 
-def _describe(stream: BinaryIO, layout: Layout) -> Layout:
-    head = io.BufferedReader(_unpacked(stream, layout)).read(_HEAD)
+def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
+    head = io.BufferedReader(_unpacked(stream, plan)).read(_HEAD)
     for magic, advice in _UNREAD.items():
         if magic.match(head):
-            raise InputError(f"{layout.name} is {advice}.")
+            raise InputError(f"{plan.name} is {advice}.")
     if head.startswith(b"PAR1"):
-        layout.format = "parquet"
-        describe_parquet(layout, seekable_content(stream, layout))
+        plan.format = "parquet"
+        describe_parquet(plan, seekable_content(stream, plan))
     elif compression_of(head) == "zip":
-        layout.format = "xlsx"
-        describe_workbook(layout, seekable_content(stream, layout))
+        plan.format = "xlsx"
+        describe_workbook(plan, seekable_content(stream, plan))
     else:
-        layout.encoding = layout.options.encoding or encoding_of(head, layout.name)
+        plan.encoding = plan.options.encoding or encoding_of(head, plan.name)
         try:
-            _describe_text(stream, layout)
+            _describe_text(stream, plan)
         except UnicodeError as error:
-            raise InputError(f"{layout.name} is not {layout.encoding}: {error}. Check input.encoding.") from None
-    return layout
+            raise InputError(f"{plan.name} is not {plan.encoding}: {error}. Check input.encoding.") from None
+    return plan
 
 
-def _describe_text(stream: BinaryIO, layout: Layout) -> None:
+def _describe_text(stream: BinaryIO, plan: FilePlan) -> None:
     def text() -> io.TextIOWrapper:
-        return as_text(_unpacked(stream, layout), layout.encoding or "utf-8")
+        return as_text(_unpacked(stream, plan), plan.encoding or "utf-8")
 
     head = mend_bytes(text().read(_HEAD))
     kind = json_format(head)
     if head.startswith("window.YTD.note_tweet"):
-        layout.format, layout.flavour = "json", ARCHIVED_NOTES
-        for time, long_text in archived_long_texts(text(), layout):
+        plan.format, plan.layout = "json", ARCHIVED_NOTES
+        for time, long_text in archived_long_texts(text(), plan):
             if isinstance(long_text, str) and (micros := parse_time(str(time), None, None)):
-                layout.long_texts.setdefault(micros // 1_000_000, []).append(long_text)
+                plan.long_texts.setdefault(micros // 1_000_000, []).append(long_text)
     elif kind:
-        layout.format = "json" if kind == "json" else "jsonl"
-        describe_json(layout, text())
+        plan.format = "json" if kind == "json" else "jsonl"
+        describe_json(plan, text())
     else:
-        describe_delimited(layout, head)
+        describe_delimited(plan, head)

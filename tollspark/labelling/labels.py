@@ -15,7 +15,7 @@ from tollspark.core.spreadsheets import unguard
 from tollspark.fs.files import file_system
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.fields import clean_ids
-from tollspark.inputs.layout import Layout
+from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, partition_values
 from tollspark.inputs.reading import read
 from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
@@ -90,7 +90,7 @@ def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit:
     labels: list[Label] = []
     for one in inputs:
         for file in one.files:
-            blank = Layout(file, ReadOptions(columns=label_columns(settings)), input_name=one.spec.name)
+            blank = FilePlan(file, ReadOptions(columns=label_columns(settings)), input_name=one.spec.name)
             try:
                 for label in _read_file(blank):
                     labels.append(label)
@@ -110,21 +110,21 @@ def label_columns(settings: InputSettings) -> Columns:
     return Columns(**{field: wish for field, wish in settings.columns if wish and isinstance(wish, str)})
 
 
-def _read_file(blank: Layout) -> Iterator[Label]:
+def _read_file(blank: FilePlan) -> Iterator[Label]:
     path = blank.file.path
     with file_system(path).open(path) as stream:
-        for layout in sniff(stream, blank):
-            if missing := [field for field in ("id", "label") if field not in layout.columns]:
+        for plan in sniff(stream, blank):
+            if missing := [field for field in ("id", "label") if field not in plan.columns]:
                 raise InputError(
-                    f"{layout.name} has no {' or '.join(missing)} column; its columns are {list(layout.names[:30])}. "
+                    f"{plan.name} has no {' or '.join(missing)} column; its columns are {list(plan.names[:30])}. "
                     "Labels need the columns `id` and `label`, and `collection` if ids repeat between collections."
                 )
-            layout.columns.setdefault("text", layout.columns["id"])  # The readers want one.
-            for batch in read(stream, layout):
+            plan.columns.setdefault("text", plan.columns["id"])  # The readers want one.
+            for batch in read(stream, plan):
                 if batch.broken:
                     position, reason, _ = batch.broken[0]
-                    raise InputError(f"{layout.name}, {batch.unit} {position}, cannot be read ({reason}). Mend it.")
-                yield from labels_in(batch.fields, layout.input_name or partition_values(path).get("collection"))
+                    raise InputError(f"{plan.name}, {batch.unit} {position}, cannot be read ({reason}). Mend it.")
+                yield from labels_in(batch.fields, plan.input_name or partition_values(path).get("collection"))
 
 
 def match_labels(

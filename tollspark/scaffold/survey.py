@@ -9,11 +9,11 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
 from tollspark.fs.files import file_system, is_local
 from tollspark.inputs.arrays import as_strings
-from tollspark.inputs.batches import Batch
+from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import KEPT
-from tollspark.inputs.layout import Layout
+from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.planning import no_labels, plan
+from tollspark.inputs.planning import no_labels, plan_files
 from tollspark.inputs.reading import read
 from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
 from tollspark.inputs.sniffing import sniff
@@ -28,7 +28,7 @@ _MAX_LABELS = 1000
 class Survey:
     input: ResolvedInput
     """With the columns that had to be guessed."""
-    layouts: list[Layout]
+    plans: list[FilePlan]
     n_records: int = 0
     complete: bool = True
     collections: set[str] = field(default_factory=set)
@@ -50,9 +50,7 @@ def surveys(one: ResolvedInput, role: str) -> list[Survey]:
             raise
         return survey_each_file(one, role)
     labelled = {
-        "label" in layout.columns
-        for layout in whole.layouts
-        if layout.format in ("csv", "xlsx", "parquet") and layout.names
+        "label" in plan.columns for plan in whole.plans if plan.format in ("csv", "xlsx", "parquet") and plan.names
     }
     return survey_each_file(one, role) if role == "sources" and len(labelled) > 1 else [whole]
 
@@ -66,7 +64,7 @@ def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
             update={"path": os.path.relpath(file.path) if relative else file.path, "columns": Columns()}
         )
         alone = _survey(replace(one, spec=spec, files=[file]), role)
-        if not spec.name and not any("collection" in layout.columns for layout in alone.layouts):
+        if not spec.name and not any("collection" in plan.columns for plan in alone.plans):
             alone.input = replace(alone.input, spec=alone.input.spec.model_copy(update={"name": one.collection}))
         found.append(alone)
     return found
@@ -74,52 +72,52 @@ def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
 
 def _survey(one: ResolvedInput, role: str) -> Survey:
     try:
-        layouts = plan([one], role, InputSettings())
+        plans = plan_files([one], role, InputSettings())
     except InputError:
         if not (guessed := _guess_columns(one, role)):
             raise
         one = replace(one, spec=one.spec.model_copy(update={"columns": Columns(**guessed)}))
-        layouts = plan([one], role, InputSettings())
-    found = Survey(one, layouts)
-    for layout in layouts:
+        plans = plan_files([one], role, InputSettings())
+    found = Survey(one, plans)
+    for plan in plans:
         if found.n_records >= _MAX_RECORDS[role]:
             found.complete = False
             break
-        for batch in _batches(layout):
-            _note(found, layout, batch, role)
+        for batch in _batches(plan):
+            _note(found, plan, batch, role)
             if found.n_records >= _MAX_RECORDS[role]:
                 found.complete = False
                 break
     if not found.n_records:
         raise InputError(f"{one.spec.path} holds no posts. Check the path, or leave it out.")
     if role == "sources" and not found.label_counts:
-        raise no_labels(one.spec.path, layouts[0])
+        raise no_labels(one.spec.path, plans[0])
     return found
 
 
-def _batches(layout: Layout) -> Iterator[Batch]:
-    with file_system(layout.file.path).open(layout.file.path) as stream:
-        yield from read(stream, layout)
+def _batches(plan: FilePlan) -> Iterator[RawBatch]:
+    with file_system(plan.file.path).open(plan.file.path) as stream:
+        yield from read(stream, plan)
 
 
-def _values(layout: Layout, batch: Batch, name: str) -> list[str | None]:
+def _values(plan: FilePlan, batch: RawBatch, name: str) -> list[str | None]:
     if name in batch.fields:
         return as_strings(batch.fields[name]).to_pylist()
-    return [layout.constants.get(name)] * len(batch.positions)
+    return [plan.constants.get(name)] * len(batch.positions)
 
 
-def _note(found: Survey, layout: Layout, batch: Batch, role: str) -> None:
+def _note(found: Survey, plan: FilePlan, batch: RawBatch, role: str) -> None:
     found.n_records += len(batch.positions)
-    if layout.day_first is None and "created_at" in batch.fields:
+    if plan.day_first is None and "created_at" in batch.fields:
         found.unclear_dates |= None in date_orders(batch.fields["created_at"])
-    pairs = Counter(zip(_values(layout, batch, "collection"), _values(layout, batch, "label"), strict=True))
+    pairs = Counter(zip(_values(plan, batch, "collection"), _values(plan, batch, "label"), strict=True))
     for (name, label), count in pairs.items():
-        found.collections.add(collection := layout.input_name or (name or "").strip() or layout.collection)
+        found.collections.add(collection := plan.input_name or (name or "").strip() or plan.collection)
         if role == "sources" and label is not None and canonical(label) is not None:
-            found.labels[layout.file.path, collection][label.strip()] += count
+            found.labels[plan.file.path, collection][label.strip()] += count
     if len(found.label_counts) > _MAX_LABELS:
         raise InputError(
-            f"{layout.name} has over {_MAX_LABELS:,} different values in {layout.columns.get('label')!r}, so that is "
+            f"{plan.name} has over {_MAX_LABELS:,} different values in {plan.columns.get('label')!r}, so that is "
             "no label. Round them to a few classes, or call the right column `label`."
         )
 
@@ -128,18 +126,18 @@ def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str]:
     """Where the names say nothing: the wordiest column is the text, and the only one on a scale is the label."""
     file = one.files[0]
     with file_system(file.path).open(file.path) as stream:
-        layout = sniff(stream, Layout(file, ReadOptions()))[0]
-    free = [name for name in layout.names if name not in layout.columns.values()]
+        plan = sniff(stream, FilePlan(file, ReadOptions()))[0]
+    free = [name for name in plan.names if name not in plan.columns.values()]
     if not free:
         return {}
-    everything = {"text": free[0]} | layout.columns | {KEPT + name: name for name in free}
-    batch = next(_batches(replace(layout, keep=tuple(free), columns=everything)), None)
-    values = {name: Counter(filter(None, _values(layout, batch, KEPT + name))) if batch else Counter() for name in free}
+    everything = {"text": free[0]} | plan.columns | {KEPT + name: name for name in free}
+    batch = next(_batches(replace(plan, keep=tuple(free), columns=everything)), None)
+    values = {name: Counter(filter(None, _values(plan, batch, KEPT + name))) if batch else Counter() for name in free}
     guessed, words = {}, {name: sum(len(text.split()) - 1 for text in values[name]) for name in free}
-    if "text" not in layout.columns and max(words.values()) > 0:
+    if "text" not in plan.columns and max(words.values()) > 0:
         guessed["text"] = max(words, key=words.__getitem__)
     graded = [name for name in free if name not in guessed.values() and _looks_like_labels(values[name])]
-    if role == "sources" and "label" not in layout.columns and len(graded) == 1:
+    if role == "sources" and "label" not in plan.columns and len(graded) == 1:
         guessed["label"] = graded[0]
     return guessed
 

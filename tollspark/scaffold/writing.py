@@ -60,10 +60,10 @@ def _input_section(proposal: Proposal) -> Iterator[str]:
 
 
 def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]:
-    spec, first = found.input.spec, found.layouts[0]
+    spec, first = found.input.spec, found.plans[0]
     yield from ["", f"[[{role}]]", f"path = {_toml(spec.path)}"]
     yield from [f"name = {_toml(spec.name)}"] if spec.name else []
-    kind = ", ".join(filter(None, [first.format, first.flavour, first.compression, first.encoding]))
+    kind = ", ".join(filter(None, [first.format, first.layout, first.compression, first.encoding]))
     yield _comment(f"{'' if found.complete else 'Over '}{found.n_records:,} records; {kind}")
     yield _comment(f"Collections: {_few(sorted(found.collections))}")
     yield _comment(f"Columns: {', '.join(f'{field} = {name}' for field, name in first.columns.items())}")
@@ -75,7 +75,7 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
         yield f"label_map = {_toml(label_map)}"
     if found.unclear_dates:
         yield from [f"{CHECK} the dates fit either order. Set true if 01/02 is in February.", "day_first = false"]
-    if "created_at" in first.columns and not first.flavour:
+    if "created_at" in first.columns and not first.layout:
         yield '# time_zone = "UTC"  # the zone of times that name none'
 
 

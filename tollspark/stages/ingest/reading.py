@@ -21,11 +21,11 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import sql_type
 from tollspark.execution.spark import balanced
 from tollspark.fs.files import file_system, is_local, literal_uri
-from tollspark.inputs.batches import Batch
+from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.cleaning import Cleaner, Rules
-from tollspark.inputs.documents import read_json_lines
-from tollspark.inputs.layout import Layout
-from tollspark.inputs.parquet import as_batch, needed_columns
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.json import read_json_lines
+from tollspark.inputs.formats.parquet import as_batch, needed_columns
 from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
 from tollspark.stages.columns import numbered
 from tollspark.stages.ingest.direct_write import Bypass
@@ -37,23 +37,23 @@ _PATH, _PLACE = "_tollspark_path", "_tollspark_place"
 _HADOOP_CODECS = {"gzip": ".gz", "bzip2": ".bz2"}
 
 Batches = Iterable[pa.RecordBatch]
-Files = dict[int, Layout]
+Files = dict[int, FilePlan]
 
 
 def staged_schema(rules: Rules) -> str:
     return ", ".join(f"{column.name} {sql_type(column.type)}" for column in rules.schema)
 
 
-def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules, bypass: Bypass | None) -> DataFrame:
+def stage_files(spark: SparkSession, plans: Sequence[FilePlan], rules: Rules, bypass: Bypass | None) -> DataFrame:
     """Without the posts that the `bypass` takes."""
     routes: dict[tuple[Any, ...], Files] = {}
     seen: dict[str, int] = {}
-    for file, layout in enumerate(layouts):
+    for file, plan in enumerate(plans):
         # Spark's readers tell rows apart by path, so a file that two inputs name needs a second reader.
-        seen[layout.name] = seen.get(layout.name, 0) + 1
-        route = _route(layout)
-        schema = tuple(layout.types.items()) if route is _parquet else None
-        routes.setdefault((route, schema, route is _local or seen[layout.name]), {})[file] = layout
+        seen[plan.name] = seen.get(plan.name, 0) + 1
+        route = _route(plan)
+        schema = tuple(plan.types.items()) if route is _parquet else None
+        routes.setdefault((route, schema, route is _local or seen[plan.name]), {})[file] = plan
     frames = [
         _local(spark, files, rules, bypass) if route is _local else route(spark, files, rules)
         for (route, *_), files in routes.items()
@@ -61,20 +61,20 @@ def stage_files(spark: SparkSession, layouts: Sequence[Layout], rules: Rules, by
     return functools.reduce(DataFrame.union, frames)
 
 
-def _route(layout: Layout) -> Callable[[SparkSession, Files, Rules], DataFrame]:
-    if is_local(layout.file.path):
+def _route(plan: FilePlan) -> Callable[[SparkSession, Files, Rules], DataFrame]:
+    if is_local(plan.file.path):
         return _local
-    if layout.format == "parquet" and layout.spark_can_read and not layout.compression:
+    if plan.format == "parquet" and plan.spark_can_read and not plan.compression:
         return _parquet
-    if layout.splits_at_lines:
+    if plan.splits_at_lines:
         return _lines
-    if layout.file.size <= MAX_WHOLE_FILE:
+    if plan.file.size <= MAX_WHOLE_FILE:
         return _whole
-    suffix = _HADOOP_CODECS.get(layout.compression or "")
-    if layout.format == "jsonl" and layout.encoding == "utf-8" and suffix and layout.file.path.endswith(suffix):
+    suffix = _HADOOP_CODECS.get(plan.compression or "")
+    if plan.format == "jsonl" and plan.encoding == "utf-8" and suffix and plan.file.path.endswith(suffix):
         return _lines
     raise InputError(
-        f"{layout.name} has {layout.file.size >> 20:,} MB. Behind a Hadoop URI such a file is read in one piece, of at "
+        f"{plan.name} has {plan.file.size >> 20:,} MB. Behind a Hadoop URI such a file is read in one piece, of at "
         f"most {MAX_WHOLE_FILE >> 20} MB. Split it, or save it as UTF-8 JSON Lines or as Parquet with times in "
         "microseconds, which have no limit."
     )
@@ -87,8 +87,8 @@ def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:
 
 def _local(spark: SparkSession, files: Files, rules: Rules, bypass: Bypass | None = None) -> DataFrame:
     cores = spark.sparkContext.defaultParallelism
-    size = min(PIECE_BYTES, max(_TASK_BYTES, sum(layout.file.size for layout in files.values()) // cores))
-    tasks = _share_out([piece for file, layout in files.items() for piece in pieces_of(layout, file, size)], cores)
+    size = min(PIECE_BYTES, max(_TASK_BYTES, sum(plan.file.size for plan in files.values()) // cores))
+    tasks = _share_out([piece for file, plan in files.items() for piece in pieces_of(plan, file, size)], cores)
 
     def stage(numbers: Batches) -> Iterator[pa.RecordBatch]:
         for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
@@ -99,13 +99,13 @@ def _local(spark: SparkSession, files: Files, rules: Rules, bypass: Bypass | Non
     return spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(stage, staged_schema(rules))
 
 
-def _read_piece(layout: Layout, piece: Piece) -> Iterator[Batch]:
+def _read_piece(plan: FilePlan, piece: Piece) -> Iterator[RawBatch]:
     try:
-        with open(layout.file.path, "rb", buffering=1 << 18) as stream:
-            yield from read(stream, layout, piece.start, piece.end)
+        with open(plan.file.path, "rb", buffering=1 << 18) as stream:
+            yield from read(stream, plan, piece.start, piece.end)
     except OSError as error:
         raise InputError(
-            f"An executor cannot read {layout.name}: {error.strerror or error}. On a cluster, a local path must exist "
+            f"An executor cannot read {plan.name}: {error.strerror or error}. On a cluster, a local path must exist "
             "on every machine; otherwise give an hdfs://, s3a:// or gs:// URI."
         ) from None
 
@@ -115,18 +115,18 @@ def _bare(path: str) -> str:
 
 
 def _load(spark: SparkSession, files: Files, source: str) -> DataFrame:
-    paths = dict.fromkeys(layout.file.path for layout in files.values())
+    paths = dict.fromkeys(plan.file.path for plan in files.values())
     uris = [literal_uri(file_system(path), path) for path in paths]
     return spark.read.format(source).option("recursiveFileLookup", "true").load(uris)
 
 
 def _stage_by_file(
-    rows: DataFrame, files: Files, rules: Rules, parse: Callable[[Iterable[pa.Table], Layout], Iterator[Batch]]
+    rows: DataFrame, files: Files, rules: Rules, parse: Callable[[Iterable[pa.Table], FilePlan], Iterator[RawBatch]]
 ) -> DataFrame:
     """Hand each file's run of rows to `parse`."""
     at_path: dict[str, list[int]] = {}
-    for file, layout in files.items():
-        at_path.setdefault(_bare(layout.file.path), []).append(file)
+    for file, plan in files.items():
+        at_path.setdefault(_bare(plan.file.path), []).append(file)
 
     def stage(batches: Batches) -> Iterator[pa.RecordBatch]:
         for path, runs in itertools.groupby(_runs(batches, _PATH), lambda run: run[0]):
@@ -149,23 +149,23 @@ def _runs(parts: Iterable[pa.RecordBatch | pa.Table], column: str) -> Iterator[t
             yield values[start].as_py(), table.slice(start, end - start)
 
 
-def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
+def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
     for table in tables:
-        yield as_batch(pa.table(table.columns[: len(names)], names=names), layout, table[_PLACE].to_numpy() + 1)
+        yield as_batch(pa.table(table.columns[: len(names)], names=names), plan, table[_PLACE].to_numpy() + 1)
 
 
 def _parquet(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
     frame = _load(spark, files, "parquet")
-    names = list(dict.fromkeys(name for layout in files.values() for name in needed_columns(layout, frame.columns)))
+    names = list(dict.fromkeys(name for plan in files.values() for name in needed_columns(plan, frame.columns)))
     where = F.col("_metadata.file_path").alias(_PATH), F.col("_metadata.row_index").alias(_PLACE)
     return _stage_by_file(frame.select(*numbered(names), *where), files, rules, functools.partial(_typed_rows, names))
 
 
 def _lines(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
-    def parse(tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
+    def parse(tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
         for start, runs in itertools.groupby(_runs(tables, _PLACE), lambda run: run[0]):
             lines = (line for _, table in runs for line in table["line"].to_pylist())
-            yield from read_json_lines(enumerate(lines, 1), layout, f"after byte {start}, line" if start else "line")
+            yield from read_json_lines(enumerate(lines, 1), plan, f"after byte {start}, line" if start else "line")
 
     rows = _load(spark, files, "text").select(
         F.col("value").cast("binary").alias("line"),
@@ -176,19 +176,19 @@ def _lines(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
 
 
 def _whole(spark: SparkSession, files: Files, rules: Rules) -> DataFrame:
-    def parse(tables: Iterable[pa.Table], layout: Layout) -> Iterator[Batch]:
+    def parse(tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
         for table in tables:
-            yield from read(io.BytesIO(table["content"][0].as_py()), layout)
+            yield from read(io.BytesIO(table["content"][0].as_py()), plan)
 
     rows = _load(spark, files, "binaryFile").select("content", F.col("_metadata.file_path").alias(_PATH))
     return _stage_by_file(rows, files, rules, parse)
 
 
-def stage_frame(frame: DataFrame, layout: Layout, rules: Rules) -> DataFrame:
-    names = needed_columns(layout, frame.columns)
+def stage_frame(frame: DataFrame, plan: FilePlan, rules: Rules) -> DataFrame:
+    names = needed_columns(plan, frame.columns)
 
     def stage(batches: Batches) -> Iterator[pa.RecordBatch]:
-        return Cleaner(layout, 0, rules).stage(_typed_rows(names, map(pa.table, batches), layout))
+        return Cleaner(plan, 0, rules).stage(_typed_rows(names, map(pa.table, batches), plan))
 
     rows = frame.select(*numbered(names), F.monotonically_increasing_id().alias(_PLACE))
     return rows.mapInArrow(stage, staged_schema(rules))

@@ -16,13 +16,13 @@ from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
 from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri
-from tollspark.inputs.cleaning import POST, REJECT, TALLY, Rules
-from tollspark.inputs.layout import Layout
-from tollspark.inputs.ledger import Ledger
-from tollspark.inputs.parquet import describe_schema
+from tollspark.inputs.cleaning import COUNTS, POST, REJECT, Rules
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.parquet import describe_schema
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.planning import check, kept_types, plan
+from tollspark.inputs.planning import check, kept_types, plan_files
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.inputs.stats import IngestStats
 from tollspark.session import has_sql_settings, own_session
 from tollspark.stages.ingest import deduplicate as copies
 from tollspark.stages.ingest.direct_write import Bypass
@@ -54,13 +54,13 @@ def ingest(
     whole: bool = True,
 ) -> Ingested:
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
-    layouts = plan(inputs, role, settings, whole)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(layouts, settings.keep_columns))
+    plans = plan_files(inputs, role, settings, whole)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(plans, settings.keep_columns))
     bypass = None
     if role == "targets" and is_local(folder):
         folder = file_system(folder).absolute(folder)
         bypass = Bypass(f"{folder}/{_SCRATCH}/parts", rules)
-    return _publish(stage_files(spark, layouts, rules, bypass), layouts, rules, folder, bypass)
+    return _publish(stage_files(spark, plans, rules, bypass), plans, rules, folder, bypass)
 
 
 def ingest_frame(
@@ -74,14 +74,14 @@ def ingest_frame(
 ) -> Ingested:
     """The same for a DataFrame. The spec's `path` names it in messages, and is its default collection."""
     options = settings.options_for(spec)
-    layout = Layout(
+    plan = FilePlan(
         FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
         input_name=spec.name, default_collection=spec.path, day_first=options.day_first,
     )  # fmt: skip
-    describe_schema(layout, pa.schema(_arrow_type(frame.schema)))
-    check([(spec, [layout])], role, settings)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([layout], settings.keep_columns))
-    return _publish(stage_frame(frame, layout, rules), [layout], rules, folder)
+    describe_schema(plan, pa.schema(_arrow_type(frame.schema)))
+    check([(spec, [plan])], role, settings)
+    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([plan], settings.keep_columns))
+    return _publish(stage_frame(frame, plan, rules), [plan], rules, folder)
 
 
 def _arrow_type(kind: T.DataType) -> pa.DataType:
@@ -92,7 +92,7 @@ def _arrow_type(kind: T.DataType) -> pa.DataType:
 
 
 def _publish(
-    staged: DataFrame, layouts: Sequence[Layout], rules: Rules, folder: str, bypass: Bypass | None = None
+    staged: DataFrame, plans: Sequence[FilePlan], rules: Rules, folder: str, bypass: Bypass | None = None
 ) -> Ingested:
     files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{_SCRATCH}"
     spark = spark if has_sql_settings(spark) else own_session(spark)
@@ -104,29 +104,29 @@ def _publish(
     files.delete(scratch)  # A killed ingest may have left parts behind.
     try:
         rows = stored(staged, "rows")
-        ledger = Ledger(layouts, rules, rows.where(F.col("kind") == TALLY).select("file", "raw").collect())
+        stats = IngestStats(plans, rules, rows.where(F.col("kind") == COUNTS).select("file", "raw").collect())
         rows = rows.withColumn("part", F.lit(None).cast("string"))
         posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
         posts, settled = copies.with_ids(bypass.added_to(posts) if bypass else posts), None
-        posts, rejects = _with_final_labels(posts, rejects, ledger)
-        if repeated := copies.split_off_repeats(posts, ledger.has_edits, stored):
+        posts, rejects = _with_final_labels(posts, rejects, stats)
+        if repeated := copies.split_off_repeats(posts, stats.has_edits, stored):
             posts, contested = repeated
-            settled = stored(copies.settle(contested, rules.role, ledger.has_edits), "settled")
-            _count_settled(settled, ledger)
+            settled = stored(copies.settle(contested, rules.role, stats.has_edits), "settled")
+            _count_settled(settled, stats)
         posts = posts.where(F.col("part").isNull())
         if settled is not None:
             posts = posts.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
             tied = settled.where(F.col("outcome") == copies.CONFLICT)
             rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))
-        _posts_table(posts, ledger, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
+        _posts_table(posts, stats, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
         if bypass:
-            bypass.move_to(spark, f"{folder}/posts", settled, _respellings(ledger))
-        if ledger.has_rejects:
-            _rejects_table(rejects, layouts).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
+            bypass.move_to(spark, f"{folder}/posts", settled, _respellings(stats))
+        if stats.has_rejects:
+            _rejects_table(rejects, plans).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
         else:
             files.delete(f"{folder}/rejects")
             files.write(f"{folder}/rejects/part-00000.parquet", _no_rejects())
-        return ledger.summary()
+        return stats.summary()
     finally:
         files.delete(scratch)
 
@@ -143,34 +143,34 @@ def _as_rejects(posts: DataFrame, reason: str) -> DataFrame:
     return posts.withColumns({"reason": F.lit(reason), "raw": raw})
 
 
-def _with_final_labels(posts: DataFrame, rejects: DataFrame, ledger: Ledger) -> tuple[DataFrame, DataFrame]:
+def _with_final_labels(posts: DataFrame, rejects: DataFrame, stats: IngestStats) -> tuple[DataFrame, DataFrame]:
     """Spell each label one way, and reject the source labels that the inferred scale left out."""
-    spellings = ledger.spellings
-    if ledger.scale:
+    spellings = stats.spellings
+    if stats.scale:
         on_scale = F.col("label").isin(list(spellings))
         posts, rejects = (
             posts.where(on_scale),
             rejects.unionByName(_as_rejects(posts.where(~on_scale), "label_off_scale")),
         )
-    return posts.withColumn("label", _looked_up("label", _respellings(ledger), F.col("label"))), rejects
+    return posts.withColumn("label", _looked_up("label", _respellings(stats), F.col("label"))), rejects
 
 
-def _respellings(ledger: Ledger) -> dict[str, str]:
-    return {key: spelling for key, spelling in ledger.spellings.items() if key != spelling}
+def _respellings(stats: IngestStats) -> dict[str, str]:
+    return {key: spelling for key, spelling in stats.spellings.items() if key != spelling}
 
 
-def _count_settled(settled: DataFrame, ledger: Ledger) -> None:
+def _count_settled(settled: DataFrame, stats: IngestStats) -> None:
     counts = settled.groupBy("file", "collection", "outcome", "shared", "disputed").count().collect()
     for file, collection, outcome, shared, disputed, count in counts:
         if outcome != copies.KEPT:
-            ledger.move(file, collection, "rejected" if outcome == copies.CONFLICT else "merged", outcome, count)
-        ledger.note_repair(file, "shared_id", count * shared)
-        ledger.note_repair(file, "label_conflict", count * disputed)
-    ledger.check()
+            stats.move(file, collection, "rejected" if outcome == copies.CONFLICT else "merged", outcome, count)
+        stats.note_repair(file, "shared_id", count * shared)
+        stats.note_repair(file, "label_conflict", count * disputed)
+    stats.check()
 
 
-def _posts_table(posts: DataFrame, ledger: Ledger, rules: Rules) -> DataFrame:
-    ranks = {str(value): rank for rank, value in enumerate(ledger.scale.values)} if ledger.scale else {}
+def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFrame:
+    ranks = {str(value): rank for rank, value in enumerate(stats.scale.values)} if stats.scale else {}
     return posts.select(
         "collection", "id", "source_id", "text", "label",
         _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
@@ -180,9 +180,9 @@ def _posts_table(posts: DataFrame, ledger: Ledger, rules: Rules) -> DataFrame:
     )  # fmt: skip
 
 
-def _rejects_table(rejects: DataFrame, layouts: Sequence[Layout]) -> DataFrame:
+def _rejects_table(rejects: DataFrame, plans: Sequence[FilePlan]) -> DataFrame:
     # One literal, however many files there are.
-    names = F.split(F.lit("\x1f".join(layout.name for layout in layouts)), "\x1f")
+    names = F.split(F.lit("\x1f".join(plan.name for plan in plans)), "\x1f")
     located = rejects.withColumns({"file": names[F.col("file")], "position": F.concat_ws(" ", "unit", "position")})
     return located.select(*REJECT_COLUMNS)
 

@@ -9,7 +9,7 @@ from typing import Any
 from tollspark.core.errors import require_readable
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import KEPT, choose, find
-from tollspark.inputs.layout import Layout
+from tollspark.inputs.file_plan import FilePlan
 
 PAGE_VERSION = 1
 
@@ -38,7 +38,7 @@ def _list(record: Any, *keys: str) -> list[Any]:
     return next((value for key in keys if isinstance(value := dig(record, key), list)), [])
 
 
-def flavour_of(record: Record) -> str | None:
+def layout_of(record: Record) -> str | None:
     """The platform, for those whose fields do not have the usual names."""
     if "did" in record and "time_us" in record:
         return "Jetstream"
@@ -106,18 +106,18 @@ def is_page(value: Record) -> bool:
 class RecordMapper:
     """Adds the posts in JSON values to a builder."""
 
-    def __init__(self, layout: Layout, builder: Builder) -> None:
-        self._layout, self._builder = layout, builder
-        wishes = layout.options.columns.model_dump(exclude_none=True) | {KEPT + name: name for name in layout.keep}
+    def __init__(self, plan: FilePlan, builder: Builder) -> None:
+        self._plan, self._builder = plan, builder
+        wishes = plan.options.columns.model_dump(exclude_none=True) | {KEPT + name: name for name in plan.keep}
         self._wishes = {field: wish for field, wish in wishes.items() if isinstance(wish, str)}
         self._usual = functools.lru_cache(1024)(self._choose)
 
     def _choose(self, keys: tuple[str, ...]) -> dict[str, str]:
-        chosen = choose(keys, self._layout.options.columns, self._layout.keep)
+        chosen = choose(keys, self._plan.options.columns, self._plan.keep)
         # A record without a label must not borrow another column, such as `score`.
-        if self._layout.columns.get("label") in self._layout.names:
+        if self._plan.columns.get("label") in self._plan.names:
             chosen.pop("label", None)
-            if label := find(keys, self._layout.columns["label"]):
+            if label := find(keys, self._plan.columns["label"]):
                 chosen["label"] = label
         return chosen
 
@@ -139,13 +139,13 @@ class RecordMapper:
             yield value, {}, {}
         elif isinstance(value.get("tweet"), dict) and "text" not in self._wishes:
             yield value | {"tweet": None} | value["tweet"], {}, {}
-        elif isinstance(value.get("post"), dict) and flavour_of(value["post"]) == "Bluesky":
+        elif isinstance(value.get("post"), dict) and layout_of(value["post"]) == "Bluesky":
             yield value | value["post"], {}, {}
         elif (listed := self._listed(value)) is None:
             yield value, {}, {}
         else:
             if "tollspark" in value:
-                require_readable(dig(value, "tollspark", "format_version"), PAGE_VERSION, self._layout.name)
+                require_readable(dig(value, "tollspark", "format_version"), PAGE_VERSION, self._plan.name)
             originals = _list(value.get("includes"), "tweets", "posts")
             included = {str(post.get("id")): post for post in originals if isinstance(post, dict)}
             self._builder.empty_pages += not listed
@@ -172,9 +172,9 @@ class RecordMapper:
     def values(self, record: Record, page: Record, included: dict[str, Record]) -> Values | None:
         """A record's fields; None if it is about something other than a post."""
         values = {field: record[key] for field, key in self._usual(tuple(record)).items()}
-        flavour = flavour_of(record)
-        if flavour:
-            known = _platform_values(flavour, record)
+        layout = layout_of(record)
+        if layout:
+            known = _platform_values(layout, record)
             if known is None:
                 return None
             values |= known
@@ -209,15 +209,15 @@ class RecordMapper:
             values["is_repost"] = values.get("is_repost") or bool(original)
             if self._wishes.get("text", "text") in ("text", "full_text") or self._wishes["text"] not in post:
                 values["text"] = _own_text(original) or _own_text(post)
-        if self._layout.long_texts:
-            values["text"] = _long_text(self._layout.long_texts, values)
+        if self._plan.long_texts:
+            values["text"] = _long_text(self._plan.long_texts, values)
 
 
-def _platform_values(flavour: str, record: Record) -> Values | None:
-    if flavour == "Bluesky":
+def _platform_values(layout: str, record: Record) -> Values | None:
+    if layout == "Bluesky":
         reposted = str(dig(record, "reason", "$type")).endswith("reasonRepost")
         return _bluesky(record.get("record") or record["value"], record["uri"]) | {"is_repost": reposted}
-    return _jetstream(record) if flavour == "Jetstream" else _mastodon(record)
+    return _jetstream(record) if layout == "Jetstream" else _mastodon(record)
 
 
 def _long_text(long_texts: dict[int, list[str]], values: Values) -> Any:

@@ -8,15 +8,15 @@ from datetime import date
 from typing import Any, BinaryIO
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.batches import Batch, Builder, as_string
+from tollspark.inputs.batches import Builder, RawBatch, as_string
 from tollspark.inputs.columns import find
-from tollspark.inputs.layout import Layout
-from tollspark.inputs.tables import Row, RowMapper, describe_table, find_header
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header
 
 _SAMPLE_ROWS = 200
 
 
-def _open(stream: BinaryIO, layout: Layout) -> Any:
+def _open(stream: BinaryIO, plan: FilePlan) -> Any:
     import openpyxl
 
     try:
@@ -24,7 +24,7 @@ def _open(stream: BinaryIO, layout: Layout) -> Any:
             warnings.simplefilter("ignore")  # About styles and extensions, which hold no posts.
             return openpyxl.load_workbook(io.BytesIO(stream.read()), read_only=True, data_only=True)
     except Exception as error:
-        raise InputError(f"{layout.name} is a damaged workbook ({error}). Save it again, as xlsx or CSV.") from None
+        raise InputError(f"{plan.name} is a damaged workbook ({error}). Save it again, as xlsx or CSV.") from None
 
 
 def _cell(value: Any) -> str:
@@ -44,30 +44,30 @@ def _rows(sheet: Any) -> Iterator[Row]:
             yield number, cells
 
 
-def describe_workbook(layout: Layout, stream: BinaryIO) -> None:
+def describe_workbook(plan: FilePlan, stream: BinaryIO) -> None:
     """Fill in the layout's sheet, header and columns."""
     heads = {
-        sheet.title: list(itertools.islice(_rows(sheet), _SAMPLE_ROWS)) for sheet in _open(stream, layout).worksheets
+        sheet.title: list(itertools.islice(_rows(sheet), _SAMPLE_ROWS)) for sheet in _open(stream, plan).worksheets
     }
-    if layout.options.sheet is not None:
-        wanted = layout.options.sheet
+    if plan.options.sheet is not None:
+        wanted = plan.options.sheet
         titles = [title] if (title := find(list(heads), wanted) or find(list(heads), str(wanted))) else []
     else:
         filled = [title for title, rows in heads.items() if rows]
-        titles = [title for title in filled if find_header(heads[title], layout.options)] or filled or list(heads)[:1]
+        titles = [title for title in filled if find_header(heads[title], plan.options)] or filled or list(heads)[:1]
     if len(titles) != 1:
-        cause = "has several sheets that could hold the posts" if titles else f"has no sheet {layout.options.sheet!r}"
-        raise InputError(f"{layout.name} {cause}. Set input.sheet to one of: {', '.join(titles or heads)}.")
-    layout.sheet = titles[0]
-    if heads[layout.sheet]:
-        describe_table(layout, heads[layout.sheet])
+        cause = "has several sheets that could hold the posts" if titles else f"has no sheet {plan.options.sheet!r}"
+        raise InputError(f"{plan.name} {cause}. Set input.sheet to one of: {', '.join(titles or heads)}.")
+    plan.sheet = titles[0]
+    if heads[plan.sheet]:
+        describe_table(plan, heads[plan.sheet])
 
 
-def read_workbook(stream: BinaryIO, layout: Layout) -> Iterator[Batch]:
+def read_workbook(stream: BinaryIO, plan: FilePlan) -> Iterator[RawBatch]:
     builder = Builder("row")
-    mapper = RowMapper(layout, builder)
-    for number, cells in _rows(_open(stream, layout)[layout.sheet]):
-        if number > layout.header_line:
+    mapper = RowMapper(plan, builder)
+    for number, cells in _rows(_open(stream, plan)[plan.sheet]):
+        if number > plan.header_line:
             builder.characters += sum(map(len, cells))
             mapper.add(number, cells, cells)
         if builder.full:

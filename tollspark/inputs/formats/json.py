@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TextIO
 from pydantic_core import from_json
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Batch, Builder
+from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch
 from tollspark.inputs.columns import KEPT, choose
-from tollspark.inputs.layout import Layout
-from tollspark.inputs.platforms import RecordMapper, dig, flavour_of, is_page
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.layouts.platforms import RecordMapper, dig, is_page, layout_of
 from tollspark.inputs.streams import mend_bytes
 
 _SCRIPT = re.compile(r"\s*window\.[\w.]+\s*=")
@@ -125,17 +125,17 @@ def json_format(head: str) -> str | None:
     return "json" if opens else None
 
 
-def _values(text: TextIO, layout: Layout, builder: Builder) -> Iterator[tuple[int, Any]]:
-    if layout.format == "json":
-        return enumerate(_Document(text, layout.name, builder), 1)
-    return _line_values(enumerate(iter(lambda: text.readline(MAX_RECORD + 1), ""), 1), layout, builder)
+def _values(text: TextIO, plan: FilePlan, builder: Builder) -> Iterator[tuple[int, Any]]:
+    if plan.format == "json":
+        return enumerate(_Document(text, plan.name, builder), 1)
+    return _line_values(enumerate(iter(lambda: text.readline(MAX_RECORD + 1), ""), 1), plan, builder)
 
 
-def _line_values(lines: Iterable[tuple[int, Any]], layout: Layout, builder: Builder) -> Iterator[tuple[int, Any]]:
+def _line_values(lines: Iterable[tuple[int, Any]], plan: FilePlan, builder: Builder) -> Iterator[tuple[int, Any]]:
     for position, line in lines:
         if len(line) > MAX_RECORD:
             raise InputError(
-                f"{layout.name} has a line of over {MAX_RECORD >> 20} MB. Save its posts as a plain array, or one "
+                f"{plan.name} has a line of over {MAX_RECORD >> 20} MB. Save its posts as a plain array, or one "
                 "to a line."
             )
         builder.characters += len(line)
@@ -143,8 +143,8 @@ def _line_values(lines: Iterable[tuple[int, Any]], layout: Layout, builder: Buil
             yield position, value
 
 
-def _batches(values: Iterable[tuple[int, Any]], layout: Layout, builder: Builder) -> Iterator[Batch]:
-    mapper = RecordMapper(layout, builder)
+def _batches(values: Iterable[tuple[int, Any]], plan: FilePlan, builder: Builder) -> Iterator[RawBatch]:
+    mapper = RecordMapper(plan, builder)
     for position, value in values:
         if isinstance(value, Broken):
             builder.reject(position, "invalid_json", value.raw)
@@ -155,46 +155,46 @@ def _batches(values: Iterable[tuple[int, Any]], layout: Layout, builder: Builder
     yield builder.take()
 
 
-def read_json(text: TextIO, layout: Layout) -> Iterator[Batch]:
-    builder = Builder("line" if layout.format == "jsonl" else "record")
-    return _batches(_values(text, layout, builder), layout, builder)
+def read_json(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
+    builder = Builder("line" if plan.format == "jsonl" else "record")
+    return _batches(_values(text, plan, builder), plan, builder)
 
 
-def read_json_lines(lines: Iterable[tuple[int, bytes]], layout: Layout, unit: str) -> Iterator[Batch]:
+def read_json_lines(lines: Iterable[tuple[int, bytes]], plan: FilePlan, unit: str) -> Iterator[RawBatch]:
     """Read some of a file's lines, each with its position."""
     builder = Builder(unit)
-    return _batches(_line_values(lines, layout, builder), layout, builder)
+    return _batches(_line_values(lines, plan, builder), plan, builder)
 
 
-def archived_long_texts(text: TextIO, layout: Layout) -> Iterator[tuple[Any, Any]]:
+def archived_long_texts(text: TextIO, plan: FilePlan) -> Iterator[tuple[Any, Any]]:
     """The time and text of each long post in an archive's `note-tweet.js`."""
-    for value in _Document(text, layout.name, Builder("record")):
+    for value in _Document(text, plan.name, Builder("record")):
         yield dig(value, "noteTweet", "createdAt"), dig(value, "noteTweet", "core", "text")
 
 
-def describe_json(layout: Layout, text: TextIO) -> None:
+def describe_json(plan: FilePlan, text: TextIO) -> None:
     """Fill in the layout's flavour and columns from the first records."""
     builder = Builder("record")
-    mapper = RecordMapper(layout, builder)
-    values = (value for _, value in _values(text, layout, builder) if not isinstance(value, Broken))
+    mapper = RecordMapper(plan, builder)
+    values = (value for _, value in _values(text, plan, builder) if not isinstance(value, Broken))
     found = (one for value in itertools.islice(values, _SAMPLE) for one in mapper.records(value))
     sample = [(record, page) for record, page, _ in itertools.islice(found, _SAMPLE) if isinstance(record, dict)]
-    wishes = {field: wish for field, wish in layout.options.columns if isinstance(wish, str)}
-    wishes |= {KEPT + name: name for name in layout.keep}
+    wishes = {field: wish for field, wish in plan.options.columns if isinstance(wish, str)}
+    wishes |= {KEPT + name: name for name in plan.keep}
     paths = [path for path in wishes.values() if any(dig(record, *path.split(".")) is not None for record, _ in sample)]
-    layout.names = tuple(dict.fromkeys([*(key for record, _ in sample for key in record), *paths]))
-    layout.columns = choose(layout.names, layout.options.columns, layout.keep)
-    flavours = [flavour for record, page in sample if (flavour := _flavour(record, page))]
-    layout.flavour = flavours[0] if flavours else "X API v2 pages" if builder.empty_pages and not sample else None
-    layout.columns |= _PLATFORM_COLUMNS.get(layout.flavour or "", {})
-    layout.columns |= {field: wish for field, wish in wishes.items() if wish in paths and "." in wish}
+    plan.names = tuple(dict.fromkeys([*(key for record, _ in sample for key in record), *paths]))
+    plan.columns = choose(plan.names, plan.options.columns, plan.keep)
+    layouts = [layout for record, page in sample if (layout := _layout(record, page))]
+    plan.layout = layouts[0] if layouts else "X API v2 pages" if builder.empty_pages and not sample else None
+    plan.columns |= _PLATFORM_COLUMNS.get(plan.layout or "", {})
+    plan.columns |= {field: wish for field, wish in wishes.items() if wish in paths and "." in wish}
     for field, key in (("collection", "collection"), ("label", "labels")):
         if any(dig(page, "tollspark", key) for _, page in sample):
-            layout.columns[field] = f"tollspark.{key}"
+            plan.columns[field] = f"tollspark.{key}"
 
 
-def _flavour(record: dict[str, Any], page: dict[str, Any]) -> str | None:
-    if platform := flavour_of(record):
+def _layout(record: dict[str, Any], page: dict[str, Any]) -> str | None:
+    if platform := layout_of(record):
         return platform
     if "id_str" in record:
         return "X archive" if "tweet" in record else "X API v1.1"

@@ -10,11 +10,11 @@ from tollspark.core.messages import some
 from tollspark.core.scale import Scale, canonical, infer_scale, usual_spellings
 from tollspark.inputs.cleaning import MAX_LABELS, Rules
 from tollspark.inputs.columns import KEPT
-from tollspark.inputs.layout import Layout
+from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import no_labels
 
-Tally = Counter[tuple[str, str, str]]
+FileCounter = Counter[tuple[str, str, str]]
 """Counts by (what, collection, name)."""
 
 _OUTCOMES = {"usable": "kept", "rejected": "rejected", "broken": "rejected", "merged": "merged", "filtered": "filtered"}
@@ -29,43 +29,43 @@ _WARNED_REPAIRS = {
 }
 
 
-def _by_name(tallies: Iterable[Tally], *kinds: str) -> Counter[str]:
+def _by_name(counters: Iterable[FileCounter], *kinds: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for tally in tallies:
-        for (kind, _, name), count in tally.items():
+    for counter in counters:
+        for (kind, _, name), count in counter.items():
             if kind in kinds and count:
                 counts[name] += count
     return counts
 
 
-def _collections(tallies: Iterable[Tally], *kinds: str) -> Counter[str]:
+def _collections(counters: Iterable[FileCounter], *kinds: str) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for tally in tallies:
-        for (kind, collection, _), count in tally.items():
+    for counter in counters:
+        for (kind, collection, _), count in counter.items():
             if kind in kinds and collection and count:
                 counts[collection] += count
     return counts
 
 
-def _counts(tallies: Sequence[Tally]) -> Counts:
+def _counts(counters: Sequence[FileCounter]) -> Counts:
     found = {
-        outcome: dict(sorted(_by_name(tallies, *(kind for kind in _OUTCOMES if _OUTCOMES[kind] == outcome)).items()))
+        outcome: dict(sorted(_by_name(counters, *(kind for kind in _OUTCOMES if _OUTCOMES[kind] == outcome)).items()))
         for outcome in ("kept", "rejected", "merged", "filtered")
     }
     totals = {outcome: sum(reasons.values()) for outcome, reasons in found.items()}
     return Counts(
         read=sum(totals.values()),
         reasons={outcome: reasons for outcome, reasons in found.items() if reasons and outcome != "kept"},
-        repairs=dict(sorted(_by_name(tallies, "repair").items())),
+        repairs=dict(sorted(_by_name(counters, "repair").items())),
         **totals,
     )
 
 
-def _unusable_share(tallies: Sequence[Tally]) -> float:
-    counts, filtered, broken = _counts(tallies), _by_name(tallies, "filtered"), _by_name(tallies, "broken").total()
+def _unusable_share(counters: Sequence[FileCounter]) -> float:
+    counts, filtered, broken = _counts(counters), _by_name(counters, "filtered"), _by_name(counters, "broken").total()
     chosen = counts.read - filtered["other_collection"] - filtered["excluded_collection"]
     # Labels that disagree are no fault of the file. A broken record may belong to any collection.
-    faulty = counts.rejected - broken - _by_name(tallies, "rejected")["conflicting_labels"]
+    faulty = counts.rejected - broken - _by_name(counters, "rejected")["conflicting_labels"]
     return broken / max(counts.read, 1) + faulty / max(chosen, 1)
 
 
@@ -73,13 +73,13 @@ def _reasons(counts: Counter[str]) -> str:
     return some((f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda one: (-one[1], one[0]))), 8)
 
 
-class Ledger:
-    def __init__(self, layouts: Sequence[Layout], rules: Rules, staged: Iterable[tuple[int, str]]) -> None:
-        self._layouts, self._rules = layouts, rules
-        self._tallies: list[Tally] = [Counter() for _ in layouts]
+class IngestStats:
+    def __init__(self, plans: Sequence[FilePlan], rules: Rules, staged: Iterable[tuple[int, str]]) -> None:
+        self._plans, self._rules = plans, rules
+        self._counters: list[FileCounter] = [Counter() for _ in plans]
         for file, counts in staged:
-            self._tallies[file].update({(what, where, name): n for what, where, name, n in json.loads(counts)})
-        if errors := _by_name(self._tallies, "error"):
+            self._counters[file].update({(what, where, name): n for what, where, name, n in json.loads(counts)})
+        if errors := _by_name(self._counters, "error"):
             raise InputError(min(errors))
         self._require_posts_in_every_file()
         self._require_matching_globs()
@@ -88,16 +88,16 @@ class Ledger:
 
     @property
     def has_edits(self) -> bool:
-        return bool(_by_name(self._tallies, "note")["edited"])
+        return bool(_by_name(self._counters, "note")["edited"])
 
     @property
     def has_rejects(self) -> bool:
-        return bool(_by_name(self._tallies, "rejected", "broken"))
+        return bool(_by_name(self._counters, "rejected", "broken"))
 
     @property
     def spellings(self) -> dict[str, str]:
         """How the posts table spells each canonical label. For sources, those left out are off the scale."""
-        labels = _by_name(self._tallies, "label")
+        labels = _by_name(self._counters, "label")
         if self.scale is None:
             return usual_spellings(labels) if len(labels) < MAX_LABELS else {}
         ranks = {canonical(label) or "": self.scale.rank_of(label) for label in labels}
@@ -105,31 +105,33 @@ class Ledger:
 
     def move(self, file: int, collection: str, outcome: str, reason: str, count: int) -> None:
         """Record that some posts which seemed usable are not kept after all."""
-        self._tallies[file]["usable", collection, ""] -= count
-        self._tallies[file][outcome, collection, reason] += count
+        self._counters[file]["usable", collection, ""] -= count
+        self._counters[file][outcome, collection, reason] += count
 
     def note_repair(self, file: int, name: str, count: int) -> None:
-        self._tallies[file]["repair", "", name] += count
+        self._counters[file]["repair", "", name] += count
 
     def _require_posts_in_every_file(self) -> None:
-        for layout, tally in zip(self._layouts, self._tallies, strict=True):
-            counts = _counts([tally])
+        for plan, counter in zip(self._plans, self._counters, strict=True):
+            counts = _counts([counter])
             # A search that found nothing leaves an empty page, and Spark leaves empty parts.
-            expected = tally["note", "", "empty_pages"] or (layout.file.name.startswith("part-") and not counts.read)
-            no_posts = counts.rejected + sum(tally["filtered", "", name] for name in ("not_a_post", "repeated_header"))
-            off_scale = _by_name([tally], "rejected")["label_off_scale"]
+            expected = counter["note", "", "empty_pages"] or (plan.file.name.startswith("part-") and not counts.read)
+            no_posts = counts.rejected + sum(
+                counter["filtered", "", name] for name in ("not_a_post", "repeated_header")
+            )
+            off_scale = _by_name([counter], "rejected")["label_off_scale"]
             if counts.read == no_posts - off_scale and not expected:
-                unusable = _by_name([tally], "rejected", "broken", "filtered")
+                unusable = _by_name([counter], "rejected", "broken", "filtered")
                 cause = (
                     f"none of its {counts.read:,} records is one ({_reasons(unusable)})" if unusable else "it is empty"
                 )
                 raise InputError(
-                    f"{layout.name} holds no posts: {cause}. Leave it out of the input, or check its format and "
+                    f"{plan.name} holds no posts: {cause}. Leave it out of the input, or check its format and "
                     "input.columns.text."
                 )
 
     def _require_matching_globs(self) -> None:
-        existing = sorted(_collections(self._tallies, "usable", "rejected", "filtered"))
+        existing = sorted(_collections(self._counters, "usable", "rejected", "filtered"))
         for glob in self._rules.collections:
             if not any(matches(name, [glob]) for name in existing):
                 raise InputError(
@@ -138,25 +140,25 @@ class Ledger:
                 )
 
     def _inputs(self) -> str:
-        return some(dict.fromkeys(layout.name for layout in self._layouts), 3)
+        return some(dict.fromkeys(plan.name for plan in self._plans), 3)
 
     def _settle_scale(self) -> Scale | None:
         sources: dict[tuple[str, str], Counter[str]] = {}
-        for layout, tally in zip(self._layouts, self._tallies, strict=True):
-            for (kind, collection, label), count in tally.items():
+        for plan, counter in zip(self._plans, self._counters, strict=True):
+            for (kind, collection, label), count in counter.items():
                 if kind == "label":
-                    sources.setdefault((layout.name, collection), Counter())[label] += count
+                    sources.setdefault((plan.name, collection), Counter())[label] += count
         if not sources:
             if self._has_only("unlabelled"):
-                raise no_labels(self._inputs(), self._layouts[0])
+                raise no_labels(self._inputs(), self._plans[0])
             return None
         self._require_few_rejects()
         scale = Scale(self._rules.settings.scale) if self._rules.settings.scale else infer_scale(sources)
-        for file, tally in enumerate(self._tallies):
-            for (kind, collection, label), count in list(tally.items()):
+        for file, counter in enumerate(self._counters):
+            for (kind, collection, label), count in list(counter.items()):
                 if kind == "label" and scale.rank_of(label) is None:
                     self.move(file, collection, "rejected", "label_off_scale", count)
-                    tally["label_off_scale", collection, label] += count
+                    counter["label_off_scale", collection, label] += count
         present = {scale.rank_of(label) for counts in sources.values() for label in counts} - {None}
         if len(present) < 2:
             raise InputError(
@@ -166,15 +168,15 @@ class Ledger:
         return scale
 
     def _has_only(self, reason: str) -> bool:
-        labelled = _by_name(self._tallies, "label_off_scale", "ignored_label")
-        return bool(_by_name(self._tallies, "filtered")[reason]) and not labelled
+        labelled = _by_name(self._counters, "label_off_scale", "ignored_label")
+        return bool(_by_name(self._counters, "filtered")[reason]) and not labelled
 
     def check(self) -> None:
         """Refuse an ingest that lost too much, or kept nothing."""
         self._require_few_rejects()
-        if not _counts(self._tallies).kept:
-            lost = _by_name(self._tallies, "rejected", "broken", "filtered")
-            existing = sorted(_collections(self._tallies, "usable", "rejected", "filtered"))
+        if not _counts(self._counters).kept:
+            lost = _by_name(self._counters, "rejected", "broken", "filtered")
+            existing = sorted(_collections(self._counters, "usable", "rejected", "filtered"))
             raise InputError(
                 f"No {self._rules.role[:-1]} posts are left of {self._inputs()} ({_reasons(lost) or 'all are empty'}). "
                 f"The collections are: {some(existing) or 'none'}. Check the paths, the collection globs and the "
@@ -183,23 +185,25 @@ class Ledger:
 
     def _require_few_rejects(self) -> None:
         limit = self._rules.settings.max_reject_share
-        groups = [(self._tallies, limit)]
+        groups = [(self._counters, limit)]
         if self._rules.role == "targets":
             # A feed that has mostly broken down must not hide behind a larger one.
-            groups += [(tallies, max(limit, 0.5)) for tallies in self._by_input().values()]
-        for tallies, allowed in groups:
-            if (share := _unusable_share(tallies)) > allowed + 1e-12 and allowed < 1:
-                worst = self._layouts[self._tallies.index(max(tallies, key=lambda tally: _counts([tally]).rejected))]
-                scope = f"the {self._rules.role[:-1]}" if tallies is self._tallies else "one input's"
+            groups += [(counters, max(limit, 0.5)) for counters in self._by_input().values()]
+        for counters, allowed in groups:
+            if (share := _unusable_share(counters)) > allowed + 1e-12 and allowed < 1:
+                worst = self._plans[
+                    self._counters.index(max(counters, key=lambda counter: _counts([counter]).rejected))
+                ]
+                scope = f"the {self._rules.role[:-1]}" if counters is self._counters else "one input's"
                 raise InputError(
                     f"{share:.1%} of {scope} records are unusable "
-                    f"({_reasons(_by_name(tallies, 'rejected', 'broken'))}), most of them in {worst.name}, and "
+                    f"({_reasons(_by_name(counters, 'rejected', 'broken'))}), most of them in {worst.name}, and "
                     f"input.max_reject_share allows {limit:.1%}. Mend the input, or raise that setting and look at "
                     f"the rejects table.{self._label_advice()}"
                 )
 
     def _label_advice(self) -> str:
-        labels = _by_name(self._tallies, "label_off_scale")
+        labels = _by_name(self._counters, "label_off_scale")
         if not labels:
             return ""
         return (
@@ -210,51 +214,51 @@ class Ledger:
     def summary(self) -> Ingested:
         spellings = self.spellings
         return Ingested(
-            counts=_counts(self._tallies),
-            collections=dict(sorted(_collections(self._tallies, "usable").items())),
+            counts=_counts(self._counters),
+            collections=dict(sorted(_collections(self._counters, "usable").items())),
             emptied=self._emptied(),
             scale=list(self.scale.values) if self.scale else None,
             files=[
-                self._file(layout, tally, spellings) for layout, tally in zip(self._layouts, self._tallies, strict=True)
+                self._file(plan, counter, spellings) for plan, counter in zip(self._plans, self._counters, strict=True)
             ],
             warnings=list(self._warnings()),
         )
 
-    def _file(self, layout: Layout, tally: Tally, spellings: dict[str, str]) -> FileSummary:
-        names = list(_collections([tally], "usable", "rejected", "merged", "filtered")) or [layout.collection]
-        fates = dict.fromkeys(_by_name([tally], "ignored_label"), "(filtered)")
-        fates |= dict.fromkeys(_by_name([tally], "label_off_scale"), "(rejected)")
-        mapping = {old: new for kind, old, new in sorted(tally) if kind == "mapping"}
+    def _file(self, plan: FilePlan, counter: FileCounter, spellings: dict[str, str]) -> FileSummary:
+        names = list(_collections([counter], "usable", "rejected", "merged", "filtered")) or [plan.collection]
+        fates = dict.fromkeys(_by_name([counter], "ignored_label"), "(filtered)")
+        fates |= dict.fromkeys(_by_name([counter], "label_off_scale"), "(rejected)")
+        mapping = {old: new for kind, old, new in sorted(counter) if kind == "mapping"}
         return FileSummary(
-            path=layout.name,
-            format="tsv" if layout.dialect and layout.dialect.delimiter == "\t" else layout.format,
-            flavour=layout.flavour,
-            compression=layout.compression,
-            encoding=layout.encoding,
-            delimiter=layout.dialect.delimiter if layout.dialect else None,
-            sheet=layout.sheet,
+            path=plan.name,
+            format="tsv" if plan.dialect and plan.dialect.delimiter == "\t" else plan.format,
+            flavour=plan.layout,
+            compression=plan.compression,
+            encoding=plan.encoding,
+            delimiter=plan.dialect.delimiter if plan.dialect else None,
+            sheet=plan.sheet,
             columns={
-                field: name for field, name in layout.columns.items() if field != "collection" or not layout.input_name
+                field: name for field, name in plan.columns.items() if field != "collection" or not plan.input_name
             },
             collection=names[0] if len(names) == 1 else None,
             n_collections=len(names),
             label_mapping={
                 old: fates.get(new) or spellings.get(canonical(new) or "", new) for old, new in mapping.items()
             },
-            counts=_counts([tally]),
+            counts=_counts([counter]),
         )
 
     def _where(self, name: str, *kinds: str) -> tuple[int, str]:
         """How often something was counted, and in which files."""
         counts = {
-            layout.name: _by_name([tally], *kinds)[name]
-            for layout, tally in zip(self._layouts, self._tallies, strict=True)
+            plan.name: _by_name([counter], *kinds)[name]
+            for plan, counter in zip(self._plans, self._counters, strict=True)
         }
         return sum(counts.values()), some((file for file, count in counts.items() if count), 3)
 
     def _warnings(self) -> Iterator[str]:
         settings, is_source = self._rules.settings, self._rules.role == "sources"
-        for reason in sorted(_by_name(self._tallies, "rejected", "broken")):
+        for reason in sorted(_by_name(self._counters, "rejected", "broken")):
             count, files = self._where(reason, "rejected", "broken")
             advice = self._label_advice() if reason == "label_off_scale" else ""
             if reason == "damaged_compression":
@@ -274,19 +278,19 @@ class Ledger:
             if count:
                 yield f"{files}: {count:,} {text}."
         for name in () if is_source else settings.keep_columns:
-            if not _by_name(self._tallies, "note")[KEPT + name]:
+            if not _by_name(self._counters, "note")[KEPT + name]:
                 yield f"input.keep_columns names {name!r}, which no post has a value for."
         if emptied := self._emptied():
             yield f"These collections have no post, or every post was rejected or filtered: {some(emptied)}."
 
     def _emptied(self) -> list[str]:
-        present = set(_collections(self._tallies, "usable", "rejected", "filtered"))
-        present |= {name for name, tallies in self._by_input().items() if not _counts(tallies).read}
-        lost = present - self._rules.excluded - _collections(self._tallies, "usable").keys()
+        present = set(_collections(self._counters, "usable", "rejected", "filtered"))
+        present |= {name for name, counters in self._by_input().items() if not _counts(counters).read}
+        lost = present - self._rules.excluded - _collections(self._counters, "usable").keys()
         return sorted(name for name in lost if matches(name, self._rules.collections))
 
-    def _by_input(self) -> dict[str, list[Tally]]:
-        inputs: dict[str, list[Tally]] = {}
-        for layout, tally in zip(self._layouts, self._tallies, strict=True):
-            inputs.setdefault(layout.input_name or layout.default_collection, []).append(tally)
+    def _by_input(self) -> dict[str, list[FileCounter]]:
+        inputs: dict[str, list[FileCounter]] = {}
+        for plan, counter in zip(self._plans, self._counters, strict=True):
+            inputs.setdefault(plan.input_name or plan.default_collection, []).append(counter)
         return inputs

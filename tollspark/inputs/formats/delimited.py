@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TextIO
 
-from tollspark.inputs.batches import MAX_RECORD, Batch, Builder
-from tollspark.inputs.layout import Dialect, Layout
+from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
+from tollspark.inputs.file_plan import Dialect, FilePlan
+from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
 from tollspark.inputs.streams import mend_bytes
-from tollspark.inputs.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
 
 _DELIMITERS = "\t,;|"
 _WHOLE_LINE = "\n"
@@ -105,9 +105,9 @@ def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
     return [(number, cells) for number, cells, _, _ in _records(lines, dialect)]
 
 
-def describe_delimited(layout: Layout, head: str) -> None:
+def describe_delimited(plan: FilePlan, head: str) -> None:
     """Fill in the layout's dialect, header and columns."""
-    lines, options = io.StringIO(head).readlines()[:_SAMPLE_LINES], layout.options
+    lines, options = io.StringIO(head).readlines()[:_SAMPLE_LINES], plan.options
 
     def fitness(dialect: Dialect) -> tuple[int, bool, float]:
         rows = _sample(lines, dialect)
@@ -117,12 +117,12 @@ def describe_delimited(layout: Layout, head: str) -> None:
         return header[1] if header else 0, width > 1 and even > 0.6, even if width > 1 or header else 0
 
     dialects = [_dialect(lines, delimiter, options.quotes) for delimiter in options.delimiter or _DELIMITERS]
-    layout.dialect = max(dialects, key=fitness)
-    if options.header is False and not options.delimiter and not fitness(layout.dialect)[1]:
-        layout.dialect = Dialect(_WHOLE_LINE, quotes=False)
-    rows = _sample(lines, layout.dialect)
+    plan.dialect = max(dialects, key=fitness)
+    if options.header is False and not options.delimiter and not fitness(plan.dialect)[1]:
+        plan.dialect = Dialect(_WHOLE_LINE, quotes=False)
+    rows = _sample(lines, plan.dialect)
     if rows:
-        describe_table(layout, rows)
+        describe_table(plan, rows)
 
 
 def _dialect(lines: list[str], delimiter: str, quotes: bool | None) -> Dialect:
@@ -145,19 +145,19 @@ def _dialect(lines: list[str], delimiter: str, quotes: bool | None) -> Dialect:
     return dialect
 
 
-def read_delimited(text: TextIO, layout: Layout) -> Iterator[Batch]:
-    assert layout.dialect
+def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
+    assert plan.dialect
     builder = Builder("line")
-    mapper, width = RowMapper(layout, builder), len(layout.names)
-    text_place = layout.names.index(layout.columns["text"])
-    for line, cells, raw, sound in _records(_mended(text, builder), layout.dialect, width):
-        if line <= layout.header_line:
+    mapper, width = RowMapper(plan, builder), len(plan.names)
+    text_place = plan.names.index(plan.columns["text"])
+    for line, cells, raw, sound in _records(_mended(text, builder), plan.dialect, width):
+        if line <= plan.header_line:
             continue
         builder.characters += len(raw)
         if len(cells) > width:
             cells = cells[:width] + trimmed(cells[width:])
         if len(cells) > width and text_place == width - 1:
-            cells[text_place:] = [layout.dialect.delimiter.join(cells[text_place:])]
+            cells[text_place:] = [plan.dialect.delimiter.join(cells[text_place:])]
             builder.repairs["unquoted_delimiter"] += 1
         if len(cells) > width:
             builder.reject(line, "too_many_fields", raw)

@@ -22,12 +22,12 @@ class Dialect:
 
 
 @dataclass
-class Layout:
+class FilePlan:
     file: FileInfo
     options: ReadOptions
     keep: tuple[str, ...] = ()
     format: Format = "csv"
-    flavour: str | None = None
+    layout: str | None = None
     """The tool or platform whose layout this is."""
     compression: str | None = None
     member: str | None = None

@@ -9,7 +9,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import canonical, has_known_order
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import choose, fold
-from tollspark.inputs.layout import SEMEVAL, TWARC_CSV, Layout
+from tollspark.inputs.file_plan import SEMEVAL, TWARC_CSV, FilePlan
 from tollspark.inputs.settings import ReadOptions
 
 Row = tuple[int, list[str]]
@@ -51,39 +51,39 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> tuple[Row, int] | 
     return best
 
 
-def describe_table(layout: Layout, rows: Sequence[Row]) -> None:
+def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
     """Fill in the layout's header and columns from a table's first rows."""
-    options, width = layout.options, usual_width(rows)
+    options, width = plan.options, usual_width(rows)
     found = find_header(rows, options)
     first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
     if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
-        layout.header_line, cells = found[0] if found else first
+        plan.header_line, cells = found[0] if found else first
         names = [cell.strip().lstrip("\ufeff") for cell in trimmed(cells)]
-        layout.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
-        layout.columns = choose(layout.names, options.columns, layout.keep)
-        if "referenced_tweets.retweeted.id" in layout.names:
-            layout.flavour = TWARC_CSV
-        for name in layout.columns.values():
-            if [fold(other) for other in layout.names].count(fold(name)) > 1:
-                _choose_among_namesakes(layout, name)
+        plan.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
+        plan.columns = choose(plan.names, options.columns, plan.keep)
+        if "referenced_tweets.retweeted.id" in plan.names:
+            plan.layout = TWARC_CSV
+        for name in plan.columns.values():
+            if [fold(other) for other in plan.names].count(fold(name)) > 1:
+                _choose_among_namesakes(plan, name)
     else:
-        layout.names = tuple(f"column {place}" for place in range(1, width + 1))
-        layout.columns = choose(layout.names, options.columns, layout.keep)
-        _guess_columns(layout, [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width])
+        plan.names = tuple(f"column {place}" for place in range(1, width + 1))
+        plan.columns = choose(plan.names, options.columns, plan.keep)
+        _guess_columns(plan, [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width])
 
 
-def _choose_among_namesakes(layout: Layout, name: str) -> None:
-    if layout.names.count(name) == 1:
+def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
+    if plan.names.count(name) == 1:
         return
-    places = [place for place, other in enumerate(layout.names, 1) if other == name]
-    field = next(field for field, column in layout.columns.items() if column == name)
-    if not isinstance(getattr(layout.options.columns, field, None), int):
+    places = [place for place, other in enumerate(plan.names, 1) if other == name]
+    field = next(field for field, column in plan.columns.items() if column == name)
+    if not isinstance(getattr(plan.options.columns, field, None), int):
         raise InputError(
-            f"{layout.name} has {len(places)} columns called {name!r}. Rename all but one, or give the right one's "
+            f"{plan.name} has {len(places)} columns called {name!r}. Rename all but one, or give the right one's "
             f"position, such as input.columns.{field}={places[0]}."
         )
-    layout.names = tuple(f"{name} ({place})" if place in places else own for place, own in enumerate(layout.names, 1))
-    layout.columns = choose(layout.names, layout.options.columns, layout.keep)
+    plan.names = tuple(f"{name} ({place})" if place in places else own for place, own in enumerate(plan.names, 1))
+    plan.columns = choose(plan.names, plan.options.columns, plan.keep)
 
 
 def _is_label(cell: str) -> bool:
@@ -95,20 +95,20 @@ def _looks_like_a_post(cells: list[str]) -> bool:
     return len(cells) > 1 and any(_is_label(cell) or _ID.fullmatch(cell.strip()) for cell in cells)
 
 
-def _guess_columns(layout: Layout, rows: list[list[str]]) -> None:
+def _guess_columns(plan: FilePlan, rows: list[list[str]]) -> None:
     """Tell unnamed columns by their content: the wordiest is the text."""
-    cells = dict(zip(layout.names, zip(*rows, strict=True), strict=True))
-    free = [name for name in layout.names if name not in layout.columns.values()]
+    cells = dict(zip(plan.names, zip(*rows, strict=True), strict=True))
+    free = [name for name in plan.names if name not in plan.columns.values()]
 
     def assign(field: str, names: list[str]) -> None:
-        if field in layout.columns or getattr(layout.options.columns, field) is not None or not names:
+        if field in plan.columns or getattr(plan.options.columns, field) is not None or not names:
             return
         if len(names) > 1 and field == "label":
             raise InputError(
-                f"{layout.name} has no header, and {' and '.join(names)} could each be the label. Give its position, "
-                f"such as input.columns.label={layout.names.index(names[0]) + 1}, or add a header."
+                f"{plan.name} has no header, and {' and '.join(names)} could each be the label. Give its position, "
+                f"such as input.columns.label={plan.names.index(names[0]) + 1}, or add a header."
             )
-        layout.columns[field] = names[0]
+        plan.columns[field] = names[0]
         free.remove(names[0])
 
     def mostly(test: Callable[[str], Any]) -> list[str]:
@@ -122,36 +122,34 @@ def _guess_columns(layout: Layout, rows: list[list[str]]) -> None:
         assign("id", counters[:1])
     assign("label", [name for name in labels if name in free and (name not in counters or len(rows) <= 11)])
     assign("text", sorted(free, key=lambda name: -sum(len(cell.split()) for cell in set(cells[name]))))
-    places = [layout.columns.get(field) for field in ("id", "label", "text")]
+    places = [plan.columns.get(field) for field in ("id", "label", "text")]
     if places == ["column 1", "column 3", "column 4"]:
         assign("collection", [name for name in free if name == "column 2"])
     if places in (["column 1", "column 3", "column 4"], ["column 1", "column 2", "column 3"]):
-        layout.flavour = SEMEVAL
+        plan.layout = SEMEVAL
 
 
 class RowMapper:
     """Adds a table's rows to a builder."""
 
-    def __init__(self, layout: Layout, builder: Builder) -> None:
-        self._layout, self._builder = layout, builder
-        self._places = {
-            field: layout.names.index(name) for field, name in layout.columns.items() if name in layout.names
-        }
+    def __init__(self, plan: FilePlan, builder: Builder) -> None:
+        self._plan, self._builder = plan, builder
+        self._places = {field: plan.names.index(name) for field, name in plan.columns.items() if name in plan.names}
         self._text = self._places["text"]
 
     def add(self, line: int, cells: list[str], raw: Any) -> None:
-        layout, text = self._layout, cells[self._text] if self._text < len(cells) else ""
-        if layout.header_line and text == layout.names[self._text] and self._is_header(cells):
+        plan, text = self._plan, cells[self._text] if self._text < len(cells) else ""
+        if plan.header_line and text == plan.names[self._text] and self._is_header(cells):
             self._builder.filtered["repeated_header"] += 1
-        elif layout.flavour == SEMEVAL and text == "Not Available":
+        elif plan.layout == SEMEVAL and text == "Not Available":
             # The download script's mark for a tweet that has been deleted.
             self._builder.filtered["text_not_available"] += 1
         else:
             values = {field: cells[place] or None for field, place in self._places.items() if place < len(cells)}
-            if layout.flavour == TWARC_CSV:
+            if plan.layout == TWARC_CSV:
                 values |= {key: old.replace("\\n", "\n") for key in ("text", "long_text") if (old := values.get(key))}
             self._builder.add(line, values, raw)
 
     def _is_header(self, cells: list[str]) -> bool:
-        names = self._layout.names
+        names = self._plan.names
         return len(names) > 1 and all(fold(cell) in ("", fold(name)) for cell, name in zip(cells, names, strict=False))

@@ -1,0 +1,1 @@
+"""Where each tool and platform keeps a post in its records."""
