@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 from hypothesis import settings
 
@@ -13,6 +15,14 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def spark():
     return spark_session(input_bytes=0)
+
+
+@pytest.fixture
+def mount(spark, tmp_path):
+    """The test's folder behind a Hadoop URI, which Python cannot open by itself."""
+    table = uuid.uuid4().hex
+    spark.sparkContext._jsc.hadoopConfiguration().set(f"fs.viewfs.mounttable.{table}.link./data", tmp_path.as_uri())
+    return f"viewfs://{table}/data"
 
 
 @pytest.fixture(scope="session")

@@ -4,14 +4,15 @@ The archive holds no interpreter and no PySpark: the cluster's own PySpark is th
 """
 
 import io
-import os
 import re
 import shlex
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from importlib import metadata
 from pathlib import Path
+from typing import BinaryIO
 
 from tollspark.core.errors import InputError
 
@@ -35,19 +36,14 @@ exit 127
 """
 
 
-def pack(folder: Path) -> list[str]:
+def pack(folder: Path, create: Callable[[str], AbstractContextManager[BinaryIO]]) -> list[str]:
     """Write the archive and a job script. Returns the names of the packed libraries."""
     libraries = required_libraries()
     files = dict(_own_files()) | {name: path for one in libraries.values() for name, path in _files_of(one)}
-    partial = folder / f".{ARCHIVE}.{os.getpid()}.partial"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            _write_archive(partial, files)
-            partial.replace(folder / ARCHIVE)
-        finally:
-            partial.unlink(missing_ok=True)
-        (folder / JOB).write_text(_JOB)
+        with create(str(folder / ARCHIVE)) as archive, create(str(folder / JOB)) as job:
+            _write_archive(archive, files)
+            job.write(_JOB.encode())
     except OSError as error:
         raise InputError(f"Cannot pack into {folder}: {error}. Choose a writable folder with 1 GB free.") from None
     return sorted(libraries)
@@ -93,14 +89,14 @@ def _files_of(library: metadata.Distribution) -> Iterator[tuple[str, Path]]:
             yield file.as_posix(), path
 
 
-def _write_archive(path: Path, files: dict[str, Path]) -> None:
+def _write_archive(stream: BinaryIO, files: dict[str, Path]) -> None:
     version = "{}.{}".format(*sys.version_info)
     # The interpreter behind a virtual environment, under a name that only this version has.
     packed_with = shlex.quote(f"{sys.base_prefix}/bin/python{version}")
     launcher = _LAUNCHER.format(version=version, packed_with=packed_with).encode()
     entry = tarfile.TarInfo("bin/python")
     entry.size, entry.mode = len(launcher), 0o755
-    with tarfile.open(path, "w:gz", compresslevel=1, dereference=True) as archive:
+    with tarfile.open(fileobj=stream, mode="w:gz", compresslevel=1, dereference=True) as archive:
         archive.addfile(entry, io.BytesIO(launcher))
         for name, source in files.items():
             archive.add(source, f"lib/{name}", filter=_for_any_user)

@@ -99,6 +99,7 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
 
 
 def has_sql_settings(spark: "SparkSession") -> bool:
+    """Whether the session already has the SQL settings that the stages rely on."""
     return all(spark.conf.get(key) == value for key, value in SQL_SETTINGS.items())
 
 

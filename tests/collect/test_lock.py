@@ -1,10 +1,10 @@
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tollspark.collect.collector import collect
-from tollspark.collect.lock import Lease
 from tollspark.collect.purge import purge_collected
 from tollspark.collect.storage import Folder
 from tollspark.core.errors import InputError
@@ -19,9 +19,13 @@ def test_collectors_that_start_together_store_and_buy_each_post_once(account, x)
     assert (account.ids(), x.billed) == (sorted(ids), 60)
 
 
-def test_a_lease_outlasts_a_long_wait_and_keeps_others_out(account, x):
-    with Lease(Folder(str(account.output)), x) as lease:
-        lease.sleep(5000)
+def test_a_lease_outlasts_a_long_wait_and_keeps_others_out(account, x, monkeypatch):
+    monkeypatch.setattr("tollspark.fs.lease._RENEW_SECONDS", 0.01)
+    with Folder(str(account.output)).locked(x.time):
+        x.sleep(5000)
+        (lease,), deadline = account.output.glob("_locks/*.json"), time.monotonic() + 60
+        while json.loads(lease.read_text())["expires"] < x.now and time.monotonic() < deadline:
+            time.sleep(0.01)
         with pytest.raises(InputError, match="being written"):
             account.run()
         with pytest.raises(InputError, match="being written"):
@@ -29,10 +33,10 @@ def test_a_lease_outlasts_a_long_wait_and_keeps_others_out(account, x):
     assert x.requests == []
 
 
-def test_a_claim_from_another_host_holds_until_it_lapses(account, x):
-    claim = {"format_version": 1, "host": "elsewhere", "namespace": 0, "pid": 1, "expires": x.now + 600}
+def test_a_lease_from_another_host_holds_until_it_lapses(account, x):
+    lease = {"format_version": 1, "host": "elsewhere", "namespace": 0, "pid": 1, "expires": x.now + 600}
     (account.output / "_locks").mkdir(parents=True)
-    (account.output / "_locks/other.json").write_text(json.dumps(claim))
+    (account.output / "_locks/other.json").write_text(json.dumps(lease))
     with pytest.raises(InputError, match="elsewhere"):
         account.run()
     x.now += 600

@@ -2,8 +2,12 @@
 
 import errno
 import hashlib
+import io
+import os
 import random
-import uuid
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pyarrow as pa
 import pytest
@@ -15,13 +19,6 @@ from tollspark.fs.files import file_system
 from tollspark.learn.sample import Sample
 from tollspark.store.cache import Cache
 from tollspark.training.problems import Sampled, profile_task
-
-
-@pytest.fixture
-def mount(spark, tmp_path):
-    table = uuid.uuid4().hex
-    spark.sparkContext._jsc.hadoopConfiguration().set(f"fs.viewfs.mounttable.{table}.link./data", tmp_path.as_uri())
-    return f"viewfs://{table}/data"
 
 
 @pytest.fixture(params=["local", "hadoop"])
@@ -44,6 +41,47 @@ def test_a_file_is_replaced_whole_and_leaves_nothing_behind(root, tmp_path, monk
     assert files.glob(f"{root}/a*/*.bin") == [files.info(path)]
     files.delete(f"{root}/a b")
     assert files.children(root) == []
+
+
+def test_only_one_of_several_writers_creates_a_file_that_must_be_new(root, tmp_path):
+    files, path, together = file_system(root), f"{root}/new/file", threading.Barrier(4, timeout=60)
+
+    def create(content):
+        with suppress(FileExistsError):
+            with files.create(path, overwrite=False) as stream:
+                stream.write(content)
+                together.wait()
+            return content
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(filter(None, threads.map(create, [b"a", b"b", b"c", b"d"]))) == [files.read(path)]
+    assert os.listdir(tmp_path / "new") == ["file"]
+
+
+def test_a_stream_that_fails_leaves_the_old_file_and_one_that_ends_can_be_moved(root, tmp_path):
+    files = file_system(root)
+    files.write(f"{root}/a/file", b"old")
+    with pytest.raises(ZeroDivisionError), files.create(f"{root}/a/file") as stream:
+        stream.write(b"half" * 100_000)
+        stream.write(bytes(1 // 0))
+    assert [path.read_bytes() for path in (tmp_path / "a").iterdir()] == [b"old"]
+    with files.create(f"{root}/b/file") as stream, io.TextIOWrapper(stream) as text:
+        text.write("new")
+    files.replace(f"{root}/b/file", f"{root}/a/file")
+    assert (files.read(f"{root}/a/file"), files.children(f"{root}/b")) == (b"new", [])
+
+
+def test_a_disk_without_hard_links_still_refuses_to_overwrite(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    files, path = file_system(str(tmp_path)), str(tmp_path / "file")
+    with files.create(path, overwrite=False) as stream:
+        stream.write(b"first")
+    with pytest.raises(FileExistsError), files.create(path, overwrite=False) as stream:
+        stream.write(b"second")
+    assert files.read(path) == b"first"
 
 
 def test_what_is_missing_is_empty_or_not_found(root):

@@ -10,7 +10,7 @@ import pytest
 from tests.sample_run import copy_of_run, tollspark
 from tollspark.core.errors import InputError
 from tollspark.fs.hadoop import HadoopFiles
-from tollspark.fs.lease import claimed
+from tollspark.fs.lease import Lease
 from tollspark.fs.local import LocalFiles
 from tollspark.purging.ids import read_ids
 from tollspark.purging.tables import Wanted
@@ -135,7 +135,7 @@ def test_an_interrupted_purge_is_finished_by_the_next_with_the_same_record(outpu
 
 def test_nothing_changes_while_a_job_runs_or_a_folder_is_foreign(output, tmp_path):
     other = ingested(tmp_path / "posts", [{"id": "100331", "text": "secret"}])
-    with claimed(FILES, Output(str(output)).path(f"_running/{new_run_id()}.json")):
+    with Lease(FILES, Output(str(output)).path(f"_running/{new_run_id()}.json"), "out").held():
         assert "is writing" in tollspark("purge", "--id", "100331", other, output).err
     assert tollspark("purge", "--id", "100331", other, find_run(str(output)).folder).code == 2
     assert holders(other, "secret")

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 from tests.report import runs
-from tollspark import export as exporting
 from tollspark.commands.export import command
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import guard, unguard, write_csv, write_xlsx
+from tollspark.report import export as exporting
 from tollspark.report.export import export, tables_of
 
 FORMULAS = ["=1+1", "+1 to that", "-so bad", "@united hi", " =A1", "\t=A1", "＝1"]

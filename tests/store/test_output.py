@@ -14,7 +14,7 @@ import pytest
 
 from tests.store.nights import day, in_duckdb, night, unfinished_night, write_run
 from tollspark.core.errors import InputError
-from tollspark.fs import lease as claims
+from tollspark.fs import lease
 from tollspark.fs.local import LocalFiles
 from tollspark.store import history
 from tollspark.store.output import Output
@@ -73,7 +73,7 @@ def interruptions(folder, prepare, act, error):
             return
 
 
-def edit_claims(output, **changes):
+def edit_leases(output, **changes):
     for path in Path(output.path("_running")).glob("*.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
@@ -100,7 +100,7 @@ def test_a_night_that_fails_at_any_write_leaves_a_whole_run(tmp_path, dead_pid, 
         if isinstance(error, OSError):
             assert output.run_ids() == [yesterday]
         seen = output.published()
-        edit_claims(output, pid=dead_pid)
+        edit_leases(output, pid=dead_pid)
         tomorrow = night(output, POSTS, day(2))
         assert output.published() == [*seen, tomorrow]
         assert_tidy(output)
@@ -139,7 +139,7 @@ def test_an_older_run_that_writes_latest_last_does_not_hide_a_newer_one(output, 
         newer.append(night(Output(output.folder), POSTS, day(2)))
         write(path, content)
         if older_dies:
-            edit_claims(output, pid=dead_pid)
+            edit_leases(output, pid=dead_pid)
         Output(output.folder).recover()  # A third job starts at the worst moment.
         if older_dies:
             raise Killed
@@ -159,12 +159,12 @@ def test_a_running_job_is_left_alone_and_blocks_nobody(output):
     assert (output.latest(), output.published()) == (quick, [slow.id, quick])
 
 
-def test_a_job_on_another_host_counts_as_running_until_its_claim_lapses(output, dead_pid):
+def test_a_job_on_another_host_counts_as_running_until_its_lease_lapses(output, dead_pid):
     with unfinished_night(output, POSTS) as run:
-        edit_claims(output, host="elsewhere", pid=dead_pid)
+        edit_leases(output, host="elsewhere", pid=dead_pid)
         output.recover()
         assert run.is_whole()
-        edit_claims(output, expires=time.time() - 1)
+        edit_leases(output, expires=time.time() - 1)
         output.recover()
         assert output.run_ids() == []
 
@@ -172,15 +172,15 @@ def test_a_job_on_another_host_counts_as_running_until_its_claim_lapses(output, 
 def test_a_stalled_job_that_was_cleared_away_cannot_publish_the_rest(output):
     yesterday = night(output, POSTS, day(0))
     with pytest.raises(RuntimeError, match="stalled"), output.new_run() as run:
-        edit_claims(output, expires=0)
+        edit_leases(output, expires=0)
         output.recover()
         write_run(run, POSTS)
         output.publish(run)
     assert output.run_ids() == [output.latest()] == [yesterday]
 
 
-def test_a_claim_is_renewed_while_the_job_runs(output, monkeypatch):
-    monkeypatch.setattr(claims, "_RENEW_SECONDS", 0.01)
+def test_a_lease_is_renewed_while_the_job_runs(output, monkeypatch):
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.01)
     with output.new_run() as run:
         path, deadline = output.path(f"_running/{run.id}.json"), time.monotonic() + 60
         first = output.files.read(path)
@@ -189,10 +189,10 @@ def test_a_claim_is_renewed_while_the_job_runs(output, monkeypatch):
         assert json.loads(output.files.read(path))["expires"] > json.loads(first)["expires"]
 
 
-def test_a_newer_releases_claim_or_index_is_refused_and_nothing_is_removed(output):
+def test_a_newer_releases_lease_or_index_is_refused_and_nothing_is_removed(output):
     entry = output.path(f"index/{night(output, POSTS, day(0))}.parquet")
     with unfinished_night(output, POSTS) as run:
-        edit_claims(output, format_version=2, expires=0)
+        edit_leases(output, format_version=2, expires=0)
         with pytest.raises(InputError, match="format version 2"):
             output.recover()
         assert run.is_whole()

@@ -7,7 +7,6 @@ from tollspark.collect.api import AccountStopped, Api, ApiFailure, Refused, has_
 from tollspark.collect.budget import BudgetSpent
 from tollspark.collect.clock import Clock
 from tollspark.collect.hydrate import Hydration
-from tollspark.collect.lock import Lease
 from tollspark.collect.outcome import Outcome
 from tollspark.collect.search import Search
 from tollspark.collect.settings import CollectSettings
@@ -21,8 +20,8 @@ def collect(settings: CollectSettings, output: str, clock: Clock = time) -> tupl
     """Fetch what is missing. Returns each collection's outcome, and the most that was billed, in posts."""
     _require_queries(settings)
     token, folder = read_token(), Folder(output)
-    with Lease(folder, clock) as lease, Api(settings, token, lease) as api:
-        tasks = _tasks(settings, folder, lease)
+    with folder.locked(clock.time), Api(settings, token, clock) as api:
+        tasks = _tasks(settings, folder, clock)
         for task in tasks:
             task.prepare()
         # A page each in turn, longest unserved first, so that a busy query cannot starve the rest.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from tollspark.collect.lock import Lease
 from tollspark.collect.pages import all_posts, results, tied_to, without
 from tollspark.collect.storage import Collection, Folder
 from tollspark.core.errors import InputError
@@ -16,7 +15,7 @@ def purge_collected(folder: str, ids: set[str]) -> int:
     store = Folder(folder)
     if store.files.info(store.path) is None:
         raise InputError(f"{folder} does not exist. Give the folder that `tollspark collect` wrote.")
-    with Lease(store):
+    with store.locked():
         collections = [
             Collection(store, child.path)
             for child in store.files.children(store.path)

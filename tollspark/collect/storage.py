@@ -1,7 +1,10 @@
 """The folder that `collect` writes: pages, each collection's state, and the ids of purged posts."""
 
 import json
+import time
+import uuid
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +12,11 @@ from tollspark.collect.pages import Page, results, tied_to, without
 from tollspark.collect.settings import folder_name
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.files import FileSystem, file_system
+from tollspark.fs.lease import Lease
 
 FORMAT_VERSION = 1
 STATE = "_state.json"
+_LEASE_SECONDS = 600
 
 
 def _parse(content: bytes, path: str) -> dict[str, Any]:
@@ -22,6 +27,7 @@ def _parse(content: bytes, path: str) -> dict[str, Any]:
 
 
 def read_record(files: FileSystem, path: str) -> dict[str, Any] | None:
+    """A JSON object with a format version that this release knows, or None where the file is missing."""
     try:
         record = _parse(files.read(path), path)
     except FileNotFoundError:
@@ -31,18 +37,29 @@ def read_record(files: FileSystem, path: str) -> dict[str, Any] | None:
 
 
 class Folder:
+    """The output folder of `collect`, which holds a folder for each collection."""
+
     def __init__(self, path: str) -> None:
         self.files = file_system(path)
         self.path = self.files.absolute(path).rstrip("/")
-        self.confirm_lease: Callable[[], None] = lambda: None
+        self._confirm_lease: Callable[[], None] = lambda: None
         info = self.files.info(self.path)
         if info and not info.is_folder:
             raise InputError(f"{path} is a file. Give the folder that holds, or is to hold, the collections.")
         if self.files.info(f"{self.path}/{STATE}"):
             raise InputError(f"{path} is a single collection. Give the folder above it.")
 
+    @contextmanager
+    def locked(self, now: Callable[[], float] = time.time) -> Iterator[None]:
+        """Be the folder's only writer while the block runs, or raise InputError if there is another."""
+        lease = Lease(self.files, f"{self.path}/_locks/{uuid.uuid4().hex}.json", self.path, _LEASE_SECONDS, now)
+        with lease.locked(whole_folder=True):
+            self._confirm_lease = lease.confirm
+            yield
+
     @cached_property
     def purged(self) -> set[str]:
+        """The ids of the posts that may never be stored here again."""
         record = read_record(self.files, f"{self.path}/_purged.json")
         return set(record["ids"]) if record else set()
 
@@ -54,16 +71,19 @@ class Folder:
             self.purged.update(ids)
 
     def write(self, path: str, content: bytes) -> None:
-        self.confirm_lease()
+        """Replace a file whole, unless this process has lost its lock."""
+        self._confirm_lease()
         self.files.write(path, content)
 
     def read_pages(self, path: str) -> list[Page]:
+        """The pages in one JSON Lines file. Raises InputError if it is damaged."""
         pages = [_parse(line, path) for line in self.files.read(path).splitlines() if line.strip()]
         for page in pages:
             require_readable(page.get("tollspark", {}).get("format_version"), FORMAT_VERSION, path)
         return pages
 
     def write_pages(self, path: str, pages: list[Page]) -> None:
+        """Replace a JSON Lines file with these pages, one to a line."""
         self.write(path, "".join(json.dumps(page, separators=(",", ":")) + "\n" for page in pages).encode())
 
 
@@ -93,11 +113,10 @@ class Collection:
         return collection
 
     def page_files(self) -> Iterator[str]:
+        """The paths of the stored pages, including those that hold only errors."""
         for folder in (self.path, f"{self.path}/_errors"):
             for file in self.folder.files.children(folder):
                 if file.name.endswith(".jsonl") and not file.name.startswith((".", "_")):
-                    # Reading a large collection can outlast the lease.
-                    self.folder.confirm_lease()
                     yield file.path
 
     def save(self, changes: dict[str, Any], page: Page | None = None, labels: dict[str, str] | None = None) -> int:

@@ -21,7 +21,7 @@ def command(output: str) -> None:
     if not is_local(output):
         raise InputError(f"{output} is not a local folder. Pack into one, and copy the files from there.")
     folder = Path(file_system(output).absolute(output))
-    libraries = pack(folder)
+    libraries = pack(folder, file_system(output).create)
     megabytes = (folder / ARCHIVE).stat().st_size / 1e6
     click.echo(
         f"Packed tollspark and {len(libraries)} libraries ({megabytes:,.0f} MB). To check a cluster with them:\n"

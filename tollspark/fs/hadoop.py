@@ -2,7 +2,6 @@
 
 import errno
 import io
-import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, BinaryIO, cast
@@ -11,7 +10,8 @@ from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import SparkSession
 
 from tollspark.core.errors import InputError
-from tollspark.fs.files import FileInfo
+from tollspark.fs.base import FileInfo, FileSystem, partial_name
+from tollspark.fs.local import LocalFiles
 
 # Py4J sends bytes as text, so large transfers go in pieces.
 _CHUNK = 4 << 20
@@ -19,6 +19,7 @@ _CHUNK = 4 << 20
 _OBJECT_STORES = {"s3", "s3a", "s3n", "gs", "oss", "cos", "cosn", "obs"}
 _ERROR_CODES = {
     "FileNotFoundException": errno.ENOENT,
+    "FileAlreadyExistsException": errno.EEXIST,
     "AccessControlException": errno.EACCES,
     "AccessDeniedException": errno.EACCES,
 }
@@ -72,7 +73,23 @@ class _Stream(io.RawIOBase):
         super().close()
 
 
-class HadoopFiles:
+class _Upload(io.RawIOBase):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, content: Any) -> int:
+        self._stream.write(piece := bytes(content[:_CHUNK]))
+        return len(piece)
+
+
+class HadoopFiles(FileSystem):
+    """The file system that holds `root`, opened with the session's connectors and credentials."""
+
+    open_to_workers = False
+
     def __init__(self, spark: SparkSession, root: str) -> None:
         self._jvm = cast(Any, spark.sparkContext._jvm)
         self._path = self._jvm.org.apache.hadoop.fs.Path
@@ -84,6 +101,7 @@ class HadoopFiles:
                 f"Spark cannot open {root}: {error.java_exception.getMessage()}. Check the URI, and that this "
                 "file system's connector is on Spark's class path (spark-submit --packages)."
             ) from None
+        self.atomic_rename = self._system.getUri().getScheme() not in _OBJECT_STORES
 
     def absolute(self, path: str) -> str:
         return self._system.makeQualified(self._path(path)).toString()
@@ -117,20 +135,27 @@ class HadoopFiles:
                 pieces.append(tools.IOUtils.toByteArray(tools.input.BoundedInputStream(stream, _CHUNK)))
             return b"".join(pieces)
 
-    def write(self, path: str, content: bytes) -> None:
+    @contextmanager
+    def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:
         final = self._path(path)
         with _os_errors(path):
-            if self._system.getUri().getScheme() in _OBJECT_STORES:
-                self._upload(final, content, on_failure="abort")  # Closing would publish the part.
+            if not self.atomic_rename:
+                with self._upload(final, overwrite, on_failure="abort") as stream:  # Closing would publish the part.
+                    yield stream
                 return
-            partial = self._path(final.getParent(), f".{uuid.uuid4().hex}.partial")
+            partial = self._path(final.getParent(), partial_name())
             try:
-                self._upload(partial, content, on_failure="close")
-                self._replace(partial, final)
+                with self._upload(partial, True, on_failure="close") as stream:
+                    yield stream
+                self._move(partial, final, overwrite)
             except BaseException:
                 with suppress(Py4JError):
                     self._system.delete(partial, False)
                 raise
+
+    def replace(self, source: str, destination: str) -> None:
+        with _os_errors(destination):
+            self._move(self._path(source), self._path(destination), overwrite=True)
 
     def delete(self, path: str) -> None:
         with _os_errors(path):
@@ -145,27 +170,29 @@ class HadoopFiles:
             with closing(self._system.open(self._path(path))) as stream:
                 return self._jvm.org.apache.commons.codec.digest.DigestUtils.sha256Hex(stream)
 
-    def _upload(self, path: Any, content: bytes, on_failure: str) -> None:
-        stream = self._system.create(path, True)
+    @contextmanager
+    def _upload(self, path: Any, overwrite: bool, on_failure: str) -> Iterator[BinaryIO]:
+        stream = self._system.create(path, overwrite)
         try:
-            for start in range(0, len(content), _CHUNK):
-                stream.write(content[start : start + _CHUNK])
+            with io.BufferedWriter(_Upload(stream), 1 << 16) as buffered:
+                yield buffered
         except BaseException:
             with suppress(Py4JError):
                 getattr(stream, on_failure)()
             raise
         stream.close()
 
-    def _replace(self, partial: Any, final: Any) -> None:
+    def _move(self, moved: Any, final: Any, overwrite: bool) -> None:
         # Resolving sees through a mount table, to the file system that really holds the file.
-        source = self._system.resolvePath(partial)
-        destination = self._path(source.getParent(), final.getName())
+        source = self._system.resolvePath(moved)
+        destination = self._path(self._system.resolvePath(final.getParent()), final.getName())
         if source.toUri().getScheme() == "file":
             # Hadoop's local rename deletes the old file first; the operating system's does not.
-            from tollspark.fs.local import LocalFiles
-
-            LocalFiles().replace(source.toUri().getPath(), destination.toUri().getPath())
-        elif not self._system.rename(partial, final):
+            move = LocalFiles().replace if overwrite else LocalFiles().move_if_absent
+            move(source.toUri().getPath(), destination.toUri().getPath())
+        elif not self._system.rename(moved, final):
+            if not overwrite:
+                raise OSError(errno.EEXIST, "It exists already", final.toString())
             # HDFS refuses a plain rename onto a file, but can overwrite atomically through FileContext.
             hadoop = self._jvm.org.apache.hadoop.fs
             rename = getattr(hadoop, "Options$Rename")

@@ -1,18 +1,18 @@
 """Local files, without a JVM."""
 
+import errno
 import glob
 import hashlib
 import os
 import shutil
 import stat
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import unquote
 
-from tollspark.fs.files import FileInfo
+from tollspark.fs.base import FileInfo, FileSystem, partial_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,6 +27,13 @@ def _plain(path: str) -> str:
     return plain if os.path.exists(plain) else unquote(plain)
 
 
+def _drop_checksums(*paths: str) -> None:
+    """Hadoop would check new content against the checksum that it kept for the old."""
+    for path in map(Path, map(_plain, paths)):
+        with suppress(OSError):  # There is none, or the name is too long to have one.
+            path.with_name(f".{path.name}.crc").unlink()
+
+
 @contextmanager
 def parquet_writer(
     path: str, schema: "pa.Schema", few_values: Sequence[str], filtered_on: Sequence[str]
@@ -34,21 +41,18 @@ def parquet_writer(
     """The file appears whole or not at all, so a task may be retried or run twice."""
     import pyarrow.parquet as pq
 
-    final = Path(path)
-    final.parent.mkdir(parents=True, exist_ok=True)
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as stream:
-            with pq.ParquetWriter(stream, schema, use_dictionary=few_values, write_statistics=filtered_on) as writer:
-                yield writer
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(partial, final)
-    finally:
-        partial.unlink(missing_ok=True)
+    with (
+        LocalFiles().create(path) as stream,
+        pq.ParquetWriter(stream, schema, use_dictionary=few_values, write_statistics=filtered_on) as writer,
+    ):
+        yield writer
 
 
-class LocalFiles:
+class LocalFiles(FileSystem):
+    """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
+
+    atomic_rename = open_to_workers = True
+
     def absolute(self, path: str) -> str:
         return os.path.realpath(_plain(path))
 
@@ -72,34 +76,46 @@ class LocalFiles:
         return self._existing(glob.glob(_plain(pattern), recursive=True))
 
     def open(self, path: str) -> BinaryIO:
-        return open(_plain(path), "rb")
+        return open(_plain(path), "rb", buffering=1 << 18)
 
-    def read(self, path: str) -> bytes:
-        with self.open(path) as stream:
-            return stream.read()
-
-    def write(self, path: str, content: bytes) -> None:
+    @contextmanager
+    def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:
         final = Path(_plain(path))
-        final.parent.mkdir(parents=True, exist_ok=True)
-        partial = final.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            with partial.open("wb") as stream:
-                stream.write(content)
-                stream.flush()
-                os.fsync(stream.fileno())
-            self.replace(str(partial), str(final))
+            final.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:  # Callers would take that for the file itself.
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), error.filename) from None
+        partial = final.with_name(partial_name())
+        try:
+            with partial.open("wb", buffering=0) as file:
+                # A stream of its own, since wrappers such as TextIOWrapper close what they are given.
+                with open(file.fileno(), "wb", closefd=False) as stream:
+                    yield stream
+                os.fsync(file.fileno())
+            (self.replace if overwrite else self.move_if_absent)(str(partial), str(final))
         except OSError as error:
+            if error.errno is None or error.filename not in (None, str(partial)):
+                raise
             # A full disk names no file, and other errors name the temporary one.
             raise OSError(error.errno, error.strerror, str(final)) from None
         finally:
             partial.unlink(missing_ok=True)
 
     def replace(self, source: str, destination: str) -> None:
-        """Move one file over another, atomically."""
-        for path in (Path(source), Path(destination)):
-            # Hadoop would check the new content against the checksum it kept for the old.
-            path.with_name(f".{path.name}.crc").unlink(missing_ok=True)
-        os.replace(source, destination)
+        _drop_checksums(source, destination)
+        os.replace(_plain(source), _plain(destination))
+
+    def move_if_absent(self, source: str, destination: str) -> None:
+        """Like `replace`, but raises FileExistsError if the destination exists."""
+        try:
+            os.link(source, destination)
+        except OSError:  # Or the disk has no hard links, and looking first is the best that it allows.
+            if os.path.lexists(destination):
+                raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), destination) from None
+            self.replace(source, destination)
+        else:
+            _drop_checksums(source, destination)
+            os.unlink(source)
 
     def delete(self, path: str) -> None:
         target = Path(_plain(path))

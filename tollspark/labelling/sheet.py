@@ -39,6 +39,7 @@ def _is_blank_sample(file: FileInfo) -> bool:
 
 
 def write_sheet(path: str, chosen: Sequence[Chosen]) -> None:
+    """Write the chosen posts with an empty `label` column, as CSV or xlsx by the path's ending."""
     rows = ([one.collection, post_id, _shortened(text), None] for one in chosen for post_id, text in one.rows)
     content = io.BytesIO()
     if path.lower().endswith(".xlsx"):

@@ -1,10 +1,7 @@
 """One purge over several folders."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
-from tollspark.core.errors import InputError
-from tollspark.fs.lease import claimed, is_live
 from tollspark.purging.folders import Cached, Collected, Folder, open_folder
 from tollspark.store.purges import Purge
 
@@ -18,7 +15,7 @@ def purge_folders(paths: Sequence[str], ids: set[str]) -> Iterator[tuple[Folder,
     folders.sort(key=lambda folder: isinstance(folder, Cached) - isinstance(folder, Collected))
     n_given = len(ids)
     for folder in folders:
-        with _alone_in(folder):
+        with folder.records.lease.locked():
             pending = folder.records.pending()
             if pending:
                 yield folder, _carry_out(folder, pending)
@@ -34,15 +31,3 @@ def _carry_out(folder: Folder, purge: Purge) -> Purge:
     folder.remove(purge)
     folder.records.finish(purge)
     return purge
-
-
-@contextmanager
-def _alone_in(folder: Folder) -> Iterator[None]:
-    claim = folder.records.claim
-    if is_live(folder.files, claim):
-        raise InputError(f"Another purge is at work in {folder.path}. Purge again when it has ended.")
-    try:
-        with claimed(folder.files, claim):
-            yield
-    finally:
-        folder.files.delete(claim)

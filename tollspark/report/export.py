@@ -1,8 +1,6 @@
 """A run's table as a CSV or xlsx file, written a batch at a time."""
 
 import io
-import os
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +11,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import XLSX_MAX_ROWS, write_csv, write_xlsx
-from tollspark.fs.files import is_local, walk
+from tollspark.fs.files import file_system, is_local, walk
 from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.run import RunFolder
 
@@ -45,6 +43,7 @@ def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = (
 
 
 def tables_of(run: RunFolder) -> list[str]:
+    """The names of the Parquet tables in a run, sorted, as `export` takes them."""
     parts = (file.path for file in walk(run.files, run.folder) if file.name.endswith(".parquet"))
     return sorted({part.removeprefix(f"{run.folder}/").rpartition("/")[0] for part in parts} - {""})
 
@@ -59,15 +58,9 @@ def new_file(path: str) -> Iterator[IO[bytes]]:
         raise InputError(f"{path} is inside a run, which must stay as it was published. Write somewhere else.")
     if final.exists() and not final.is_file():
         raise InputError(f"{path} is a folder or a device. Give the name of a file.")
-    partial = final.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as stream:
-                yield stream
-            os.replace(partial, final)
-        finally:
-            partial.unlink(missing_ok=True)
+        with file_system(path).create(str(final)) as stream:
+            yield stream
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}. Choose another place.") from None
 

@@ -36,6 +36,7 @@ class Ref(Generic[Stored]):
 
     @property
     def file_name(self) -> str:
+        """The artifact's file in the cache folder."""
         return f"{self.kind_name}-{self.key}.npz"
 
 
@@ -52,6 +53,7 @@ def _plain(value: Any) -> Any:
 
 
 def fingerprint(*parts: Any) -> str:
+    """A hash, in 24 hex digits, of JSON values, settings, arrays, bytes and references."""
     return hashlib.sha256(json.dumps(parts, default=_plain, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -71,9 +73,11 @@ class Cache:
         """Names that this run has checked or written."""
 
     def path(self, ref: Ref) -> str:
+        """Where the artifact is stored, whether or not it exists yet."""
         return f"{self.folder}/{ref.file_name}"
 
     def has(self, ref: Ref) -> bool:
+        """Whether the artifact is stored and whole. If so, it counts as used by this run."""
         if ref.file_name not in self.used:
             try:
                 whole = is_whole(self.read(ref))
@@ -84,12 +88,15 @@ class Cache:
         return ref.file_name in self.used
 
     def read(self, ref: Ref) -> bytes:
+        """The artifact's packed bytes. Raises FileNotFoundError."""
         return self.files.read(self.path(ref))
 
     def load(self, ref: Ref[Stored]) -> Stored:
+        """The artifact, unpacked as the type that the reference names."""
         return unpack(self.read(ref), ref.kind, self.path(ref))
 
     def write(self, ref: Ref, content: bytes) -> None:
+        """Store packed bytes under a reference, replacing what was there."""
         self.files.write(self.path(ref), content)
         self.used.add(ref.file_name)
 
@@ -101,6 +108,7 @@ class Cache:
         return ref
 
     def add_value(self, value: Stored) -> Ref[Stored]:
+        """Pack a value, and store it under the fingerprint of its content."""
         return self.add(type(value), pack(value))
 
 

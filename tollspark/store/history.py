@@ -12,6 +12,7 @@ RUNNING, UNFINISHED = "running", "unfinished"
 
 
 def open_output(folder: str) -> Output:
+    """An existing output folder. Raises InputError if it holds no runs."""
     output = Output(folder)
     if not output.run_ids():
         raise InputError(f"{folder} holds no runs. Give the --output folder of `tollspark run`.")
@@ -19,7 +20,7 @@ def open_output(folder: str) -> Output:
 
 
 def states(output: Output) -> dict[str, str]:
-    """By run id, oldest first."""
+    """The state of each run, such as `latest` or `held back`, by run id and oldest first."""
     # Listed in this order, a run that ends meanwhile is seen as running or in its final state.
     run_ids, running, published, latest = output.run_ids(), output.running(), set(output.published()), output.latest()
 

@@ -31,6 +31,7 @@ def opened_part(run: RunFolder, part: str) -> Iterator[pq.ParquetFile]:
 
 
 def require_collections(run: RunFolder, names: Iterable[str]) -> None:
+    """Raise InputError, with the nearest names, unless the run has results for each of these."""
     for name in names:
         if name not in run.manifest.models:
             nearest = difflib.get_close_matches(name, list(run.manifest.models), 5, cutoff=0)

@@ -11,6 +11,8 @@ RUN_VERSION = 1
 
 
 class ModelEntry(BaseModel):
+    """Which model a target has, and what that model was built from."""
+
     model_id: str
     pooled_id: str
     since: str
@@ -27,6 +29,8 @@ class ModelEntry(BaseModel):
 
 
 class InputRecord(BaseModel):
+    """What was read for one role: each file with its digest, and the kept posts of each collection."""
+
     fingerprint: str
     files: list[FileSummary]
     digests: dict[str, str]
@@ -49,6 +53,8 @@ class Alerts(BaseModel):
 
 
 class Manifest(BaseModel):
+    """The record of one run. It is written last, so its presence marks the run as whole."""
+
     format_version: int = RUN_VERSION
     feature_version: int
     """The newest that any of its models has."""

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
 from tollspark.fs.files import FileInfo, file_system
-from tollspark.fs.lease import claimed, is_live
+from tollspark.fs.lease import Lease
 from tollspark.store.run import RunFolder, parquet_bytes
 
 INDEX_VERSION = 1
@@ -54,17 +54,22 @@ def _is_ours(file: FileInfo) -> bool:
 
 
 class Output:
+    """The store of runs in one folder: it starts, publishes, lists and removes them."""
+
     def __init__(self, folder: str) -> None:
         self.files = file_system(folder)
         self.folder = self.files.absolute(folder)
 
     def path(self, name: str) -> str:
+        """The absolute path of a file or folder below the output folder."""
         return f"{self.folder}/{name}"
 
     def run(self, run_id: str) -> RunFolder:
+        """The folder of the run with this id, which need not exist."""
         return RunFolder(self.path(f"runs/{run_id}"), self.files)
 
     def latest(self) -> str | None:
+        """The run id in `LATEST`, or None before the first run is published."""
         try:
             run_id = self.files.read(self.path("LATEST")).decode(errors="replace").strip()
         except (FileNotFoundError, NotADirectoryError):
@@ -74,19 +79,20 @@ class Output:
         return run_id
 
     def run_ids(self) -> list[str]:
-        """Of every run folder, oldest first."""
+        """The ids of all run folders, oldest first."""
         return self._ids("runs")
 
     def published(self) -> list[str]:
-        """Oldest first, without those whose folder someone has deleted."""
+        """The ids of the published runs, oldest first, without those whose folder someone has deleted."""
         latest, indexed = self.latest() or "", self._indexed()
         return sorted({run_id for run_id in indexed if run_id <= latest}.intersection(self.run_ids()))
 
     def running(self) -> list[str]:
-        return [run_id for run_id in self._claimed() if is_live(self.files, self._claim(run_id))]
+        """The ids of the runs whose lease a live process holds, oldest first."""
+        return [run_id for run_id in self._leased() if self._lease(run_id).is_held()]
 
     def collections_of(self, run_id: str) -> list[str]:
-        """Of a published run. A damaged index entry is written again from the manifest."""
+        """The targets of a published run. A damaged index entry is written again from the manifest."""
         path = self._entry(run_id)
         try:
             (entry,) = pq.ParquetFile(io.BytesIO(self.files.read(path))).read(use_threads=False).to_pylist()
@@ -102,7 +108,7 @@ class Output:
         self.recover()
         run = self.run(new_run_id(as_of))
         try:
-            with claimed(self.files, self._claim(run.id)):
+            with self._lease(run.id).held():
                 yield run
         except BaseException:
             with suppress(Exception):  # The first failure is the one to report.
@@ -112,27 +118,27 @@ class Output:
     def recover(self) -> None:
         """Remove what dead runs left, and finish a publication, rollback or removal that was interrupted."""
         # Listed in this order, a run that is publishing right now is seen as running or as published.
-        folders, indexed, claims, running = self.run_ids(), self._indexed(), self._claimed(), self.running()
+        folders, indexed, leased, running = self.run_ids(), self._indexed(), self._leased(), self.running()
         latest = self.latest()
         if latest and self.run(latest).is_whole():
             self.collections_of(latest)  # Refuses a newer release's folder before anything in it is touched.
-        if latest in claims and latest not in running:
+        if latest in leased and latest not in running:
             self._advance(latest)
-        elif latest and latest not in claims:
+        elif latest and latest not in leased:
             for run_id in indexed:
                 if run_id > latest and run_id not in running:
                     self.files.delete(self._entry(run_id))
-        for run_id in claims:
-            if run_id not in running and self.files.info(self._claim(run_id)):
+        for run_id in leased:
+            if run_id not in running and self.files.info(self._lease(run_id).path):
                 self._abandon(run_id)
-        for run_id in set(folders).difference(indexed, claims):
+        for run_id in set(folders).difference(indexed, leased):
             if not self.run(run_id).is_whole():
                 self._delete_files(run_id)
 
     def publish(self, run: RunFolder) -> None:
         """`LATEST` moves last, and never backwards: a backfill joins the history without displacing a later run."""
         self.recover()
-        if not (run.is_whole() and self.files.info(self._claim(run.id))):
+        if not (run.is_whole() and self.files.info(self._lease(run.id).path)):
             raise RuntimeError(f"{run.folder} stalled, and was cleared away as a dead run. Start the job again.")
         self._add_to_index(run)
         if run.id > (self.latest() or ""):
@@ -150,11 +156,12 @@ class Output:
         """Readers lose sight of the run before any of its files go. Files that others put in its folder stay."""
         if run_id == self.latest():
             raise InputError(f"{run_id} has just become the latest run, so it stays. Run the command again.")
-        for path in (self._entry(run_id), self.run(run_id).path("manifest.json"), self._claim(run_id)):
+        for path in (self._entry(run_id), self.run(run_id).path("manifest.json"), self._lease(run_id).path):
             self.files.delete(path)
         self._delete_files(run_id)
 
     def holds_files_of(self, run_id: str) -> bool:
+        """Whether the run's folder still holds anything that tollspark wrote."""
         return any(map(_is_ours, self.files.children(self.run(run_id).folder)))
 
     def _delete_files(self, run_id: str) -> None:
@@ -170,7 +177,7 @@ class Output:
 
     def _abandon(self, run_id: str) -> None:
         if run_id in self.published():
-            self.files.delete(self._claim(run_id))
+            self.files.delete(self._lease(run_id).path)
         else:
             self.remove(run_id)
 
@@ -193,7 +200,7 @@ class Output:
     def _indexed(self) -> list[str]:
         return self._ids("index", ".parquet")
 
-    def _claimed(self) -> list[str]:
+    def _leased(self) -> list[str]:
         return self._ids("_running", ".json")
 
     def _ids(self, folder: str, suffix: str = "") -> list[str]:
@@ -203,8 +210,8 @@ class Output:
     def _entry(self, run_id: str) -> str:
         return self.path(f"index/{run_id}.parquet")
 
-    def _claim(self, run_id: str) -> str:
-        return self.path(f"_running/{run_id}.json")
+    def _lease(self, run_id: str) -> Lease:
+        return Lease(self.files, self.path(f"_running/{run_id}.json"), self.run(run_id).folder)
 
 
 def find_run(path: str) -> RunFolder:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.files import file_system
+from tollspark.fs.lease import Lease
 
 PURGE_VERSION = 1
 RECORDS = "_purges"
@@ -23,6 +24,8 @@ class Learner(BaseModel):
 
 
 class Purge(BaseModel):
+    """The record of one purge in one folder. The ids are left out once it is finished."""
+
     format_version: int = PURGE_VERSION
     started_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
     finished_at: datetime | None = None
@@ -38,11 +41,15 @@ class Purge(BaseModel):
 
 
 class Records:
+    """A folder's purge records, and the lease that keeps a second purge out."""
+
     def __init__(self, folder: str) -> None:
         self.files, self.folder = file_system(folder), f"{folder}/{RECORDS}"
-        self.claim, self._pending = f"{self.folder}/running.json", f"{self.folder}/pending.json"
+        self.lease = Lease(self.files, f"{self.folder}/running.json", folder)
+        self._pending = f"{self.folder}/pending.json"
 
     def pending(self) -> Purge | None:
+        """The record of a purge that has begun and not finished, if there is one."""
         try:
             document = json.loads(self.files.read(self._pending))
             require_readable(document.get("format_version"), PURGE_VERSION, self._pending)
@@ -55,6 +62,7 @@ class Records:
             raise InputError(f"{self._pending} is damaged. Delete it, and repeat the last `tollspark purge`.") from None
 
     def save_pending(self, purge: Purge) -> None:
+        """Save a purge with its ids, so that it can be finished after a kill."""
         self.files.write(self._pending, purge.model_dump_json().encode())
 
     def finish(self, purge: Purge) -> None:

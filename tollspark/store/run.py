@@ -16,6 +16,7 @@ from tollspark.store.manifest import RUN_VERSION, Manifest
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
+    """A small table as the content of one Parquet file."""
     stream = io.BytesIO()
     pq.write_table(table, stream)
     return stream.getvalue()
@@ -30,17 +31,20 @@ class RunFolder:
         self.id = self.folder.rsplit("/", 1)[-1]
 
     def path(self, name: str) -> str:
+        """The absolute path of a file or table in the run."""
         return f"{self.folder}/{name}"
 
     def uri(self, name: str) -> str:
-        """For Spark to read."""
+        """A table's path as Spark's readers take it."""
         return literal_uri(self.files, self.path(name))
 
     def is_whole(self) -> bool:
+        """Whether the run was finished, though not necessarily published."""
         return self.files.info(self.path("manifest.json")) is not None
 
     @cached_property
     def manifest(self) -> Manifest:
+        """The run's record. Raises InputError if it is missing, damaged or of a newer format."""
         path = self.path("manifest.json")
         try:
             document = json.loads(self.files.read(path))
@@ -57,17 +61,21 @@ class RunFolder:
 
     @property
     def scale(self) -> Scale:
+        """The classes that the run's labels come from, lowest first."""
         return Scale(tuple(self.manifest.scale))
 
     def write_manifest(self, manifest: Manifest) -> None:
+        """Finish the run. Call it after every other file is written."""
         self.files.write(self.path("manifest.json"), manifest.model_dump_json(indent=1).encode())
         self.manifest = manifest
 
     def write_table(self, name: str, rows: Sequence[dict[str, Any]], schema: pa.Schema) -> None:
+        """Write a small table as one part, with this run's id in every row."""
         table = pa.Table.from_pylist([row | {"run_id": self.id} for row in rows], schema)
         self.files.write(self.path(f"{name}/part-00000.parquet"), parquet_bytes(table))
 
     def parts(self, name: str) -> list[str]:
+        """The paths of a table's Parquet files, or none if the table is missing."""
         return [file.path for file in walk(self.files, self.path(name)) if file.name.endswith(".parquet")]
 
     def batches(self, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
@@ -81,9 +89,11 @@ class RunFolder:
         return [row for batch in self.batches(name) for row in batch.to_pylist()]
 
     def model_path(self, model_id: str) -> str:
+        """Where the run keeps the model with this id."""
         return self.path(f"models/{model_id}.npz")
 
     def read_model(self, model_id: str) -> bytes:
+        """A model's packed bytes. Raises InputError if the file is missing."""
         try:
             return self.files.read(self.model_path(model_id))
         except FileNotFoundError:

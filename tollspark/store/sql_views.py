@@ -51,6 +51,8 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
 
 
 def duckdb_views(output: Output, scale: Scale) -> str:
+    """The SQL script that creates the history views in DuckDB."""
+
     def quoted(suffix: str) -> str:
         folder = glob.escape(output.folder) if is_local(output.folder) else output.folder.replace("s3a://", "s3://", 1)
         return "'" + f"{folder}/{suffix}".replace("'", "''") + "'"
@@ -76,5 +78,6 @@ def kept_types(run: RunFolder) -> dict[str, str]:
 
 
 def write_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> None:
+    """Write `views/spark.sql` and `views/duckdb.sql` for this scale and these kept columns."""
     output.files.write(output.path("views/spark.sql"), spark_views(output, scale, kept).encode())
     output.files.write(output.path("views/duckdb.sql"), duckdb_views(output, scale).encode())

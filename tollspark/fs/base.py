@@ -1,0 +1,90 @@
+"""The interface that every file system implements."""
+
+import uuid
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file or folder, with its size in bytes and the time of its last change in seconds since 1970."""
+
+    path: str
+    size: int
+    modified: float
+    is_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        """The last part of the path."""
+        return self.path.rsplit("/", 1)[-1]
+
+
+class FileSystem(ABC):
+    """Paths are strings joined with `/`. Only `glob` gives wildcards a meaning. Failures are raised as OSError."""
+
+    atomic_rename: bool
+    """Whether `replace` happens in one step. An object store copies and deletes instead."""
+    open_to_workers: bool
+    """Whether this object can be sent to Spark's Python workers, and opens the same files there."""
+
+    @abstractmethod
+    def absolute(self, path: str) -> str:
+        """The canonical form of a path, in which the other methods return paths."""
+
+    @abstractmethod
+    def uri(self, path: str) -> str:
+        """The path as Spark's writers take it."""
+
+    @abstractmethod
+    def info(self, path: str) -> FileInfo | None:
+        """Describes what is at the path, or gives None where nothing exists."""
+
+    @abstractmethod
+    def children(self, folder: str) -> list[FileInfo]:
+        """A folder's files and folders, sorted by name. It is empty where the folder is missing."""
+
+    @abstractmethod
+    def glob(self, pattern: str) -> list[FileInfo]:
+        """Files and folders that match, sorted by path."""
+
+    @abstractmethod
+    def open(self, path: str) -> BinaryIO:
+        """A seekable stream of the file. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def create(self, path: str, overwrite: bool = True) -> AbstractContextManager[BinaryIO]:
+        """A stream to a file that appears whole when the block ends, and not at all if it fails. Makes its folders.
+
+        Without `overwrite`, raises FileExistsError if the file exists. Where renames are atomic, only one of several
+        writers that start together succeeds.
+        """
+
+    @abstractmethod
+    def replace(self, source: str, destination: str) -> None:
+        """Move a file to a path in an existing folder, over any file that is there."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None:
+        """Remove a file or a whole folder, if it exists."""
+
+    @abstractmethod
+    def digest(self, path: str) -> str:
+        """A hash of a file's content, computed in constant memory."""
+
+    def read(self, path: str) -> bytes:
+        """The whole content of a file. Raises FileNotFoundError."""
+        with self.open(path) as stream:
+            return stream.read()
+
+    def write(self, path: str, content: bytes) -> None:
+        """Create or replace a file. Readers see the old content or the new, never a part."""
+        with self.create(path) as stream:
+            stream.write(content)
+
+
+def partial_name() -> str:
+    """A new name for a file that is still being written. Pruning and purging know leftovers by this form."""
+    return f".{uuid.uuid4().hex}.partial"
