@@ -32,6 +32,7 @@ def tollspark() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, by default the one in `sys.argv`, and exit with its code. Bad input exits with 2."""
     try:
         tollspark(arguments, prog_name="tollspark", windows_expand_args=False)
     except InputError as error:

@@ -50,7 +50,7 @@ def pack(folder: Path, create: Callable[[str], AbstractContextManager[BinaryIO]]
 
 
 def required_libraries() -> dict[str, metadata.Distribution]:
-    """Everything that tollspark requires, directly or not, as it is installed here."""
+    """Find the installed libraries that tollspark requires, directly or not, by name. Extras are left out."""
     found: dict[str, metadata.Distribution] = {}
     waiting = ["tollspark"]
     while waiting:

@@ -47,10 +47,12 @@ class _Passing(ApiFailure):
 
 
 def has_token() -> bool:
+    """Tell whether the environment holds a bearer token, valid or not."""
     return bool(os.environ.get(TOKEN_VARIABLE, "").strip())
 
 
 def read_token() -> str:
+    """Return the bearer token from the environment. A missing or malformed one raises InputError."""
     if not has_token():
         raise InputError(f"{TOKEN_VARIABLE} is not set. Put your X app's bearer token in that environment variable.")
     token = os.environ[TOKEN_VARIABLE].strip()
@@ -63,6 +65,7 @@ def read_token() -> str:
 
 
 def content_parameters(query: QuerySettings) -> dict[str, str]:
+    """Give the request parameters that choose the fields of a query's posts, and their referenced posts."""
     return {"tweet.fields": _FIELDS} | ({"expansions": "referenced_tweets.id"} if query.retweet_originals else {})
 
 
@@ -82,7 +85,7 @@ class _Session(requests.Session):
 
 
 class Api:
-    """Use as a context manager, inside which tweepy's debug log is stripped of the token."""
+    """A client of the X API. Use it as a context manager, inside which tweepy's debug log is stripped of the token."""
 
     def __init__(self, settings: CollectSettings, token: str, clock: Clock) -> None:
         self.budget, self.clock = Budget(settings), clock
@@ -101,7 +104,7 @@ class Api:
         self._client.session.close()
 
     def get(self, route: str, parameters: dict[str, str], worst_cost: int) -> Page:
-        """One page, charged to the budget. `worst_cost` is the most it could cost, in posts."""
+        """Fetch one page with retries, and charge the budget. `worst_cost` is the most it could cost, in posts."""
         if worst_cost > self.budget.left:
             raise BudgetSpent
         retrying = tenacity.Retrying(

@@ -10,12 +10,12 @@ class BudgetSpent(Exception):
 
 
 def worst_cost_of_result(query: QuerySettings) -> int:
-    """In posts: a result can bring along both the post it quotes and the post it answers."""
+    """Give the most posts that one result is billed as: it can bring the post it quotes and the one it answers."""
     return 3 if query.retweet_originals else 1
 
 
 class Budget:
-    """Counts in whole posts, so that rounding cannot overspend."""
+    """A run's spending, which is counted in whole posts so that rounding cannot overspend."""
 
     def __init__(self, settings: CollectSettings) -> None:
         self._limit = int(Decimal(str(settings.budget_usd)) / Decimal(str(settings.usd_per_post)))
@@ -23,10 +23,11 @@ class Budget:
 
     @property
     def left(self) -> int:
+        """The number of posts that the run may still be billed for."""
         return self._limit - self.spent
 
     def page_size(self, query: QuerySettings, smallest: int, largest: int) -> int:
-        """The largest page that is affordable even at its dearest."""
+        """Choose the largest page that is affordable at its dearest. Raise BudgetSpent if `smallest` is not."""
         size = min(largest, self.left // worst_cost_of_result(query))
         if size < smallest:
             raise BudgetSpent

@@ -4,6 +4,10 @@ from typing import Protocol
 
 
 class Clock(Protocol):
-    def time(self) -> float: ...
+    """The part of the `time` module that collecting uses."""
 
-    def sleep(self, seconds: float, /) -> None: ...
+    def time(self) -> float:
+        """Return the seconds since 1970."""
+
+    def sleep(self, seconds: float, /) -> None:
+        """Return once this many seconds have passed."""

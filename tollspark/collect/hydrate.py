@@ -22,6 +22,8 @@ def _settled(page: Page) -> set[str]:
 
 
 class Hydration:
+    """The task of fetching the posts that one query's id list names, a page at a time."""
+
     def __init__(self, query: QuerySettings, folder: Folder, clock: Clock) -> None:
         self._query, self._folder, self._clock = query, folder, clock
         self.collection, self.outcome = Collection.named(folder, query.name, {"ids": True}), Outcome(query.name)
@@ -36,11 +38,12 @@ class Hydration:
             )
 
     def prepare(self) -> None:
+        """Finish an interrupted save, update the stored labels from the list, and queue the ids still missing."""
         self.collection.finish_saving()
         self._waiting = deque(self._missing(relabel=True))
 
     def step(self, api: Api) -> bool:
-        """Fetch and store one page. False once there is no more."""
+        """Fetch and store one page. Return False once there is no more."""
         if not self._waiting:
             if self._unanswered:
                 raise ApiFailure(f"X gave no final answer for {self._unanswered} ids. The next run asks again.")
@@ -56,6 +59,7 @@ class Hydration:
         return True
 
     def count(self, api: Api | None) -> int | None:
+        """Count the listed ids that are neither stored, gone nor purged. This needs no request."""
         return len(self._missing(relabel=False))
 
     def _labels_of(self, page: Page) -> dict[str, str]:

@@ -18,12 +18,15 @@ _HEADER_FIX = "Add a first line that names the columns, with `id` and, if there 
 
 @dataclass
 class IdList:
+    """The ids of a list file, with their labels."""
+
     labels: dict[str, str] = field(default_factory=dict)
     """Every id once, in the file's order. Empty text means no label."""
     conflicts: set[str] = field(default_factory=set)
     """Ids listed with different labels, which therefore get none."""
 
     def add(self, post_id: str, label: str) -> None:
+        """Record one line of the file. An empty label never replaces another."""
         known = self.labels.get(post_id, "")
         if known and label and known.casefold() != label.casefold():
             self.conflicts.add(post_id)
@@ -31,6 +34,7 @@ class IdList:
 
 
 def read_id_list(path: str) -> IdList:
+    """Read a delimited file of ids, with or without a header. A line with no valid id raises InputError."""
     lines = io.StringIO(_read_text(path), newline=None).readlines()
     skipped = _title_length(lines)
     separator = _separator(next((line for line in lines[skipped:] if line.strip()), ""))

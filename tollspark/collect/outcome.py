@@ -6,6 +6,8 @@ from typing import Literal
 
 @dataclass
 class Outcome:
+    """One collection's status and counts. `reason` says why it is not up to date."""
+
     collection: str
     status: Literal["up to date", "budget spent", "failed", "refused"] = "up to date"
     reason: str = ""

@@ -10,25 +10,28 @@ _ID_EPOCH_MS = 1288834974657
 
 
 def time_of(post_id: int) -> float:
-    """When a post was written, in epoch seconds."""
+    """Tell from a post's id when it was written, in seconds since 1970."""
     return ((post_id >> 22) + _ID_EPOCH_MS) / 1000
 
 
 def first_id_at(time: float) -> int:
+    """Give the lowest id that a post written at this time, in seconds since 1970, can have."""
     return (round(time * 1000) - _ID_EPOCH_MS) << 22
 
 
 def results(page: Page) -> list[Post]:
+    """List the posts that answer the request, without those that they refer to."""
     return page.get("data") or []
 
 
 def all_posts(page: Page) -> list[Post]:
-    """The results and the posts they refer to: everything that is billed."""
+    """List the results and the posts that they refer to, which is everything that is billed."""
     includes = page.get("includes") or {}
     return results(page) + [post for key in _INCLUDED for post in includes.get(key, [])]
 
 
 def error_id(error: dict[str, Any]) -> str:
+    """Give the id of the post that one of a page's `errors` is about."""
     return str(error.get("resource_id") or error.get("value"))
 
 
@@ -42,7 +45,7 @@ def _retweeted(post: Post) -> set[str]:
 
 
 def tied_to(page: Page, ids: set[str]) -> set[str]:
-    """Ids not yet in `ids` that this page shows to be other versions of those posts, or retweets of them."""
+    """Find the ids not yet in `ids` that this page shows to be other versions of those posts, or retweets of them."""
     posts = all_posts(page)
     tied = {version for post in posts if not ids.isdisjoint(_versions(post)) for version in _versions(post)}
     for post in posts:
@@ -52,7 +55,7 @@ def tied_to(page: Page, ids: set[str]) -> set[str]:
 
 
 def without(page: Page, ids: set[str]) -> Page:
-    """A copy of the page that lacks these posts, their labels and errors about them."""
+    """Copy the page without these posts, their labels and the errors about them."""
 
     def kept(posts: list[Post]) -> list[Post]:
         return [post for post in posts if post["id"] not in ids]

@@ -39,6 +39,8 @@ def _stamp(time: float) -> str:
 
 
 class Search:
+    """The task of fetching one query's new results, resumed from the collection's saved state."""
+
     def __init__(self, query: QuerySettings, folder: Folder, clock: Clock) -> None:
         self._query, self._clock = query, clock
         self._start = query.start_time.timestamp() if query.start_time else None
@@ -57,10 +59,11 @@ class Search:
         self._tokens_seen: set[str] = set()
 
     def prepare(self) -> None:
+        """Finish the save that an earlier run was killed in, if there is one."""
         self.collection.finish_saving()
 
     def step(self, api: Api) -> bool:
-        """Fetch and store one page. False once there is no more."""
+        """Fetch and store one page. Return False once there is no more."""
         if self._has_nothing_left():
             return False
         if self._is_out_of_reach():
@@ -75,7 +78,7 @@ class Search:
         return self._store(page, request)
 
     def count(self, api: Api | None) -> int | None:
-        """How many results are still to be fetched. Only X can tell."""
+        """Ask X how many results are still to be fetched. Without an `api`, give None unless there are none."""
         if self._has_nothing_left():
             return 0
         if api is None:

@@ -13,12 +13,14 @@ _EARLIEST = datetime(2010, 11, 5, tzinfo=UTC)
 
 
 def folder_name(collection: str) -> str:
-    """One visible path component, whatever the name holds."""
+    """Encode a collection's name as one visible path component, whatever the name holds."""
     name = quote(collection, safe="")
     return f"%{ord(name[0]):02X}{name[1:]}" if name.startswith((".", "_", "~")) else name
 
 
 class QuerySettings(Settings):
+    """One collection to fetch, by a search or from a list of ids."""
+
     name: str = Field(min_length=1)
     """The collection that the posts go to."""
     query: str | None = Field(default=None, pattern=r"\S", max_length=4096)
@@ -60,6 +62,8 @@ class QuerySettings(Settings):
 
 
 class CollectSettings(Settings):
+    """The queries to fetch from the X API, and the limits on spending and waiting."""
+
     queries: tuple[QuerySettings, ...] = ()
     """One entry per collection."""
     budget_usd: float = Field(default=5.0, ge=0)

@@ -55,7 +55,7 @@ def with_targets(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def inputs_of(role: str, arguments: Sequence[str], configured: "Sequence[InputSpec]" = ()) -> "list[ResolvedInput]":
-    """The files of a role, from the configuration and the command line."""
+    """Find the files of a role, from the configuration and the command line. Having none raises InputError."""
     from tollspark.inputs.paths import resolve
     from tollspark.inputs.settings import InputSpec
 
@@ -66,7 +66,7 @@ def inputs_of(role: str, arguments: Sequence[str], configured: "Sequence[InputSp
 
 
 def targets_of(arguments: Sequence[str], configured: "Sequence[InputSpec]", output: str) -> "list[ResolvedInput]":
-    """Once a job runs nightly, one missing target fails alone. On the first night it is more likely a typing slip."""
+    """Find the targets' files. Once `output` has a run, a missing target fails alone; before, it is an error."""
     from tollspark.inputs.paths import ResolvedInput, resolve
     from tollspark.inputs.settings import InputSpec
     from tollspark.store.output import Output

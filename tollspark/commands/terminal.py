@@ -32,6 +32,7 @@ class _ConsoleHandler(logging.Handler):
 
 
 def start_progress() -> Progress:
+    """Send tollspark's log to standard error, and return a Progress that shows its spinner there."""
     console, log = Console(stderr=True), logging.getLogger("tollspark")
     handler = _ConsoleHandler(console)
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
@@ -41,6 +42,7 @@ def start_progress() -> Progress:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows on standard output, with control characters escaped and None as a dash."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for heading in headings:
         table.add_column(Text(printable(heading)), overflow="fold")

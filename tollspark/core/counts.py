@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 
 class Counts(BaseModel):
-    """read = kept + rejected + merged + filtered."""
+    """The number of records that were read, which is the sum of those kept, rejected, merged and filtered."""
 
     read: int = 0
     kept: int = 0
@@ -17,6 +17,8 @@ class Counts(BaseModel):
 
 
 class FileSummary(BaseModel):
+    """How one input file was read, and what became of its records."""
+
     path: str
     format: str
     flavour: str | None = None
@@ -36,6 +38,8 @@ class FileSummary(BaseModel):
 
 
 class Ingested(BaseModel):
+    """What an ingest found in all the files of one role."""
+
     counts: Counts
     collections: dict[str, int]
     """Kept posts in each."""

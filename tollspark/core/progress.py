@@ -19,6 +19,7 @@ class Progress:
 
     @contextmanager
     def stage(self, name: str, doing: str) -> Iterator[None]:
+        """Time a block, and add its seconds to the stage `name`. `doing` describes it to the user."""
         start = time.monotonic()
         with self._console.status(doing) if self._console else nullcontext():
             yield

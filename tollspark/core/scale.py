@@ -45,7 +45,7 @@ LabelCounts = Mapping[str, int]
 
 
 def canonical(label: object) -> str | None:
-    """One spelling for all that mean the same: " Very_Positive" is "very positive", and 4.0 is "4"."""
+    """Spell a label in one way: " Very_Positive" is "very positive", and 4.0 is "4". A missing one gives None."""
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().replace("−", "-").replace("’", "'").split())
     if label is None or text in _MISSING:
         return None
@@ -61,12 +61,14 @@ def _number(key: str | None) -> float | None:
 
 
 def has_known_order(key: str) -> bool:
-    """Whether a canonical label is a number or one of the usual words."""
+    """Tell whether a canonical label is a number or one of the usual words."""
     return key in _WORDS or _number(key) is not None
 
 
 @dataclass(frozen=True)
 class Scale:
+    """The labels of 2 to 11 ordered classes. A class's rank is its place among them, from 0."""
+
     values: tuple[Any, ...]
     """Lowest first; all int, all float or all str."""
 
@@ -80,7 +82,7 @@ class Scale:
 
     @classmethod
     def of(cls, values: Iterable[Any]) -> "Scale":
-        """A scale in the one type that holds all these values."""
+        """Make a scale from labels, lowest first, in the one type that holds them all."""
         values = list(values)
         if any(_number(str(value).strip()) is None or not re.search(r"\d$", str(value).strip()) for value in values):
             return cls(tuple(str(value).strip() for value in values))
@@ -91,7 +93,7 @@ class Scale:
         return len(self.values)
 
     def rank_of(self, label: object) -> int | None:
-        """The place of a label in any spelling, from 0; None if it is off the scale."""
+        """Give the place of a label in any spelling, from 0, or None if it is off the scale."""
         key = canonical(label)
         if key in self._ranks or key not in _WORDS:
             return self._ranks.get(key)
@@ -100,6 +102,7 @@ class Scale:
 
     @property
     def arrow_type(self) -> "pa.DataType":
+        """The type of a `label` column on this scale, which is int64, double or string."""
         import pyarrow as pa
 
         return {int: pa.int64(), float: pa.float64()}.get(type(self.values[0]), pa.string())
@@ -110,7 +113,7 @@ class Scale:
 
 
 def usual_spellings(counts: LabelCounts) -> dict[str, str]:
-    """Each canonical label's most frequent spelling; in lower case where the labels mix styles."""
+    """Map each canonical label to its most frequent spelling, in lower case where the labels mix styles."""
     spellings: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label.swapcase())):
         if key := canonical(label):
@@ -120,7 +123,7 @@ def usual_spellings(counts: LabelCounts) -> dict[str, str]:
 
 
 def infer_scale(sources: Mapping[tuple[str, str], LabelCounts]) -> Scale:
-    """The scale of the labels counted per (file, collection). A few strays, such as typing slips, stay off it."""
+    """Infer the scale from the labels counted per (file, collection). Rare ones, such as typing slips, stay off it."""
     spelled: Counter[str] = Counter()
     groups: dict[tuple[str, str], Counter[str]] = {}
     for source, counts in sorted(sources.items()):

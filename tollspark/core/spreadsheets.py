@@ -26,11 +26,12 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 
 
 def guard(text: str) -> str:
-    """With an apostrophe in front if a spreadsheet would run it or convert it. `unguard` undoes this exactly."""
+    """Put an apostrophe before a text that a spreadsheet would run or convert. `unguard` undoes this exactly."""
     return f"'{text}" if _needs_guard(text) else text
 
 
 def unguard(cell: str) -> str:
+    """Remove the apostrophe that `guard` added, and leave one that belongs to the text."""
     return cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell
 
 
@@ -39,7 +40,7 @@ def _needs_guard(text: str) -> bool:
 
 
 def write_csv(stream: IO[str], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> int:
-    """Returns the number of rows. Open the file with `newline=""`, and as `utf-8-sig` so that Excel sees UTF-8."""
+    """Write guarded rows and return their number. Open the file with `newline=""`, and as `utf-8-sig` for Excel."""
     writer, count = csv.writer(stream), 0
     writer.writerow(map(guard, header))
     for row in rows:
@@ -54,7 +55,7 @@ def _csv_cell(value: Any) -> Any:
 
 
 def write_xlsx(stream: IO[bytes], header: Sequence[str], rows: Iterable[Sequence[Any]], sheet: str = "Sheet1") -> int:
-    """Returns the number of rows. Texts are stored as text cells, so they need no apostrophe."""
+    """Write one sheet and return its number of rows. Texts are stored as text cells, so they need no apostrophe."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -82,6 +83,7 @@ def write_xlsx(stream: IO[bytes], header: Sequence[str], rows: Iterable[Sequence
 
 
 def require_xlsx_room(n_rows: int) -> None:
+    """Raise InputError if one sheet cannot hold this many rows below its header."""
     if n_rows > XLSX_MAX_ROWS:
         raise InputError(
             f"An xlsx sheet holds at most {XLSX_MAX_ROWS:,} rows, and there are more. Write a .csv file, or fewer rows."

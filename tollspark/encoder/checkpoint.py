@@ -25,17 +25,19 @@ _FILES = (
 
 
 class Checkpoint(Settings):
+    """A pretrained model, known by its local folder or hub name and by a digest of its files."""
+
     name: str
     digest: str
     """Of its files' content, so that a renamed model is the same and an updated one is not."""
 
     @property
     def archive_name(self) -> str:
-        """Under which Spark sends it to executors."""
+        """The file name under which Spark sends the model to executors."""
         return f"model-{self.digest}.tar"
 
     def folder(self) -> Path:
-        """The copy that Spark sent, else this machine's own."""
+        """Find the copy that Spark sent, or else this machine's own, which must still match the digest."""
         if (sent := _sent_by_spark(self.archive_name)) is not None:
             return sent
         if find_checkpoint(self.name).digest != self.digest:
@@ -47,6 +49,7 @@ class Checkpoint(Settings):
 
 
 def require_extra() -> None:
+    """Raise InputError if a package of the `encoder` extra is not installed."""
     if missing := [package for package in _EXTRA if importlib.util.find_spec(package) is None]:
         raise InputError(
             f"Pretrained models need {', '.join(missing)}. Install the extra tollspark[encoder], also on the "
@@ -55,10 +58,12 @@ def require_extra() -> None:
 
 
 def model_files(folder: Path) -> list[Path]:
+    """List the weights, configuration and tokenizer files in a model's folder, sorted by path."""
     return sorted({path for pattern in _FILES for path in folder.glob(pattern) if path.is_file()})
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """Parse the config.json in a model's folder. A missing or damaged one raises InputError."""
     try:
         return dict(json.loads((folder / "config.json").read_bytes()))
     except (OSError, ValueError, TypeError):
@@ -66,7 +71,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def find_checkpoint(name: str) -> Checkpoint:
-    """A local folder, or a model on the Hugging Face hub, which is downloaded once."""
+    """Find a model in a local folder, or on the Hugging Face hub, from which it is downloaded once."""
     require_extra()
     folder = _folder_of(name)
     read_config(folder)

@@ -18,7 +18,7 @@ _SENTIMENTS = {"negative": -1, "neg": -1, "neutral": 0, "neu": 0, "positive": 1,
 
 
 def valence_of(label: str) -> float | None:
-    """A number that orders labels such as `very negative`, `4 stars` and `LABEL_2`."""
+    """Give a number that orders labels such as `very negative`, `4 stars` and `LABEL_2`, or None for others."""
     plain = label.strip().lower().replace("_", " ")
     if found := re.fullmatch(r"(?:label )?([-+]?\d+)(?: stars?)?", plain):
         return float(found[1])
@@ -27,12 +27,15 @@ def valence_of(label: str) -> float | None:
 
 
 class ClassifierSpec(Settings):
+    """All that a classifier's score depends on, apart from the text. `valences` has one number per output."""
+
     checkpoint: Checkpoint
     valences: tuple[float, ...]
     max_tokens: int
 
     @classmethod
     def of(cls, name: str, max_tokens: int) -> "ClassifierSpec":
+        """Describe a classifier from its folder or hub name. Labels that have no order raise InputError."""
         checkpoint = find_checkpoint(name)
         config = read_config(checkpoint.folder())
         if not any("ForSequenceClassification" in kind for kind in config.get("architectures") or ()):
@@ -49,10 +52,11 @@ class ClassifierSpec(Settings):
 
     @property
     def identity(self) -> str:
+        """The key under which this classifier's scores are cached, wherever its files lie."""
         return f"{READING_VERSION} {self.checkpoint.digest} classifier {self.max_tokens}"
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
-        """A score (texts, 1) that rises with the sentiment."""
+        """Score texts, as (texts, 1) in 16 bits. The score rises with the sentiment."""
         import torch
 
         reader, model = _load(self)

@@ -75,7 +75,7 @@ class _Graph:
 
 
 def build_graph(weights: Weights, config: Mapping[str, Any], layers: list[int]) -> bytes:
-    """From `embedded` (texts, length, width) to `states`: those of `layers`, counted from 1, side by side."""
+    """Serialise a graph from `embedded` (texts, length, width) to the `states` of `layers`, from 1, side by side."""
     graph, states = _Graph(weights, config), []
     shape = graph.op("Shape", "embedded")
     rows = graph.normalise(graph.op("Flatten", "embedded", axis=2), "embeddings")

@@ -15,19 +15,21 @@ _MAX_CHARACTERS = 40_000
 
 
 def cleaned(text: str) -> str:
-    """Links and handles say nothing of sentiment, and would be a fifth of a tweet's tokens."""
+    """Drop links and the names in handles, which say nothing of sentiment and are a fifth of a tweet's tokens."""
     if len(text) > _MAX_CHARACTERS:
         text = f"{text[: _MAX_CHARACTERS // 2]} {text[-_MAX_CHARACTERS // 2 :]}"
     return " ".join(_HANDLE.sub("@", _NOISE.sub("", html.unescape(text))).split())
 
 
 def reading_keys(texts: Sequence[str]) -> np.ndarray:
-    """A hash of what a transformer reads of each text."""
+    """Hash what a transformer reads of each text, as int64 of shape (texts,)."""
     digests = (hashlib.blake2b(cleaned(text).encode(errors="replace"), digest_size=8).digest() for text in texts)
     return np.frombuffer(b"".join(digests), "<i8")
 
 
 class TokenReader:
+    """The tokenizer in a model's folder, limited to `max_tokens` a text."""
+
     def __init__(self, folder: Path, max_tokens: int) -> None:
         from tokenizers import Tokenizer
 
@@ -45,11 +47,12 @@ class TokenReader:
         self.tokenizer.no_truncation()
 
     def ids(self, text: str) -> list[int]:
+        """Clean and tokenize a text. One that is too long keeps its beginning and its end."""
         ids, tail = self.tokenizer.encode(cleaned(text)).ids or [0], self.max_tokens // 3
         return ids if len(ids) <= self.max_tokens else ids[: self.max_tokens - tail] + ids[-tail:]
 
     def batches(self, texts: Sequence[str], batch_tokens: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Places in `texts`, and their ids (texts, length). A batch holds one length, so nothing is padded."""
+        """Yield places in `texts`, and their ids (texts, length). A batch holds one length, so nothing is padded."""
         ids = [self.ids(text) for text in texts]
         lengths = np.array([len(one) for one in ids])
         for length in np.unique(lengths):

@@ -32,6 +32,7 @@ class EncoderSpec(Settings):
 
     @classmethod
     def of(cls, settings: EncoderSettings) -> "EncoderSpec":
+        """Find the configured model, and choose the layers to read: the last that runs, and one two thirds up."""
         checkpoint = find_checkpoint(settings.model or "")
         config = read_config(checkpoint.folder())
         n_layers = config.get("num_hidden_layers", config.get("n_layers"))
@@ -47,20 +48,23 @@ class EncoderSpec(Settings):
 
     @property
     def identity(self) -> str:
+        """The key under which this encoder's vectors are cached, wherever its files lie."""
         return f"{READING_VERSION} {self.checkpoint.digest} {self.layers} {self.max_tokens} {self.precision}"
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
-        """A vector per text, in 16 bits as the cache holds them."""
+        """Embed at least one text, as (texts, layers * width), in 16 bits as the cache holds them."""
         reader, forward, size = _load(self)
         places, vectors = zip(*((at, forward(ids)) for at, ids in reader.batches(texts, size)), strict=True)
         return np.concatenate(vectors).astype(np.float16)[np.argsort(np.concatenate(places))]
 
 
 def token_limit(config: dict[str, Any], wanted: int) -> int:
+    """Cap the wanted number of tokens a text at what the model's position embeddings allow."""
     return min(wanted, config.get("max_position_embeddings", wanted + 2) - 2)
 
 
 def batch_tokens(device: str) -> int:
+    """Give the number of tokens to put in one batch on a PyTorch device, such as `cpu` or `cuda:0`."""
     return _CPU_BATCH_TOKENS if device == "cpu" else _GPU_BATCH_TOKENS
 
 
@@ -76,7 +80,7 @@ def _load(spec: EncoderSpec) -> tuple[TokenReader, Forward, int]:
 
 
 def best_device() -> str:
-    """The GPU that Spark gave this task, else the first one, else the CPU."""
+    """Name the GPU that Spark gave this task, or else the first one, or else the CPU."""
     try:
         ctypes.CDLL("libcuda.so.1")  # Asking PyTorch would cost every CPU worker seconds.
     except OSError:
@@ -138,7 +142,7 @@ def _plain_name(name: str) -> str:
 
 
 def load_with_torch(kind: str, folder: Path, device: str, halved: bool) -> Any:
-    """`kind` names one of transformers' Auto classes."""
+    """Load a model for inference with the Auto class named `kind`. With `halved`, a GPU holds it in 16 bits."""
     import torch
     import transformers
     from safetensors import SafetensorError

@@ -13,6 +13,8 @@ def _as_list(value: object) -> object:
 
 
 class EncoderSettings(Settings):
+    """Which pretrained encoder joins the word model, and how many posts it reads."""
+
     model: str | None = Field(default=None, min_length=1)
     """A Hugging Face name or a local folder; `intfloat/e5-small-v2` is recommended. Unset: words alone."""
     depth: float = Field(default=0.75, gt=0, le=1)
@@ -34,6 +36,8 @@ class EncoderSettings(Settings):
 
 
 class OutsideSettings(Settings):
+    """Models that were trained elsewhere, whose scores join each target's ensemble."""
+
     classifiers: tuple[str, ...] = ()
     """Hugging Face sequence classifiers, by name or folder, whose labels name sentiments or stars."""
     tables: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ MAX_ALONE, USUAL_FOLDS = 10, 5
 def hold_out_groups(
     sizes: Mapping[str, int], globs: Sequence[str] = (), n_folds: int | None = None, seed: int = 0
 ) -> dict[str, list[str]]:
-    """By the group's name. `sizes` gives each source's number of distinct texts."""
+    """Group the sources by `globs`, or else into folds, by group name. `sizes` counts each one's distinct texts."""
     if len(sizes) < 2:
         raise InputError(
             f"There is only one source collection, {min(sizes)}, so none is left to learn from when it is held out. "

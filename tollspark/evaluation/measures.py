@@ -27,7 +27,7 @@ Row = dict[str, Any]
 @stored("outcome")
 @dataclass(frozen=True)
 class Outcome:
-    """Small enough for the driver, whatever the collection's size."""
+    """One collection's results, which are small enough for the driver whatever its size."""
 
     confusions: dict[str, np.ndarray]
     """By method."""
@@ -45,7 +45,7 @@ class Outcome:
         shares: Sequence[Row],
         summary: Row,
     ) -> "Outcome":
-        """`shares` and `summary` are the collection's rows of a run's tables."""
+        """Compare each method's `ranks` with `truth`. Arrays are (posts,); `shares` and `summary` are a run's rows."""
         ordered = sorted(shares, key=lambda row: row["label_rank"])
         return cls(
             {method: metrics.confusion(truth, found, len(shares)) for method, found in ranks.items()},
@@ -56,10 +56,12 @@ class Outcome:
 
     @property
     def true_shares(self) -> np.ndarray:
+        """The share of each class among the true labels, (K,)."""
         counts = self.confusions[OURS].sum(axis=1)
         return counts / counts.sum()
 
     def rows(self) -> Iterator[Row]:
+        """Yield each method's measures. Only tollspark's row has those of calibration and intervals."""
         truth, (estimate, low, high) = self.true_shares, self.shares
         trust = {
             "calibration_error": self.calibration_error,
@@ -82,6 +84,8 @@ class Outcome:
 
 @dataclass
 class Evaluation:
+    """The outcome of each evaluated collection, with notes for the user."""
+
     scale: Scale
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
@@ -89,6 +93,7 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
 
     def measures(self) -> list[Row]:
+        """List one row per collection and method, sorted by collection."""
         return [
             {"collection": name, "group": self.groups[name]} | row
             for name, outcome in sorted(self.outcomes.items())
@@ -96,6 +101,7 @@ class Evaluation:
         ]
 
     def tables(self) -> dict[str, pa.Table]:
+        """Build the tables `measures`, `confusion` and `shares`, each with its format version."""
         text, label, count, number = pa.string(), self.scale.arrow_type, pa.int64(), pa.float64()
         columns = {
             "measures": {"group": text, "method": text, "n_posts": count} | dict.fromkeys(MEASURES + TRUST, number),
@@ -112,6 +118,7 @@ class Evaluation:
         }
 
     def write(self, folder: str) -> None:
+        """Write each table as NAME.parquet in a folder, replacing any that is there."""
         for name, table in self.tables().items():
             try:
                 file_system(folder).write(f"{folder}/{name}.parquet", parquet_bytes(table))

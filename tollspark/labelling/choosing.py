@@ -26,6 +26,8 @@ _POOL = 20
 
 @dataclass
 class Chosen:
+    """One target's posts to label, of which the first `n_random` are a random sample."""
+
     collection: str
     rows: list[tuple[str, str]] = field(default_factory=list)
     """Each post's id for the file, and its text."""
@@ -35,7 +37,7 @@ class Chosen:
 def choose_posts(
     run: RunFolder, n_random: int, n_informative: int, globs: Sequence[str] = (), done: Sequence[Label] = ()
 ) -> list[Chosen]:
-    """Per target, without the texts that the run was given labels for, or that `done` labels."""
+    """Choose posts of each target that `globs` match, except texts with a label in the run or in `done`."""
     names = [name for name in sorted(run.manifest.models) if matches(name, globs)]
     if not names:
         raise InputError(f"No target of {run.folder} matches {', '.join(globs)}. See its summary/ for their names.")
@@ -100,7 +102,7 @@ def _informative(posts: pa.Table, count: int) -> np.ndarray:
 
 
 def doubtful_and_varied(texts: pa.ChunkedArray | Sequence[str], doubt: np.ndarray, count: int) -> np.ndarray:
-    """Greedily, the post whose doubt times its distance from all those already chosen is largest."""
+    """Pick `count` places greedily, each by its `doubt` (texts,) times its distance from those already picked."""
     rows = Collection.of(texts).rows
     columns, scales = scaled_columns(rows)
     vectors = ColumnIndex.of(columns, N_FEATURES).select(rows, np.where(columns < FIRST_GRAM, 0, scales))

@@ -10,11 +10,13 @@ from tollspark.store.run import RunFolder
 
 
 def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield these columns of each row of `scores/`, holding one batch in memory."""
     for batch in run.batches("scores", columns):
         yield from batch.to_pylist()
 
 
 def has_texts(run: RunFolder) -> bool:
+    """Tell whether `scores/` has a `text` column, which `output.text = false` leaves out."""
     for part in run.parts("scores")[:1]:
         with run.files.open(part) as stream:
             return "text" in pq.ParquetFile(stream).schema_arrow.names
@@ -22,4 +24,5 @@ def has_texts(run: RunFolder) -> bool:
 
 
 def settings_of(run: RunFolder) -> InputSettings:
+    """Give the `[input]` settings that the run was made with."""
     return InputSettings.model_validate(run.manifest.config["input"])

@@ -13,6 +13,7 @@ _SOURCES = re.compile(r"sources-([0-9a-f]{24})-[0-9a-f]{8}")
 
 
 def entries(folder: str) -> Iterator[FileInfo]:
+    """Yield the files and folders that tollspark wrote in a cache folder, and none of the user's."""
     files = file_system(folder)
     for child in files.children(folder):
         if _SCRATCH.fullmatch(child.name):
@@ -22,13 +23,14 @@ def entries(folder: str) -> Iterator[FileInfo]:
 
 
 def empty(folder: str) -> None:
+    """Delete every entry of a cache folder. Other files in it stay."""
     files = file_system(folder)
     for entry in list(entries(folder)):
         files.delete(entry.path)
 
 
 def sources_holding(folder: str, wanted: Wanted) -> dict[str, bool]:
-    """By the fingerprint of each set of sources that is cached whole: whether it holds one of the posts."""
+    """Tell, by the fingerprint of each set of sources that is cached whole, whether it holds one of the posts."""
     files, holding = file_system(folder), {}
     for entry in entries(folder):
         if (named := _SOURCES.fullmatch(entry.name)) and files.children(f"{entry.path}/rejects"):

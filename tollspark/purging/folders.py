@@ -21,6 +21,8 @@ from tollspark.store.run import RunFolder
 
 
 class Folder:
+    """A folder to purge, with its records of purges. Each kind of folder is a subclass."""
+
     kind: str
 
     def __init__(self, path: str) -> None:
@@ -35,10 +37,11 @@ class Folder:
         """Add what is about to go to the record."""
 
     def remove(self, purge: Purge) -> None:
+        """Remove the posts that the record names. It is safe to repeat after an interruption."""
         raise NotImplementedError
 
     def tied_ids(self) -> set[str]:
-        """Other posts that must go from the other folders too."""
+        """Give the ids of other posts that must go from the other folders too."""
         return set()
 
     def _search(self, purge: Purge, folders: list[str]) -> dict[str, Found]:
@@ -65,16 +68,22 @@ class Folder:
 
 
 class Collected(Folder):
+    """The output folder of `collect`."""
+
     kind = "collected"
 
     def remove(self, purge: Purge) -> None:
+        """Remove the posts, their other versions and their retweets, and never store them again."""
         purge.removed = {"pages": purge_collected(self.path, set(purge.ids))}
 
     def tied_ids(self) -> set[str]:
+        """Give every id that this folder has purged, which includes retweets and other versions."""
         return CollectFolder(self.path).purged
 
 
 class IngestFolder(Folder):
+    """The output folder of `ingest`."""
+
     kind = "ingested"
 
     def __init__(self, path: str) -> None:
@@ -84,27 +93,36 @@ class IngestFolder(Folder):
         self._tables = [f"{self.path}/posts", f"{self.path}/rejects"]
 
     def require_idle(self) -> None:
+        """Refuse while an ingest into the folder is unfinished."""
         if self.files.info(f"{self.path}/_unfinished_ingest"):
             raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
 
     def survey(self, purge: Purge) -> None:
+        """Record which files of posts and rejects hold the posts."""
         self._search(purge, self._tables)
 
     def remove(self, purge: Purge) -> None:
+        """Write those files again without the posts."""
         self._rewrite(purge, self._tables)
 
 
 class Cached(Folder):
+    """A cache folder that lies outside any output folder."""
+
     kind = "cache"
 
     def survey(self, purge: Purge) -> None:
+        """Record the number of entries, unless an interrupted purge already has."""
         purge.cache_entries = purge.cache_entries or len(list(caches.entries(self.path)))
 
     def remove(self, purge: Purge) -> None:
+        """Empty the cache, since its texts cannot be told apart by id."""
         caches.empty(self.path)
 
 
 class Runs(Folder):
+    """The output folder of `run` or `score`, with the caches that its runs used."""
+
     kind = "runs"
 
     def __init__(self, path: str) -> None:
@@ -112,10 +130,12 @@ class Runs(Folder):
         self._output, self._surveyed = Output(path), set[str]()
 
     def require_idle(self) -> None:
+        """Refuse while a run is writing in the folder."""
         if running := self._output.running():
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
     def survey(self, purge: Purge) -> None:
+        """Record which files of any run hold the posts, and which models learned from them."""
         self._output.recover()
         self._surveyed, runs = set(self._output.run_ids()), self._whole_runs()
         scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
@@ -130,6 +150,7 @@ class Runs(Folder):
         purge.models = list({repr(one): one for one in [*purge.models, *learners(runs, scored, sources)]}.values())
 
     def remove(self, purge: Purge) -> None:
+        """Write those files and their runs' reports again without the posts, and empty the caches."""
         changed = [self._output.run(run_id) for run_id in sorted({name.split("/")[1] for name in purge.removed})]
         for run in changed:
             self.files.delete(run.path("report.html"))
@@ -157,6 +178,7 @@ class Runs(Folder):
 
 
 def open_folder(path: str) -> Folder:
+    """Tell from its contents which kind of folder this is. One that tollspark did not write raises InputError."""
     files = file_system(path)
     children = files.children(path)
     names = {child.name for child in children}

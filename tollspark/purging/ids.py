@@ -17,6 +17,7 @@ MAX_BYTES = 200 << 20
 
 
 def read_ids(paths: Sequence[str], typed: Sequence[str] = ()) -> set[str]:
+    """Gather the ids in these files and those `typed` as options. One that a spreadsheet rounded is an error."""
     return _intact(list(typed), "--id").union(*(_intact(list(_listed(path)), path) for path in paths))
 
 

@@ -9,7 +9,10 @@ from tollspark.store.run import RunFolder
 def learners(
     runs: Sequence[RunFolder], scored: Mapping[str, set[str]], sources: Mapping[str, bool]
 ) -> Iterator[Learner]:
-    """`scored` gives each run's targets that hold a post, and `sources` whether a set of sources does."""
+    """Yield the models that learned from a purged post.
+
+    `scored` gives each run's targets that hold one, and `sources` whether a set of sources does.
+    """
     kept = {run.id for run in runs}
     for run in runs:
         manifest = run.manifest
@@ -26,6 +29,7 @@ def learners(
 
 
 def unchecked_runs(runs: Sequence[RunFolder], sources: Mapping[str, bool]) -> list[str]:
+    """List the runs whose sources are not among the checked `sources`, because they are no longer cached."""
     return [run.id for run in runs if _sources_of(run) and _sources_of(run) not in sources]
 
 

@@ -7,7 +7,7 @@ from tollspark.store.purges import Purge
 
 
 def purge_folders(paths: Sequence[str], ids: set[str]) -> Iterator[tuple[Folder, Purge]]:
-    """Yields each record as it is finished, also those of interrupted purges, which are finished first."""
+    """Purge each folder, and yield its record once it is done. An interrupted purge is finished and yielded first."""
     folders = list({folder.path: folder for folder in map(open_folder, paths)}.values())
     for folder in folders:
         folder.require_idle()

@@ -25,6 +25,8 @@ _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.com
 
 @dataclass
 class Found:
+    """The rows of one file that are about the posts to purge."""
+
     n_rows: int = 0
     ids: set[str] = field(default_factory=set)
     """The `id` of each row, which can differ from the `source_id` that it was found by."""
@@ -40,6 +42,7 @@ class Wanted:
         self._pieces = {*ids, *(one.rsplit("/", 1)[1] for one in ids if one.startswith("at://"))}
 
     def find(self, files: FileSystem, path: str) -> Found:
+        """Search a Parquet file by `id` and `source_id`, or by `raw` if it holds rejects, a batch at a time."""
         found = Found()
         with _opened(files, path) as file:
             names = file.schema_arrow.names
@@ -53,7 +56,7 @@ class Wanted:
         return found
 
     def remove(self, files: FileSystem, path: str) -> None:
-        """Readers see the old file or the new. Writing through `files` also settles Hadoop's checksum file."""
+        """Replace a Parquet file with one that lacks the posts. Readers see the old file or the new."""
         with tempfile.TemporaryFile() as spool:
             with _opened(files, path) as file, pq.ParquetWriter(spool, file.schema_arrow) as writer:
                 for batch in file.iter_batches(_BATCH_ROWS):
@@ -95,6 +98,6 @@ def _opened(files: FileSystem, path: str) -> Iterator[pq.ParquetFile]:
 
 
 def all_files(files: FileSystem, folder: str) -> Iterator[FileInfo]:
-    """Hidden ones too."""
+    """Yield every file below a folder, hidden ones too."""
     for child in files.children(folder):
         yield from all_files(files, child.path) if child.is_folder else [child]

@@ -22,6 +22,8 @@ _COLOURS = (194, 65, 12), (203, 208, 216), (29, 96, 176)
 
 @dataclass(frozen=True)
 class Class:
+    """How the page names and colours one class of the scale."""
+
     rank: int
     name: str
     colour: str
@@ -35,7 +37,7 @@ def write_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = Non
 
 
 def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = None) -> bytes:
-    """`quotes` holds the examples' texts. Without it they are looked up in `scores/`."""
+    """Give the page as UTF-8. `quotes` holds the examples' texts; without it they are looked up in `scores/`."""
     targets = read_targets(run, len(manifest.scale))
     detailed = sorted((target for target in targets if target.shares), key=lambda target: -target.summary["n_posts"])
     anchors = {target.name: f"t{number}" for number, target in enumerate(detailed[:MAX_SECTIONS], 1)}

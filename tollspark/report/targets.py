@@ -34,6 +34,7 @@ class Target:
 
     @property
     def name(self) -> str:
+        """The name of the target's collection."""
         return self.summary["collection"]
 
     @cached_property
@@ -43,11 +44,12 @@ class Target:
 
     @property
     def net(self) -> float:
+        """The share above the middle of the scale minus the share below, from -1 to 1."""
         return self.summary["net_sentiment"]
 
     @cached_property
     def net_range(self) -> tuple[float, float]:
-        """The least and the most that the classes' intervals allow, given that shares sum to one."""
+        """The least and the most net sentiment that the classes' intervals allow, given that shares sum to one."""
         return -self._highest_net(-1), self._highest_net(1)
 
     def _highest_net(self, direction: int) -> float:
@@ -60,7 +62,7 @@ class Target:
 
     @cached_property
     def change(self) -> float | None:
-        """Of the net sentiment, since the run before."""
+        """The change in net sentiment since the run before, or None if the two cannot be compared."""
         if not self.previous_shares or not self.n_counted or self.summary["status"] != "ok":
             return None
         signs = class_signs(len(self.shares))
@@ -68,38 +70,46 @@ class Target:
 
     @cached_property
     def cautions(self) -> list[wording.Caution]:
+        """The target's warning codes, put into words."""
         return [wording.caution(code) for code in self.summary["warnings"] or ()]
 
     @property
     def is_vague(self) -> bool:
+        """Whether the interval of some class's share is over 30 points wide."""
         return self.n_counted > 0 and max(row["high"] - row["low"] for row in self.shares) > _WIDE_RANGE
 
     @property
     def trust(self) -> str:
+        """`Low`, `Fair` or `Good`, from the expected accuracy, capped by warnings and wide intervals."""
         caps = [*(caution.trust for caution in self.cautions), "Fair" if self.is_vague else "Good"]
         return wording.trust(self.summary["expected_accuracy"], len(self.shares), caps)
 
     @property
     def mood(self) -> str:
+        """A few words for what the whole range of the net sentiment supports."""
         return wording.mood(*self.net_range)
 
     @property
     def chosen(self) -> list[Row]:
+        """The similarity rows of the sources that were chosen, in the order of choosing."""
         return sorted((row for row in self.similarities if row["chosen_order"]), key=lambda row: row["chosen_order"])
 
     @property
     def similarity_by_source(self) -> dict[str, Row]:
+        """The rows of `similarities`, keyed by the source's name."""
         return {row["source"]: row for row in self.similarities}
 
     def words_of(self, kind: str, rank: int | None = None) -> list[Row]:
+        """List the `driving` words of the class `rank`, or with no rank the `learned` or `flipped` ones."""
         return [row for row in self.words if (row["kind"], row["label_rank"]) == (kind, rank)]
 
     def examples_of(self, kind: str, rank: int | None = None) -> list[Row]:
+        """List the `typical` or `doubtful` examples, of one class or of all."""
         return [row for row in self.examples if row["kind"] == kind and rank in (None, row["label_rank"])]
 
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
-    """From the highest net sentiment to the lowest, then those without one."""
+    """Read every target of a run, from the highest net sentiment to the lowest, and then those without one."""
     folders = {table.rpartition("/")[2]: table for table in SMALL_TABLES}
     tables: dict[str, dict[str, list[Row]]] = {field.name: defaultdict(list) for field in fields(Target)[2:]}
     for field, rows in tables.items():

@@ -18,6 +18,8 @@ _STRAY_SHARE = 0.005
 
 @dataclass(frozen=True)
 class Period:
+    """One point of the chart: a day, week, month or year, and the net sentiment of its posts."""
+
     start: date
     place: float
     """Its middle, in percent of the chart's width."""
@@ -29,6 +31,8 @@ class Period:
 
 @dataclass(frozen=True)
 class Timeline:
+    """A target's chart of net sentiment. `unit` names the length of a period."""
+
     unit: str
     width: float
     """Of one period, in percent."""
@@ -40,11 +44,12 @@ class Timeline:
 
     @property
     def busiest(self) -> Period:
+        """The period with the most posts, or the earliest of several."""
         return max(self.periods, key=lambda period: period.n_posts)
 
     @property
     def stretches(self) -> list[list[Period]]:
-        """Runs of neighbouring periods. A line across a gap would show what nobody wrote."""
+        """The periods in groups of neighbours, since a line across a gap would show what nobody wrote."""
         found: list[list[Period]] = []
         for period in self.periods:
             if not found or period.place - found[-1][-1].place > 1.5 * self.width:
@@ -62,7 +67,7 @@ class Timeline:
 
 
 def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
-    """From one target's rows of `trends/`. None if it has no dates."""
+    """Lay out the chart from one target's rows of `trends/`. Give None if it has no dates."""
     if not len(trends):
         return None
     days, rows = np.unique(trends["day"].cast(pa.int32()).to_numpy(), return_inverse=True)

@@ -16,6 +16,8 @@ _FAIR_SKILL, _GOOD_SKILL = 0.3, 0.55
 
 @dataclass(frozen=True)
 class Caution:
+    """A warning as the report words it."""
+
     title: str
     meaning: str
     trust: str = "Good"
@@ -99,52 +101,58 @@ REFIT_REASONS = {
 
 
 def caution(code: str) -> Caution:
+    """Put a warning code into words. One from a newer release gets a general text."""
     unknown = f"This release of tollspark has no explanation for the warning {code}. The one that made the run may."
     return WARNINGS.get(code) or Caution(spaced(code).capitalize(), unknown, "Fair")
 
 
 def trust(accuracy: float | None, n_classes: int, caps: Sequence[str]) -> str:
-    """A rule of thumb: `Low`, `Fair` or `Good`, and no higher than any of `caps`."""
+    """Rate an expected accuracy as `Low`, `Fair` or `Good` by a rule of thumb, and no higher than any of `caps`."""
     skill = ((accuracy or 0) - 1 / n_classes) / (1 - 1 / n_classes)
     earned = "Good" if skill >= _GOOD_SKILL else "Fair" if skill >= _FAIR_SKILL else "Low"
     return min([earned, *caps], key=("Low", "Fair", "Good").index)
 
 
 def class_names(scale: Sequence[Any]) -> list[str]:
-    """A bare number says little, so it is joined by its tone."""
+    """Name each class, lowest first. A bare number says little, so it is joined by its tone."""
     if isinstance(scale[0], str) or len(scale) not in _TONES:
         return [str(label) for label in scale]
     return [f"{tone} ({label})".replace("-", "−") for label, tone in zip(scale, _TONES[len(scale)], strict=True)]
 
 
 def mood(low: float, high: float) -> str:
-    """What the whole range of the net sentiment supports."""
+    """Say in a few words what a net sentiment between `low` and `high` supports."""
     if low <= 0 <= high:
         return "No clear lean" if high - low < 0.5 else "Too uncertain to call"
     return ("Clearly " if min(abs(low), abs(high)) >= 0.2 else "Leans ") + ("positive" if low > 0 else "negative")
 
 
 def spaced(code: str) -> str:
+    """Turn a code such as `empty_text` into words."""
     return code.replace("_", " ")
 
 
 def points(fraction: float) -> str:
-    """-0.123 is −12."""
+    """Format a fraction as signed percentage points: -0.123 is −12."""
     rounded = round(100 * fraction)
     return f"{rounded:+d}".replace("-", "−") if rounded else "0"
 
 
 def percent(fraction: float | None) -> str:
+    """Format a fraction as a whole percentage, and None as a dash."""
     return "–" if fraction is None else f"{fraction:.0%}"
 
 
 def decimal(number: float | None) -> str:
+    """Format a number with two decimals, and None as a dash."""
     return "–" if number is None else f"{number:.2f}".replace("-", "−")
 
 
 def counted(count: int, noun: str = "") -> str:
+    """Format a count with thousands separators, and with its noun in the singular or plural."""
     return f"{count:,} {noun}{'s' * (count != 1)}" if noun else f"{count:,}"
 
 
 def shortened(text: str, most: int) -> str:
+    """Cut a text to at most `most` characters, ending in an ellipsis if any were cut."""
     return text if len(text) <= most else text[: most - 1].rstrip() + "…"
