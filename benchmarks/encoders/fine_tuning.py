@@ -9,7 +9,7 @@ from sklearn.metrics import f1_score
 
 from benchmarks.corpora import SUITES
 from benchmarks.encoders.common import cached_vectors, parser_for
-from tollspark.encoder.reading import TokenReader
+from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.runtime import EncoderSpec, load_with_torch
 from tollspark.encoder.settings import EncoderSettings
 from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
@@ -25,7 +25,7 @@ def fine_tuned(
     import torch
 
     folder, fixed = spec.checkpoint.folder(), torch.tensor(head, dtype=torch.float32)
-    model, reader = load_with_torch("AutoModel", folder, "cpu", False), TokenReader(folder, spec.max_tokens)
+    model, reader = load_with_torch("AutoModel", folder, "cpu", False), BatchTokenizer(folder, spec.max_tokens)
     model.encoder.layer = model.encoder.layer[: max(spec.layers)]
     model.embeddings.requires_grad_(False)
 

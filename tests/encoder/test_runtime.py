@@ -11,7 +11,7 @@ from tests.encoder import tiny
 from tollspark.core.errors import InputError
 from tollspark.encoder.checkpoint import find_checkpoint
 from tollspark.encoder.classifier import ClassifierSpec
-from tollspark.encoder.reading import TokenReader, cleaned
+from tollspark.encoder.reading import BatchTokenizer, cleaned
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import EncoderSettings
 from tollspark.execution.tasks import OnDriver, TaskScheduler
@@ -33,7 +33,7 @@ def test_vectors_match_transformers(save_model, kind):
     import transformers
 
     folder = save_model(kind, informed=False, spread=0.15)
-    model, reader = transformers.AutoModel.from_pretrained(folder).eval(), TokenReader(Path(folder), 38)
+    model, reader = transformers.AutoModel.from_pretrained(folder).eval(), BatchTokenizer(Path(folder), 38)
     with torch.no_grad():
         states = [model(torch.tensor([reader.ids(text)]), output_hidden_states=True).hidden_states for text in TEXTS]
     expected = np.array([torch.cat([one[2][0].mean(0), one[3][0].mean(0)]).numpy() for one in states])
@@ -48,7 +48,7 @@ def test_a_vector_does_not_depend_on_its_batch(encoder):
 
 
 def test_long_posts_keep_both_ends_and_lose_their_links(encoder):
-    ids = TokenReader(Path(encoder), 9).ids
+    ids = BatchTokenizer(Path(encoder), 9).ids
     assert ids("malo " + "the " * 50 + "bueno") == ids("malo " + "the " * 5 + "bueno")
     assert cleaned("RT @ann: @bob fish &amp; chips https://t.co/x") == "@ fish & chips"
 

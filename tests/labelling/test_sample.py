@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.sample_run import QUICK, SOURCES, TARGETS, TRUTH, copy_of_run, read_csv, tollspark, write_csv
-from tollspark.labelling.choosing import doubtful_and_varied
+from tollspark.labelling.choosing import diverse_uncertainty_sample
 from tollspark.labelling.labels import reference
 from tollspark.store.output import find_run
 
@@ -61,7 +61,7 @@ def test_other_languages_and_given_labels_are_left_out_and_formulas_are_text(out
 
 def test_near_copies_of_a_chosen_post_are_passed_over():
     texts = ["the battery is odd", "the battery is odd today", "delivery came at noon", "delivery came late"]
-    assert doubtful_and_varied(texts, np.array([1, 0.99, 0.6, 0.1]), 2).tolist() == [0, 2]
+    assert diverse_uncertainty_sample(texts, np.array([1, 0.99, 0.6, 0.1]), 2).tolist() == [0, 2]
 
 
 def test_a_file_with_labels_or_other_data_is_never_replaced(output, tmp_path):

@@ -133,7 +133,7 @@ def test_two_runs_at_once_both_publish_whole_results(team, monkeypatch):
         publish(*arguments)
 
     monkeypatch.setattr(publishing, "publish", publish_together)
-    monkeypatch.setattr("tollspark.commands.terminal.finish", lambda run: None)
+    monkeypatch.setattr("tollspark.commands.terminal.print_results_and_exit", lambda run: None)
     for entry in (team.out / "cache/v1").glob("storedtable-*"):
         entry.unlink()
     with ThreadPoolExecutor(2) as threads:

@@ -13,7 +13,7 @@ from tollspark.fs.hadoop import HadoopFiles
 from tollspark.fs.lease import Lease
 from tollspark.fs.local import LocalFiles
 from tollspark.purging.ids import read_ids
-from tollspark.purging.tables import Wanted
+from tollspark.purging.tables import PostMatcher
 from tollspark.store.output import Output, find_run, new_run_id
 from tollspark.store.purges import pending_ids
 
@@ -82,7 +82,7 @@ def test_a_file_is_rewritten_through_hadoop_too(spark, output):
     run, files = find_run(str(output)), HadoopFiles(spark, output.as_uri())
     before = [row["id"] for row in run.rows("scores")]
     for part in run.parts("scores"):
-        Wanted(before[:3]).remove(files, files.absolute(part))
+        PostMatcher(before[:3]).remove(files, files.absolute(part))
     assert sorted(row.id for row in spark.read.parquet(run.uri("scores")).collect()) == sorted(before[3:])
 
 
@@ -165,9 +165,9 @@ def test_rejects_lose_their_content_and_keep_their_row(tmp_path):
     gone = ['{"id":"123","text":"a', "123;text;", '{"did":"did:plc:a","rkey":"3kx"', "t-9,text", "x" * 10_000]
     kept, path = ["1234,text", "t-91,text", None], str(tmp_path / "rejects.parquet")
     pq.write_table(pa.table({"reason": ["broken"] * 8, "raw": gone + kept}), path)
-    wanted = Wanted(["123", "t-9", "at://did:plc:a/app.bsky.feed.post/3kx"])
-    assert wanted.find(FILES, path).n_rows == 5
-    wanted.remove(FILES, path)
+    matcher = PostMatcher(["123", "t-9", "at://did:plc:a/app.bsky.feed.post/3kx"])
+    assert matcher.find(FILES, path).n_rows == 5
+    matcher.remove(FILES, path)
     assert pq.read_table(path)["raw"].to_pylist() == [None] * 5 + kept
 
 
@@ -175,7 +175,7 @@ def test_a_file_of_many_batches_or_only_purged_rows(tmp_path):
     path, ids = str(tmp_path / "a.parquet"), [str(number) for number in range(150_000)]
     pq.write_table(pa.table({"id": ids}), path, row_group_size=40_000)
     for purged, rest in ((ids[::2], ids[1::2]), (ids, [])):
-        Wanted(purged).remove(FILES, path)
+        PostMatcher(purged).remove(FILES, path)
         assert pq.read_table(path)["id"].to_pylist() == rest
 
 

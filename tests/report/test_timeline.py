@@ -32,12 +32,12 @@ def test_periods_are_few_and_hold_every_post(n_days, unit):
 def test_a_week_starts_on_monday_and_weighs_its_days_by_their_posts():
     line = line_of({2: (90, 10), 6: (0, 10), 7: (50, 50), 100: (50, 50)})
     assert (line.periods[0].start, line.periods[0].net) == (MONDAY, pytest.approx(-70 / 110))
-    assert list(map(len, line.stretches)) == [2, 1]
+    assert list(map(len, line.segments)) == [2, 1]
 
 
 def test_a_stray_date_does_not_flatten_the_chart():
     line = line_of({-20_000: (1, 0)} | dict.fromkeys(range(10), (50, 50)))
-    assert (line.unit, len(line.periods), line.n_strays) == ("day", 10, 1)
+    assert (line.unit, len(line.periods), line.n_outliers) == ("day", 10, 1)
 
 
 def test_a_real_dip_is_named_and_noise_seldom_is():

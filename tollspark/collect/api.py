@@ -40,7 +40,7 @@ class Refused(ApiFailure):
         self.parameters = parameters
 
 
-class _Passing(ApiFailure):
+class _Transient(ApiFailure):
     def __init__(self, message: str, wait: float | None = None) -> None:
         super().__init__(message)
         self.wait = wait
@@ -92,7 +92,7 @@ class Api:
         self._settings, self._token = settings, token
         self._client = tweepy.Client(token, wait_on_rate_limit=False)
         self._client.session = _Session(settings)
-        self._says_post = False
+        self._uses_post_naming = False
         self._last_archive_call = 0.0
 
     def __enter__(self) -> Self:
@@ -108,7 +108,7 @@ class Api:
         if worst_cost > self.budget.left:
             raise BudgetSpent
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, _Passing) and worst_cost <= self.budget.left),
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, _Transient) and worst_cost <= self.budget.left),
             stop=tenacity.stop_after_attempt(self._settings.retries + 1),
             wait=_pause,
             sleep=self.clock.sleep,
@@ -117,12 +117,12 @@ class Api:
         )
         try:
             return retrying(self._attempt, route, parameters, worst_cost)
-        except _Passing as failure:
+        except _Transient as failure:
             raise ApiFailure(f"{failure} No more attempts fit `collect.retries` and the budget.") from None
         except Refused as refusal:
-            if self._says_post or not _TWEET_NAMING.search(f"{refusal} {refusal.parameters}"):
+            if self._uses_post_naming or not _TWEET_NAMING.search(f"{refusal} {refusal.parameters}"):
                 raise
-        self._says_post = True
+        self._uses_post_naming = True
         return self.get(route, parameters, worst_cost)
 
     def _attempt(self, route: str, parameters: dict[str, str], worst_cost: int) -> Page:
@@ -135,18 +135,18 @@ class Api:
         except (requests.RequestException, ValueError, AttributeError, TypeError) as error:
             # The last three are tweepy tripping over an odd error reply. A reply that was lost may still be billed.
             self.budget.spent += 0 if _never_sent(error) else worst_cost
-            raise _Passing(f"No usable reply from {self._settings.api_url} ({type(error).__name__}).") from None
+            raise _Transient(f"No usable reply from {self._settings.api_url} ({type(error).__name__}).") from None
         finally:
             if route.endswith("/all"):
                 self._last_archive_call = self.clock.time()
         if not _is_page(page, route):
             self.budget.spent += worst_cost
-            raise _Passing(f"X's reply is not a page of results: {self._redact(str(page))[:200]}.")
+            raise _Transient(f"X's reply is not a page of results: {self._redact(str(page))[:200]}.")
         self.budget.spent += 1 if "/counts/" in route else len(all_posts(page))
         return page
 
     def _named(self, parameters: dict[str, str]) -> dict[str, str]:
-        if not self._says_post:
+        if not self._uses_post_naming:
             return parameters
         renamed = {key: parameters[key] for key in ("tweet.fields", "expansions") if key in parameters}
         others = {key: value for key, value in parameters.items() if key not in renamed}
@@ -166,7 +166,7 @@ class Api:
         if status == 429:
             return self._rate_limit(response)
         if status >= 500 or status == 408:
-            return _Passing(f"X failed ({said}).")
+            return _Transient(f"X failed ({said}).")
         fix = "Check that the app has access to this endpoint." if status == 403 else "Check the query's settings."
         named = frozenset(name for error in errors for name in error.get("parameters") or ())
         return Refused(f"X refused the request ({said}). {fix}", named)
@@ -175,11 +175,11 @@ class Api:
         reset = response.headers.get("x-rate-limit-reset")
         # With calls remaining, it was the per-second limit, to which the reset time does not apply.
         if reset is None or response.headers.get("x-rate-limit-remaining", "0") != "0":
-            return _Passing("X's rate limit was hit.")
+            return _Transient("X's rate limit was hit.")
         wait = max(0.0, int(reset) - self.clock.time()) + 1
         if wait > self._settings.max_wait_seconds:
             return ApiFailure(f"X's rate limit resets in {wait:.0f} s, beyond `collect.max_wait_seconds`. Run later.")
-        return _Passing("X's rate limit was hit.", wait)
+        return _Transient("X's rate limit was hit.", wait)
 
     def _redact(self, text: str) -> str:
         return text.replace(self._token, "[token]")

@@ -33,10 +33,10 @@ def collect(settings: CollectSettings, output: str, clock: Clock = time) -> tupl
                     queue.append(task)
             except AccountStopped as failure:
                 for stopped in (task, *queue):
-                    _note(stopped.outcome, failure)
+                    _record_failure(stopped.outcome, failure)
                 break
             except (ApiFailure, BudgetSpent) as failure:
-                _note(task.outcome, failure)
+                _record_failure(task.outcome, failure)
         return [task.outcome for task in tasks], api.budget.spent
 
 
@@ -69,12 +69,12 @@ def _count(task: _Task, api: Api | None) -> Outcome:
     try:
         count = task.count(api)
     except (ApiFailure, BudgetSpent) as failure:
-        _note(task.outcome, failure)
+        _record_failure(task.outcome, failure)
     task.outcome.posts, task.outcome.counted = count or 0, count is not None
     return task.outcome
 
 
-def _note(outcome: Outcome, failure: Exception) -> None:
+def _record_failure(outcome: Outcome, failure: Exception) -> None:
     if isinstance(failure, BudgetSpent):
         outcome.status = "budget spent"
         outcome.reason = "Another request could exceed `collect.budget_usd`. The next run continues from here."

@@ -15,7 +15,7 @@ from tollspark.collect.storage import Collection, Folder
 _GONE = ("resource-not-found", "not-authorized-for-resource", "resource-unavailable")
 
 
-def _settled(page: Page) -> set[str]:
+def _resolved_ids(page: Page) -> set[str]:
     """Ids that need not be asked for again: returned, deleted or protected."""
     gone = [error for error in page.get("errors", []) if str(error.get("type")).endswith(_GONE)]
     return {post["id"] for post in results(page)} | set(map(error_id, gone))
@@ -53,7 +53,7 @@ class Hydration:
         page = api.get("/2/tweets", request, len(ids) * worst_cost_of_result(self._query))
         self.outcome.posts += self.collection.save({"served": self._clock.time()}, page, self._labels_of(page))
         self.outcome.partial_errors += len(page.get("errors", []))
-        self._unanswered += len(set(ids) - _settled(page))
+        self._unanswered += len(set(ids) - _resolved_ids(page))
         for _ in ids:
             self._waiting.popleft()
         return True
@@ -68,10 +68,10 @@ class Hydration:
         return {post_id: label for post_id, label in labels.items() if label}
 
     def _missing(self, relabel: bool) -> list[str]:
-        settled = self._folder.purged | _settled(self.collection.state.get("pending", {}))
+        settled = self._folder.purged | _resolved_ids(self.collection.state.get("pending", {}))
         for path in self.collection.page_files():
             pages = self._folder.read_pages(path)
-            settled.update(*map(_settled, pages))
+            settled.update(*map(_resolved_ids, pages))
             if relabel and any(self._labels_of(page) != page["tollspark"].get("labels", {}) for page in pages):
                 for page in pages:
                     page["tollspark"]["labels"] = self._labels_of(page)

@@ -35,9 +35,9 @@ class IdList:
 
 def read_id_list(path: str) -> IdList:
     """Read a delimited file of ids, with or without a header. A line with no valid id raises InputError."""
-    lines = io.StringIO(_read_text(path), newline=None).readlines()
+    lines = io.StringIO(read_list_file(path, "`ids` in the configuration", MAX_BYTES), newline=None).readlines()
     skipped = _title_length(lines)
-    separator = _separator(next((line for line in lines[skipped:] if line.strip()), ""))
+    separator = separator_of(next((line for line in lines[skipped:] if line.strip()), ""))
     rows = csv.reader(["\n"] * skipped + lines[skipped:], delimiter=separator, skipinitialspace=True, strict=True)
     found, columns = IdList(), None
     try:
@@ -58,22 +58,27 @@ def read_id_list(path: str) -> IdList:
     return found
 
 
-def _read_text(path: str) -> str:
+def read_list_file(path: str, option: str, max_bytes: int, fallback: str = "cp1252") -> str:
+    """Read a whole file of ids, which `option` names. It is decoded as `fallback` unless it is UTF-8 or UTF-16."""
     files = file_system(path)
     info = files.info(path)
     if info is None or info.is_folder:
-        raise InputError(f"The id list {path} is not a file. Check `ids` in the configuration.")
-    if info.size > MAX_BYTES:
-        raise InputError(f"The id list {path} is over {MAX_BYTES >> 20} MB. Split it between several queries.")
+        raise InputError(f"The id list {path} is not a file. Check {option}.")
+    if info.size > max_bytes:
+        raise InputError(f"The id list {path} is over {max_bytes >> 20} MB. Split it, and give each part separately.")
     content = files.read(path)
     try:
-        return content.decode("utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        text = content.decode("utf-16" if content[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
     except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+        text = content.decode(fallback, errors="replace")
+    if "\x00" in text:
+        raise InputError(f"{path} is not a text file. Unpack it, or list one id a line.")
+    return text
 
 
-def _separator(line: str) -> str:
-    return next((mark for mark in "\t;,|" if mark in line), ",")
+def separator_of(line: str, marks: str = "\t;,|") -> str:
+    """Give the first of `marks` that a line holds, or a comma if it holds none."""
+    return next((mark for mark in marks if mark in line), ",")
 
 
 def _title_length(lines: list[str]) -> int:
@@ -81,7 +86,7 @@ def _title_length(lines: list[str]) -> int:
     for index, line in enumerate(lines[:20]):
         if re.search(r"\d{10}|^\W*\d+\W*([\t;,|]|$)", line):
             break
-        if _named_columns(line.split(_separator(line))):
+        if _named_columns(line.split(separator_of(line))):
             return index
     return 0
 

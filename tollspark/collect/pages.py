@@ -44,14 +44,14 @@ def _retweeted(post: Post) -> set[str]:
     return {reference["id"] for reference in references if reference.get("type") in ("retweeted", "reposted")}
 
 
-def tied_to(page: Page, ids: set[str]) -> set[str]:
+def related_ids(page: Page, ids: set[str]) -> set[str]:
     """Find the ids not yet in `ids` that this page shows to be other versions of those posts, or retweets of them."""
     posts = all_posts(page)
-    tied = {version for post in posts if not ids.isdisjoint(_versions(post)) for version in _versions(post)}
+    related = {version for post in posts if not ids.isdisjoint(_versions(post)) for version in _versions(post)}
     for post in posts:
-        if any(original in ids or original in tied for original in _retweeted(post)):
-            tied |= _versions(post)
-    return tied - ids
+        if any(original in ids or original in related for original in _retweeted(post)):
+            related |= _versions(post)
+    return related - ids
 
 
 def without(page: Page, ids: set[str]) -> Page:

@@ -1,10 +1,11 @@
 """Removing posts from collected pages, for good."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from tollspark.collect.pages import all_posts, results, tied_to, without
+from tollspark.collect.pages import all_posts, related_ids, results, without
 from tollspark.collect.storage import Collection, Folder
 from tollspark.core.errors import InputError
+from tollspark.fs.base import FileInfo, FileSystem
 
 
 def purge_collected(folder: str, ids: set[str]) -> int:
@@ -23,11 +24,11 @@ def purge_collected(folder: str, ids: set[str]) -> int:
         ]
         for collection in collections:
             collection.finish_saving()
-            _delete_leftovers(collection)
+            delete_partial_files(store.files, store.files.children(collection.path))
         # The ban comes first: the pages about to change are the only evidence of which posts belong together.
         store.ban(ids)
-        while tied := _tied_posts(store, _page_files(collections)):
-            store.ban(tied)
+        while related := _related_posts(store, _page_files(collections)):
+            store.ban(related)
         return len({post_id for path in _page_files(collections) for post_id in _rewrite(store, path)})
 
 
@@ -36,16 +37,14 @@ def _page_files(collections: list[Collection]) -> Iterator[str]:
         yield from collection.page_files()
 
 
-def _delete_leftovers(collection: Collection) -> None:
-    """A killed write leaves a hidden partial file, which can hold posts."""
-    files = collection.folder.files
-    for file in files.children(collection.path):
-        if file.name.startswith(".") and file.name.endswith(".partial"):
-            files.delete(file.path)
+def delete_partial_files(files: FileSystem, found: Iterable[FileInfo]) -> None:
+    """Delete those of these files that a killed write left behind, since they can hold posts."""
+    for file in [file for file in found if file.name.startswith(".") and ".partial" in file.name]:
+        files.delete(file.path)
 
 
-def _tied_posts(store: Folder, paths: Iterator[str]) -> set[str]:
-    return {post_id for path in paths for page in store.read_pages(path) for post_id in tied_to(page, store.purged)}
+def _related_posts(store: Folder, paths: Iterator[str]) -> set[str]:
+    return {post_id for path in paths for page in store.read_pages(path) for post_id in related_ids(page, store.purged)}
 
 
 def _rewrite(store: Folder, path: str) -> set[str]:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from tollspark.collect.pages import Page, results, tied_to, without
+from tollspark.collect.pages import Page, related_ids, results, without
 from tollspark.collect.settings import folder_name
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.files import FileSystem, file_system
@@ -124,7 +124,7 @@ class Collection:
         self.state |= changes
         mark = {"format_version": FORMAT_VERSION, "collection": self.state["collection"]}
         page = (page or {}) | {"tollspark": mark | ({"labels": labels} if labels else {})}
-        self.folder.ban(tied_to(page, self.folder.purged))
+        self.folder.ban(related_ids(page, self.folder.purged))
         page = without(page, self.folder.purged)
         if results(page) or page.get("errors"):
             self.state |= {"pages": self.state["pages"] + 1, "pending": page}

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.commands.options import config_options, inputs_of
+from tollspark.commands.options import Repeated, config_options, inputs_of
 from tollspark.core.errors import InputError
 from tollspark.core.messages import printable
 
@@ -26,13 +26,13 @@ _SHOWN_COLLECTIONS = 25
 @config_options
 def command(
     config_path: str | None,
-    overrides: tuple[str, ...],
-    sources: tuple[str, ...],
-    source_collections: tuple[str, ...],
-    hold_out: tuple[str, ...],
+    overrides: Repeated,
+    sources: Repeated,
+    source_collections: Repeated,
+    hold_out: Repeated,
     folds: int | None,
     run_path: str | None,
-    labels: tuple[str, ...],
+    labels: Repeated,
     output: str | None,
 ) -> None:
     """Measure accuracy, shares and trust, beside VADER, the pooled model and in-domain training.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tollspark.commands.options import run_option
 from tollspark.core.messages import printable
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _STATUS_NOTES = {
 
 
 @click.command("explain")
-@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@run_option
 @click.option("--id", "post_id", metavar="ID", help="A post of the run.")
 @click.option("--text", metavar="TEXT", help="Any text, in place of --id.")
 @click.option("--collection", metavar="NAME", help="The target that holds the post, or whose model reads the text.")

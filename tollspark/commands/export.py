@@ -2,13 +2,15 @@
 
 import click
 
+from tollspark.commands.options import Repeated, run_option
+
 
 @click.command("export")
-@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@run_option
 @click.option("--output", required=True, metavar="FILE", help="A local .csv or .xlsx file.")
 @click.option("--table", default="scores", show_default=True, metavar="NAME", help="Such as shares, trends or summary.")
 @click.option("--collection", "collections", multiple=True, metavar="NAME", help="Only this target. Repeats.")
-def command(run_path: str, output: str, table: str, collections: tuple[str, ...]) -> None:
+def command(run_path: str, output: str, table: str, collections: Repeated) -> None:
     """Write one of a run's tables as CSV or xlsx."""
     from tollspark.report.export import export
     from tollspark.store.output import find_run

@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from tollspark.inputs.paths import ResolvedInput
     from tollspark.inputs.settings import InputSpec
 
+Repeated = tuple[str, ...]
+"""The values of an option that can be given several times."""
+
+run_option = click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+
 
 def config_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add `--config` and `--set`, as `config_path` and `overrides`."""
@@ -28,7 +33,7 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
 
     @config_options
     @functools.wraps(command)
-    def configured(config_path: str | None, overrides: tuple[str, ...], **arguments: Any) -> None:
+    def configured(config_path: str | None, overrides: Repeated, **arguments: Any) -> None:
         from tollspark.config import load_config
 
         command(config=load_config(config_path, overrides), **arguments)

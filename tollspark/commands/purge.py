@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tollspark.commands.options import Repeated
 from tollspark.core.errors import InputError
 from tollspark.core.messages import printable
 
@@ -20,7 +21,7 @@ _SHOWN_MODELS = 10
     "--ids", "id_files", multiple=True, metavar="FILE", help="One id a line, or a compliance result. Repeats."
 )
 @click.option("--id", "typed_ids", multiple=True, metavar="ID", help="One post's id. Repeats.")
-def command(folders: tuple[str, ...], id_files: tuple[str, ...], typed_ids: tuple[str, ...]) -> None:
+def command(folders: Repeated, id_files: Repeated, typed_ids: Repeated) -> None:
     """Remove posts for good from the output folders of run, score, ingest and collect.
 
     If it is interrupted, run it again.

@@ -2,9 +2,11 @@
 
 import click
 
+from tollspark.commands.options import run_option
+
 
 @click.command("report")
-@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@run_option
 @click.option("--output", default="report.html", show_default=True, metavar="FILE", help="A local file.")
 @click.option("--no-texts", is_flag=True, help="Quote no posts, as for a copy that leaves the team.")
 def command(run_path: str, output: str, no_texts: bool) -> None:

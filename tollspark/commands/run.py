@@ -1,11 +1,10 @@
 """`tollspark run`: the main job."""
 
-from datetime import date
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tollspark.commands.options import inputs_of, targets_of, with_config, with_targets
+from tollspark.commands.options import Repeated, inputs_of, targets_of, with_config, with_targets
 
 if TYPE_CHECKING:
     from tollspark.config import Config
@@ -23,33 +22,20 @@ if TYPE_CHECKING:
 @with_targets
 @with_config
 def command(
-    config: "Config",
-    sources: tuple[str, ...],
-    targets: tuple[str, ...],
-    labels: tuple[str, ...],
-    source_collections: tuple[str, ...],
-    target_collections: tuple[str, ...],
-    output: str,
-    as_of: date | None,
-    refit: bool,
-    dry_run: bool,
+    config: "Config", sources: Repeated, targets: Repeated, labels: Repeated, dry_run: bool, **options: Any
 ) -> None:
     """Learn from labelled sources, and score every post of the targets."""
     from tollspark.commands.startup import start_spark
-    from tollspark.commands.terminal import finish, start_progress
+    from tollspark.commands.terminal import print_results_and_exit, start_progress
     from tollspark.stages.request import Request
 
     labels = (*config.run.labels, *labels)
     request = Request(
         config=config,
-        output=output,
         sources=inputs_of("sources", sources, config.sources),
-        targets=targets_of(targets, config.targets, output),
+        targets=targets_of(targets, config.targets, options["output"]),
         labels=inputs_of("labels", labels) if labels else [],
-        source_collections=source_collections,
-        target_collections=target_collections,
-        refit=refit,
-        as_of=as_of,
+        **options,
     )
     request.check_folders()
     if dry_run:
@@ -58,7 +44,7 @@ def command(
     spark = start_spark(request)
     from tollspark import pipeline
 
-    finish(pipeline.run(spark, request, start_progress()))
+    print_results_and_exit(pipeline.run(spark, request, start_progress()))
 
 
 def _show_inputs(request: "Request") -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.commands.options import config_options
+from tollspark.commands.options import Repeated, config_options
 
 if TYPE_CHECKING:
     from tollspark.store.run import RunFolder
@@ -63,7 +63,7 @@ def rollback(output: str, run_id: str | None) -> None:
 @click.option("--dry-run", is_flag=True, help="Show what would go, and remove nothing.")
 @click.option("--drop-posts", is_flag=True, help="Also remove expired runs that hold posts which no newer run has.")
 @config_options
-def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None, overrides: tuple[str, ...]) -> None:
+def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None, overrides: Repeated) -> None:
     """Remove the runs that [retention] lets go, and the cache entries that only they used.
 
     Without --config, the latest run's retention settings apply.

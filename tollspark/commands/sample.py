@@ -2,7 +2,7 @@
 
 import click
 
-from tollspark.commands.options import inputs_of
+from tollspark.commands.options import Repeated, inputs_of, run_option
 from tollspark.core.errors import InputError
 from tollspark.core.messages import printable
 
@@ -10,7 +10,7 @@ _COUNT = click.IntRange(0, 2000)
 
 
 @click.command("sample")
-@click.option("--run", "run_path", required=True, metavar="DIR", help="An output folder, or one run in it.")
+@run_option
 @click.option("--output", required=True, metavar="FILE", help="A .csv or .xlsx file.")
 @click.option("--random", "n_random", type=_COUNT, default=50, show_default=True, help="Random posts per target.")
 @click.option(
@@ -19,12 +19,7 @@ _COUNT = click.IntRange(0, 2000)
 @click.option("--target-collections", multiple=True, metavar="GLOB", help="Sample only these. Repeats.")
 @click.option("--labels", multiple=True, metavar="PATH", help="Leave out the posts that this file labels. Repeats.")
 def command(
-    run_path: str,
-    output: str,
-    n_random: int,
-    n_informative: int,
-    target_collections: tuple[str, ...],
-    labels: tuple[str, ...],
+    run_path: str, output: str, n_random: int, n_informative: int, target_collections: Repeated, labels: Repeated
 ) -> None:
     """Write posts to label, for `tollspark run --labels`.
 

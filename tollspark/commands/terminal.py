@@ -51,8 +51,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def finish(run: "RunFolder") -> None:
-    """Print a run's results, and exit with its code."""
+def print_results_and_exit(run: "RunFolder") -> None:
+    """Print a run's results. Exit with 4 if it was held back, or with 3 if a target failed."""
     manifest, summary = run.manifest, run.rows("summary")
     shares = {(row["collection"], row["label_rank"]): f"{row['share']:.0%}" for row in run.rows("shares")}
     print_table(

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from tollspark.core.errors import InputError
+from tollspark.core.messages import some
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -171,13 +172,13 @@ def _ordered_words(pooled: Counter[str], spellings: dict[str, str]) -> list[Any]
 
 def _ordered_numbers(groups: dict[tuple[str, str], Counter[str]], pooled: Counter[str], common: set[str]) -> list[Any]:
     numbers = {float(key): key for key in pooled if key not in _WORDS}
-    kept = _without_strays({float(key) for key in common}, set(numbers))
+    kept = _without_outliers({float(key) for key in common}, set(numbers))
     by_source = {source: {n for n in kept if numbers[n] in counts} for source, counts in groups.items()}
     _require_agreement({source: held for source, held in by_source.items() if held})
     return [numbers[number] for number in sorted(kept)]
 
 
-def _without_strays(common: set[float], numbers: set[float]) -> set[float]:
+def _without_outliers(common: set[float], numbers: set[float]) -> set[float]:
     """A rare number belongs to the scale if it fills a gap between the common ones, or continues their run."""
     if len(common) < 2 or len(common) < len(numbers) / 4:
         return numbers
@@ -235,5 +236,4 @@ def _by_value(label: Any) -> tuple[float, str]:
 
 
 def _listed(values: Iterable[Any]) -> str:
-    shown = [str(value) for value in values]
-    return ", ".join(shown[:12]) + (", ..." if len(shown) > 12 else "")
+    return some(map(str, values), 12)

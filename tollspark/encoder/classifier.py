@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
-from tollspark.encoder.reading import TokenReader
+from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.runtime import READING_VERSION, batch_tokens, best_device, load_with_torch, token_limit
 
 _SENTIMENTS = {"negative": -1, "neg": -1, "neutral": 0, "neu": 0, "positive": 1, "pos": 1}
@@ -59,9 +59,9 @@ class ClassifierSpec(Settings):
         """Score texts, as (texts, 1) in 16 bits. The score rises with the sentiment."""
         import torch
 
-        reader, model = _load(self)
+        tokenizer, model = _load(self)
         scores = np.zeros((len(texts), 1), np.float16)
-        for places, ids in reader.batches(texts, batch_tokens(model.device.type)):
+        for places, ids in tokenizer.batches(texts, batch_tokens(model.device.type)):
             with torch.inference_mode():
                 logits = model(input_ids=torch.from_numpy(ids).to(model.device)).logits.double().cpu().numpy()
             scores[places, 0] = self._score(logits)
@@ -76,8 +76,8 @@ class ClassifierSpec(Settings):
 
 
 @functools.lru_cache(4)
-def _load(spec: ClassifierSpec) -> tuple[TokenReader, Any]:
+def _load(spec: ClassifierSpec) -> tuple[BatchTokenizer, Any]:
     require_extra()
     folder = spec.checkpoint.folder()
-    model = load_with_torch("AutoModelForSequenceClassification", folder, best_device(), halved=False)
-    return TokenReader(folder, spec.max_tokens), model
+    model = load_with_torch("AutoModelForSequenceClassification", folder, best_device(), half_precision=False)
+    return BatchTokenizer(folder, spec.max_tokens), model

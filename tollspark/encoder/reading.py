@@ -27,7 +27,7 @@ def reading_keys(texts: Sequence[str]) -> np.ndarray:
     return np.frombuffer(b"".join(digests), "<i8")
 
 
-class TokenReader:
+class BatchTokenizer:
     """The tokenizer in a model's folder, limited to `max_tokens` a text."""
 
     def __init__(self, folder: Path, max_tokens: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
-from tollspark.encoder.reading import TokenReader
+from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.settings import EncoderSettings
 
 READING_VERSION = 1
@@ -53,8 +53,8 @@ class EncoderSpec(Settings):
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
         """Embed at least one text, as (texts, layers * width), in 16 bits as the cache holds them."""
-        reader, forward, size = _load(self)
-        places, vectors = zip(*((at, forward(ids)) for at, ids in reader.batches(texts, size)), strict=True)
+        tokenizer, forward, size = _load(self)
+        places, vectors = zip(*((at, forward(ids)) for at, ids in tokenizer.batches(texts, size)), strict=True)
         return np.concatenate(vectors).astype(np.float16)[np.argsort(np.concatenate(places))]
 
 
@@ -69,14 +69,14 @@ def batch_tokens(device: str) -> int:
 
 
 @functools.lru_cache(2)
-def _load(spec: EncoderSpec) -> tuple[TokenReader, Forward, int]:
+def _load(spec: EncoderSpec) -> tuple[BatchTokenizer, Forward, int]:
     """Once per process; Spark reuses its Python workers."""
     require_extra()
     folder = spec.checkpoint.folder()
-    config, device, reader = read_config(folder), best_device(), TokenReader(folder, spec.max_tokens)
+    config, device, tokenizer = read_config(folder), best_device(), BatchTokenizer(folder, spec.max_tokens)
     if device == "cpu" and spec.precision == "fast" and _has_int8_graph(folder, config):
-        return reader, _int8_forward(folder, config, spec.layers), batch_tokens(device)
-    return reader, _torch_forward(folder, spec, device), batch_tokens(device)
+        return tokenizer, _int8_forward(folder, config, spec.layers), batch_tokens(device)
+    return tokenizer, _torch_forward(folder, spec, device), batch_tokens(device)
 
 
 def best_device() -> str:
@@ -141,8 +141,8 @@ def _plain_name(name: str) -> str:
     return name.removeprefix("bert.").removeprefix("roberta.").replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
-def load_with_torch(kind: str, folder: Path, device: str, halved: bool) -> Any:
-    """Load a model for inference with the Auto class named `kind`. With `halved`, a GPU holds it in 16 bits."""
+def load_with_torch(kind: str, folder: Path, device: str, half_precision: bool) -> Any:
+    """Load a model for inference with the Auto class named `kind`. With `half_precision`, a GPU holds it in 16 bits."""
     import torch
     import transformers
     from safetensors import SafetensorError
@@ -154,7 +154,7 @@ def load_with_torch(kind: str, folder: Path, device: str, halved: bool) -> Any:
         model = getattr(transformers, kind).from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"transformers cannot load {folder}: {str(error).splitlines()[0]} Name another.") from None
-    return model.to(device, torch.float16 if halved and device != "cpu" else torch.float32).eval()
+    return model.to(device, torch.float16 if half_precision and device != "cpu" else torch.float32).eval()
 
 
 def _torch_forward(folder: Path, spec: EncoderSpec, device: str) -> Forward:

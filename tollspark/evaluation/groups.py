@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tollspark.core.errors import InputError
+from tollspark.core.messages import some
 from tollspark.evaluation.baselines import MIN_POSTS
 from tollspark.inputs.matching import matches
 
@@ -39,7 +40,7 @@ def _by_globs(names: list[str], globs: Sequence[str]) -> dict[str, list[str]]:
         if len(group) in (0, len(names)):
             raise InputError(
                 f"--hold-out {glob} matches {'every' if group else 'no'} source collection. Hold out some, but not "
-                f"all, of {', '.join(names[:20])}{', ...' * (len(names) > 20)}."
+                f"all, of {some(names, 20)}."
             )
         if twice := [name for other in groups.values() for name in other if name in group]:
             raise InputError(f"{twice[0]} matches more than one --hold-out. Give each collection one group.")

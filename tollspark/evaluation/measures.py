@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import COUNT, NUMBER, TEXT, Row
 from tollspark.core.stored import stored
 from tollspark.fs.files import file_system
 from tollspark.learn import metrics
@@ -19,9 +19,6 @@ OURS = "tollspark"
 METHODS = (OURS, "pooled", "vader", "in_domain")
 MEASURES = ("accuracy", "macro_f1", "balanced_mae", "share_error")
 TRUST = ("calibration_error", "interval_coverage", "interval_width", "expected_accuracy")
-_TABLES = ("measures", "confusion", "shares")
-
-Row = dict[str, Any]
 
 
 @stored("outcome")
@@ -102,19 +99,19 @@ class Evaluation:
 
     def tables(self) -> dict[str, pa.Table]:
         """Build the tables `measures`, `confusion` and `shares`, each with its format version."""
-        text, label, count, number = pa.string(), self.scale.arrow_type, pa.int64(), pa.float64()
+        label = self.scale.arrow_type
         columns = {
-            "measures": {"group": text, "method": text, "n_posts": count} | dict.fromkeys(MEASURES + TRUST, number),
-            "confusion": {"method": text, "true_label": label, "label": label, "n_posts": count},
-            "shares": {"label": label} | dict.fromkeys(("true_share", "share", "low", "high"), number),
+            "measures": {"group": TEXT, "method": TEXT, "n_posts": COUNT} | dict.fromkeys(MEASURES + TRUST, NUMBER),
+            "confusion": {"method": TEXT, "true_label": label, "label": label, "n_posts": COUNT},
+            "shares": {"label": label} | dict.fromkeys(("true_share", "share", "low", "high"), NUMBER),
         }
         rows = {"measures": self.measures(), "confusion": self._confusion_rows(), "shares": self._share_rows()}
         return {
             name: pa.Table.from_pylist(
                 [row | {"format_version": EVALUATION_VERSION} for row in rows[name]],
-                pa.schema({"format_version": pa.int32(), "collection": text} | columns[name]),
+                pa.schema({"format_version": pa.int32(), "collection": TEXT} | columns[name]),
             )
-            for name in _TABLES
+            for name in columns
         }
 
     def write(self, folder: str) -> None:

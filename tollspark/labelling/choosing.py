@@ -25,7 +25,7 @@ _POOL = 20
 
 
 @dataclass
-class Chosen:
+class ChosenPosts:
     """One target's posts to label, of which the first `n_random` are a random sample."""
 
     collection: str
@@ -36,7 +36,7 @@ class Chosen:
 
 def choose_posts(
     run: RunFolder, n_random: int, n_informative: int, globs: Sequence[str] = (), done: Sequence[Label] = ()
-) -> list[Chosen]:
+) -> list[ChosenPosts]:
     """Choose posts of each target that `globs` match, except texts with a label in the run or in `done`."""
     names = [name for name in sorted(run.manifest.models) if matches(name, globs)]
     if not names:
@@ -55,7 +55,7 @@ def choose_posts(
             for part, posts in parts.items()
             for post in posts.select(["id", "text"]).to_pylist()
         ]
-        chosen.append(Chosen(name, rows, len(parts[RANDOM])))
+        chosen.append(ChosenPosts(name, rows, len(parts[RANDOM])))
     return chosen
 
 
@@ -98,19 +98,21 @@ def _informative(posts: pa.Table, count: int) -> np.ndarray:
     if not len(posts) or not count:
         return np.zeros(0, np.int64)
     probabilities = np.sort(pc.list_flatten(posts["probabilities"]).to_numpy().reshape(len(posts), -1), axis=1)
-    return doubtful_and_varied(posts["text"], 1 - (probabilities[:, -1] - probabilities[:, -2]), count)
+    return diverse_uncertainty_sample(posts["text"], 1 - (probabilities[:, -1] - probabilities[:, -2]), count)
 
 
-def doubtful_and_varied(texts: pa.ChunkedArray | Sequence[str], doubt: np.ndarray, count: int) -> np.ndarray:
-    """Pick `count` places greedily, each by its `doubt` (texts,) times its distance from those already picked."""
+def diverse_uncertainty_sample(
+    texts: pa.ChunkedArray | Sequence[str], uncertainty: np.ndarray, count: int
+) -> np.ndarray:
+    """Pick `count` places greedily, each by its `uncertainty` (texts,) times its distance from those already picked."""
     rows = Collection.of(texts).rows
     columns, scales = scaled_columns(rows)
     vectors = ColumnIndex.of(columns, N_FEATURES).select(rows, np.where(columns < FIRST_GRAM, 0, scales))
     vectors = normalize(vectors) if len(columns) else vectors
-    distance, chosen = np.ones(len(doubt)), list[int]()
-    for _ in range(min(count, len(doubt))):
-        worth = doubt * distance
-        worth[chosen] = -np.inf
-        chosen.append(int(worth.argmax()))
+    distance, chosen = np.ones(len(uncertainty)), list[int]()
+    for _ in range(min(count, len(uncertainty))):
+        gain = uncertainty * distance
+        gain[chosen] = -np.inf
+        chosen.append(int(gain.argmax()))
         distance = np.minimum(distance, 1 - vectors @ vectors[chosen[-1]].toarray().ravel())
     return np.array(chosen, np.int64)

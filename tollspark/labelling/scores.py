@@ -1,15 +1,14 @@
 """Reading a run's scores back, a piece at a time."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import pyarrow.parquet as pq
-
+from tollspark.core.schemas import Row
 from tollspark.inputs.settings import InputSettings
+from tollspark.store.lookup import opened_part
 from tollspark.store.run import RunFolder
 
 
-def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:
     """Yield these columns of each row of `scores/`, holding one batch in memory."""
     for batch in run.batches("scores", columns):
         yield from batch.to_pylist()
@@ -18,8 +17,8 @@ def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[dict[str, Any
 def has_texts(run: RunFolder) -> bool:
     """Tell whether `scores/` has a `text` column, which `output.text = false` leaves out."""
     for part in run.parts("scores")[:1]:
-        with run.files.open(part) as stream:
-            return "text" in pq.ParquetFile(stream).schema_arrow.names
+        with opened_part(run, part) as file:
+            return "text" in file.schema_arrow.names
     return False
 
 

@@ -8,7 +8,7 @@ from tollspark.core.spreadsheets import write_csv, write_xlsx
 from tollspark.fs.files import FileInfo, file_system
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.labelling.choosing import Chosen
+from tollspark.labelling.choosing import ChosenPosts
 from tollspark.labelling.labels import read_labels
 
 HEADER = ("collection", "id", "text", "label")
@@ -38,7 +38,7 @@ def _is_blank_sample(file: FileInfo) -> bool:
         return False
 
 
-def write_sheet(path: str, chosen: Sequence[Chosen]) -> None:
+def write_sheet(path: str, chosen: Sequence[ChosenPosts]) -> None:
     """Write the chosen posts with an empty `label` column, as CSV or xlsx by the path's ending."""
     rows = ([one.collection, post_id, _shortened(text), None] for one in chosen for post_id, text in one.rows)
     content = io.BytesIO()

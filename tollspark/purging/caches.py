@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tollspark.fs.files import FileInfo, file_system, walk
-from tollspark.purging.tables import Wanted
+from tollspark.purging.tables import PostMatcher
 
 _VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
 # Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.
@@ -29,11 +29,11 @@ def empty(folder: str) -> None:
         files.delete(entry.path)
 
 
-def sources_holding(folder: str, wanted: Wanted) -> dict[str, bool]:
+def sources_holding(folder: str, matcher: PostMatcher) -> dict[str, bool]:
     """Tell, by the fingerprint of each set of sources that is cached whole, whether it holds one of the posts."""
     files, holding = file_system(folder), {}
     for entry in entries(folder):
         if (named := _SOURCES.fullmatch(entry.name)) and files.children(f"{entry.path}/rejects"):
             parts = [file.path for file in walk(files, f"{entry.path}/posts") if file.name.endswith(".parquet")]
-            holding[named[1]] = any(wanted.find(files, part).n_rows for part in parts)
+            holding[named[1]] = any(matcher.find(files, part).n_rows for part in parts)
     return holding

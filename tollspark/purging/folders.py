@@ -1,19 +1,19 @@
 """The kinds of folder that tollspark writes, and how each is purged.
 
-`survey` only reads, and adds what it finds to the record. `remove` can be repeated from any point.
+`scan` only reads, and adds what it finds to the record. `remove` can be repeated from any point.
 """
 
 from collections import defaultdict
 
-from tollspark.collect.purge import purge_collected
+from tollspark.collect.purge import delete_partial_files, purge_collected
 from tollspark.collect.storage import STATE
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import read_manifest
 from tollspark.purging import caches
-from tollspark.purging.learners import learners, unchecked_runs
-from tollspark.purging.tables import Found, Wanted, all_files
+from tollspark.purging.models import affected_models, unchecked_runs
+from tollspark.purging.tables import Matches, PostMatcher, all_files
 from tollspark.report.page import write_report
 from tollspark.store.output import Output
 from tollspark.store.purges import Purge, Records
@@ -33,23 +33,23 @@ class Folder:
     def require_idle(self) -> None:
         """Refuse while a job may be writing."""
 
-    def survey(self, purge: Purge) -> None:
+    def scan(self, purge: Purge) -> None:
         """Add what is about to go to the record."""
 
     def remove(self, purge: Purge) -> None:
         """Remove the posts that the record names. It is safe to repeat after an interruption."""
         raise NotImplementedError
 
-    def tied_ids(self) -> set[str]:
+    def related_ids(self) -> set[str]:
         """Give the ids of other posts that must go from the other folders too."""
         return set()
 
-    def _search(self, purge: Purge, folders: list[str]) -> dict[str, Found]:
+    def _search(self, purge: Purge, folders: list[str]) -> dict[str, Matches]:
         """By file. Tables without `source_id` know a post by its final id, so a new one starts another pass."""
         paths = [file.path for one in folders for file in all_files(self.files, one) if file.name.endswith(".parquet")]
         while True:
-            wanted, known = Wanted(purge.ids), set(purge.ids)
-            found = {path.removeprefix(f"{self.path}/"): wanted.find(self.files, path) for path in paths}
+            matcher, known = PostMatcher(purge.ids), set(purge.ids)
+            found = {path.removeprefix(f"{self.path}/"): matcher.find(self.files, path) for path in paths}
             if not (more := {post_id for one in found.values() for post_id in one.ids} - known):
                 break
             purge.ids += sorted(more)
@@ -58,16 +58,14 @@ class Folder:
         return found
 
     def _rewrite(self, purge: Purge, folders: list[str]) -> None:
-        for file in [file for folder in folders for file in all_files(self.files, folder)]:
-            if file.name.startswith(".") and ".partial" in file.name:  # A killed write, which can hold posts.
-                self.files.delete(file.path)
-        wanted = Wanted(purge.ids)
+        delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
+        matcher = PostMatcher(purge.ids)
         for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
-            if self.files.info(path := f"{self.path}/{name}") and wanted.find(self.files, path).n_rows:
-                wanted.remove(self.files, path)
+            if self.files.info(path := f"{self.path}/{name}") and matcher.find(self.files, path).n_rows:
+                matcher.remove(self.files, path)
 
 
-class Collected(Folder):
+class CollectedFolder(Folder):
     """The output folder of `collect`."""
 
     kind = "collected"
@@ -76,7 +74,7 @@ class Collected(Folder):
         """Remove the posts, their other versions and their retweets, and never store them again."""
         purge.removed = {"pages": purge_collected(self.path, set(purge.ids))}
 
-    def tied_ids(self) -> set[str]:
+    def related_ids(self) -> set[str]:
         """Give every id that this folder has purged, which includes retweets and other versions."""
         return CollectFolder(self.path).purged
 
@@ -97,7 +95,7 @@ class IngestFolder(Folder):
         if self.files.info(f"{self.path}/_unfinished_ingest"):
             raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
 
-    def survey(self, purge: Purge) -> None:
+    def scan(self, purge: Purge) -> None:
         """Record which files of posts and rejects hold the posts."""
         self._search(purge, self._tables)
 
@@ -106,12 +104,12 @@ class IngestFolder(Folder):
         self._rewrite(purge, self._tables)
 
 
-class Cached(Folder):
+class CacheFolder(Folder):
     """A cache folder that lies outside any output folder."""
 
     kind = "cache"
 
-    def survey(self, purge: Purge) -> None:
+    def scan(self, purge: Purge) -> None:
         """Record the number of entries, unless an interrupted purge already has."""
         purge.cache_entries = purge.cache_entries or len(list(caches.entries(self.path)))
 
@@ -120,34 +118,36 @@ class Cached(Folder):
         caches.empty(self.path)
 
 
-class Runs(Folder):
+class RunsFolder(Folder):
     """The output folder of `run` or `score`, with the caches that its runs used."""
 
     kind = "runs"
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._output, self._surveyed = Output(path), set[str]()
+        self._output, self._scanned = Output(path), set[str]()
 
     def require_idle(self) -> None:
         """Refuse while a run is writing in the folder."""
         if running := self._output.running():
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
-    def survey(self, purge: Purge) -> None:
+    def scan(self, purge: Purge) -> None:
         """Record which files of any run hold the posts, and which models learned from them."""
         self._output.recover()
-        self._surveyed, runs = set(self._output.run_ids()), self._whole_runs()
+        self._scanned, runs = set(self._output.run_ids()), self._whole_runs()
         scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
         for name, found in self._search(purge, self._run_folders()).items():
             scored[name.split("/")[1]] |= found.collections
-        folders, wanted = self._caches(purge), Wanted(purge.ids)
+        folders, matcher = self._caches(purge), PostMatcher(purge.ids)
         for folder in folders:
-            sources |= caches.sources_holding(folder, wanted)
+            sources |= caches.sources_holding(folder, matcher)
         if self.records.pending() is None:  # Afterwards, the cache may be gone.
             purge.cache_entries = sum(len(list(caches.entries(folder))) for folder in folders)
             purge.unchecked_runs = unchecked_runs(runs, sources)
-        purge.models = list({repr(one): one for one in [*purge.models, *learners(runs, scored, sources)]}.values())
+        purge.models = list(
+            {repr(one): one for one in [*purge.models, *affected_models(runs, scored, sources)]}.values()
+        )
 
     def remove(self, purge: Purge) -> None:
         """Write those files and their runs' reports again without the posts, and empty the caches."""
@@ -160,14 +160,14 @@ class Runs(Folder):
         for run in filter(RunFolder.is_whole, changed):
             write_report(run, run.manifest)
         self.require_idle()
-        if not self._surveyed.issuperset(self._output.run_ids()):
+        if not self._scanned.issuperset(self._output.run_ids()):
             raise InputError(f"A run was added to {self.path} during the purge. Purge again, to cover it too.")
 
     def _whole_runs(self) -> list[RunFolder]:
         return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]
 
     def _run_folders(self) -> list[str]:
-        return [self._output.run(run_id).folder for run_id in sorted(self._surveyed)]
+        return [self._output.run(run_id).folder for run_id in sorted(self._scanned)]
 
     def _caches(self, purge: Purge) -> list[str]:
         elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.cache)})
@@ -185,11 +185,11 @@ def open_folder(path: str) -> Folder:
     if read_manifest(files, path) or "_unfinished_ingest" in names:
         return IngestFolder(path)
     if Output(path).run_ids() or names & {"_running", "LATEST"}:
-        return Runs(path)
+        return RunsFolder(path)
     if "_purged.json" in names or any(child.is_folder and files.info(f"{child.path}/{STATE}") for child in children):
-        return Collected(path)
+        return CollectedFolder(path)
     if any(caches.entries(path)) or (names and names <= {"v1", "_purges"}):
-        return Cached(path)
+        return CacheFolder(path)
     problem = "does not exist" if files.info(path) is None else "is not a folder that tollspark wrote"
     raise InputError(
         f"{path} {problem}. Give the whole --output folder of `run`, `score`, `ingest` or `collect`, or a cache. "

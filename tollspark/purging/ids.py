@@ -1,14 +1,13 @@
 """The ids to purge: a list, a table with an id column, or the result of an X compliance job."""
 
-import codecs
 import csv
 import json
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from tollspark.collect.id_list import read_list_file, separator_of
 from tollspark.core.errors import InputError
-from tollspark.fs.files import file_system
 from tollspark.inputs.columns import choose
 from tollspark.inputs.fields import clean_ids
 from tollspark.inputs.settings import Columns
@@ -18,10 +17,10 @@ MAX_BYTES = 200 << 20
 
 def read_ids(paths: Sequence[str], typed: Sequence[str] = ()) -> set[str]:
     """Gather the ids in these files and those `typed` as options. One that a spreadsheet rounded is an error."""
-    return _intact(list(typed), "--id").union(*(_intact(list(_listed(path)), path) for path in paths))
+    return _clean_ids(list(typed), "--id").union(*(_clean_ids(list(_listed(path)), path) for path in paths))
 
 
-def _intact(ids: list[str], origin: str) -> set[str]:
+def _clean_ids(ids: list[str], origin: str) -> set[str]:
     cleaned, ruined = clean_ids(pa.array(ids, pa.string()))
     if ruined.any():
         raise InputError(
@@ -31,29 +30,16 @@ def _intact(ids: list[str], origin: str) -> set[str]:
 
 
 def _listed(path: str) -> Iterator[str]:
-    lines = [(number, line) for number, line in enumerate(_text(path).splitlines(), 1) if line.strip()]
+    text = read_list_file(path, "the path given to --ids", MAX_BYTES, "utf-8-sig")
+    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if lines and lines[0][1].lstrip().startswith(("{", "[")):
         yield from (_compliance_id(line, f"{path}, line {number},") for number, line in lines)
     elif lines:
-        separator = next((mark for mark in "\t;," if mark in lines[0][1]), ",")
+        separator = separator_of(lines[0][1], "\t;,")
         try:
             yield from _column(list(csv.reader((line for _, line in lines), delimiter=separator, strict=True)), path)
         except csv.Error as error:
             raise InputError(f"{path} is not valid CSV: {error}. List one id a line.") from None
-
-
-def _text(path: str) -> str:
-    files = file_system(path)
-    info = files.info(path)
-    if info is None or info.is_folder:
-        raise InputError(f"There is no file {path}. Check the path given to --ids.")
-    if info.size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB. Split it, and purge each part.")
-    content = files.read(path)
-    text = content.decode("utf-16" if content[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig", "replace")
-    if "\x00" in text:
-        raise InputError(f"{path} is not a text file. Unpack it, or list one id a line.")
-    return text
 
 
 def _compliance_id(line: str, place: str) -> str:

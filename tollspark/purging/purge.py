@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tollspark.purging.folders import Cached, Collected, Folder, open_folder
+from tollspark.purging.folders import CacheFolder, CollectedFolder, Folder, open_folder
 from tollspark.store.purges import Purge
 
 
@@ -12,21 +12,21 @@ def purge_folders(paths: Sequence[str], ids: set[str]) -> Iterator[tuple[Folder,
     for folder in folders:
         folder.require_idle()
     # Collected pages tell which other posts are retweets or edits of these, and caches which models learned from them.
-    folders.sort(key=lambda folder: isinstance(folder, Cached) - isinstance(folder, Collected))
+    folders.sort(key=lambda folder: isinstance(folder, CacheFolder) - isinstance(folder, CollectedFolder))
     n_given = len(ids)
     for folder in folders:
         with folder.records.lease.locked():
             pending = folder.records.pending()
             if pending:
-                yield folder, _carry_out(folder, pending)
+                yield folder, _execute(folder, pending)
             if ids and not (pending and ids.issubset(pending.ids)):
-                yield folder, _carry_out(folder, Purge(n_ids=n_given, ids=sorted(ids)))
-        ids = ids and ids | folder.tied_ids()
+                yield folder, _execute(folder, Purge(n_ids=n_given, ids=sorted(ids)))
+        ids = ids and ids | folder.related_ids()
 
 
-def _carry_out(folder: Folder, purge: Purge) -> Purge:
+def _execute(folder: Folder, purge: Purge) -> Purge:
     """The record is saved before anything goes, since what goes is the evidence for it."""
-    folder.survey(purge)
+    folder.scan(purge)
     folder.records.save_pending(purge)
     folder.remove(purge)
     folder.records.finish(purge)

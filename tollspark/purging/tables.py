@@ -24,7 +24,7 @@ _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.com
 
 
 @dataclass
-class Found:
+class Matches:
     """The rows of one file that are about the posts to purge."""
 
     n_rows: int = 0
@@ -33,23 +33,23 @@ class Found:
     collections: set[str] = field(default_factory=set)
 
 
-class Wanted:
-    """The posts to remove."""
+class PostMatcher:
+    """Finds and removes the rows that are about the posts with these ids."""
 
     def __init__(self, ids: Collection[str]) -> None:
         self._ids = pa.array(list(ids), pa.string())
         # A Bluesky event holds its address in parts.
         self._pieces = {*ids, *(one.rsplit("/", 1)[1] for one in ids if one.startswith("at://"))}
 
-    def find(self, files: FileSystem, path: str) -> Found:
+    def find(self, files: FileSystem, path: str) -> Matches:
         """Search a Parquet file by `id` and `source_id`, or by `raw` if it holds rejects, a batch at a time."""
-        found = Found()
+        found = Matches()
         with _opened(files, path) as file:
             names = file.schema_arrow.names
             columns = [name for name in _ID_COLUMNS if name in names] if "id" in names else ["raw"] * ("raw" in names)
             columns += ["collection"] * bool(columns and "collection" in names)
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns) if columns else ():
-                rows = batch.filter(self._among(batch)).to_pylist()
+                rows = batch.filter(self._mask(batch)).to_pylist()
                 found.n_rows += len(rows)
                 found.ids |= {str(row["id"]) for row in rows if row.get("id") is not None}
                 found.collections |= {row["collection"] for row in rows if "id" in row and "collection" in row}
@@ -66,7 +66,7 @@ class Wanted:
             with mmap.mmap(spool.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 files.write(path, cast(bytes, content))
 
-    def _among(self, batch: pa.RecordBatch) -> np.ndarray:
+    def _mask(self, batch: pa.RecordBatch) -> np.ndarray:
         if "id" not in batch.schema.names:
             return np.array([self._mentioned(raw) for raw in batch["raw"].to_pylist()], bool)
         columns = [batch[name].cast(pa.string()) for name in _ID_COLUMNS if name in batch.schema.names]
@@ -80,7 +80,7 @@ class Wanted:
 
     def _without(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """A reject loses only its content, so that the rejects still add up."""
-        among = self._among(batch)
+        among = self._mask(batch)
         if "id" in batch.schema.names:
             return batch.filter(~among)
         place = batch.schema.get_field_index("raw")

@@ -74,14 +74,14 @@ class Target:
         return [wording.caution(code) for code in self.summary["warnings"] or ()]
 
     @property
-    def is_vague(self) -> bool:
+    def has_wide_intervals(self) -> bool:
         """Whether the interval of some class's share is over 30 points wide."""
         return self.n_counted > 0 and max(row["high"] - row["low"] for row in self.shares) > _WIDE_RANGE
 
     @property
     def trust(self) -> str:
         """`Low`, `Fair` or `Good`, from the expected accuracy, capped by warnings and wide intervals."""
-        caps = [*(caution.trust for caution in self.cautions), "Fair" if self.is_vague else "Good"]
+        caps = [*(caution.trust for caution in self.cautions), "Fair" if self.has_wide_intervals else "Good"]
         return wording.trust(self.summary["expected_accuracy"], len(self.shares), caps)
 
     @property

@@ -10,10 +10,10 @@ from tollspark.analysis.aggregates import class_signs
 
 _MAX_PERIODS, _MAX_TICKS = 62, 8
 # Nine times in ten. Estimated shares vary about a tenth more than counted ones.
-_CHANCE_FACTOR = 1.645 * 1.1
+_MARGIN_FACTOR = 1.645 * 1.1
 _EPOCH = date(1970, 1, 1).toordinal()
 # Dates this rare at either end are left out, if they would take up most of the chart.
-_STRAY_SHARE = 0.005
+_OUTLIER_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Period:
     """Its middle, in percent of the chart's width."""
     n_posts: int
     net: float
-    chance: float
+    margin: float
     """How far sampling alone could move `net`."""
 
 
@@ -40,7 +40,7 @@ class Timeline:
     """Those with posts."""
     ticks: list[tuple[float, str]]
     """Places on the time axis, and their dates."""
-    n_strays: int
+    n_outliers: int
 
     @property
     def busiest(self) -> Period:
@@ -48,7 +48,7 @@ class Timeline:
         return max(self.periods, key=lambda period: period.n_posts)
 
     @property
-    def stretches(self) -> list[list[Period]]:
+    def segments(self) -> list[list[Period]]:
         """The periods in groups of neighbours, since a line across a gap would show what nobody wrote."""
         found: list[list[Period]] = []
         for period in self.periods:
@@ -60,10 +60,10 @@ class Timeline:
     @property
     def extremes(self) -> tuple[Period, Period] | None:
         """The worst and the best period, if chance cannot explain their difference."""
-        worst = min(self.periods, key=lambda period: period.net + period.chance)
-        best = max(self.periods, key=lambda period: period.net - period.chance)
+        worst = min(self.periods, key=lambda period: period.net + period.margin)
+        best = max(self.periods, key=lambda period: period.net - period.margin)
         # The extremes of many periods stray further than any one does.
-        return (worst, best) if best.net - worst.net > 1.5 * (best.chance + worst.chance) else None
+        return (worst, best) if best.net - worst.net > 1.5 * (best.margin + worst.margin) else None
 
 
 def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
@@ -75,8 +75,9 @@ def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
     counts, net, polar = (
         np.bincount(rows, values) for values in (trends["n_posts"].to_numpy(), shares * signs, shares * signs**2)
     )
-    kept = _without_strays(days, counts)
-    n_strays, (days, counts, net, polar) = int(counts[~kept].sum()), (part[kept] for part in (days, counts, net, polar))
+    kept = _without_outliers(days, counts)
+    n_outliers = int(counts[~kept].sum())
+    days, counts, net, polar = (part[kept] for part in (days, counts, net, polar))
     unit, starts = _period_starts(days)
     places = np.searchsorted(starts, days, side="right") - 1
     sizes, nets, polars = (np.bincount(places, counts * values) for values in (1, net, polar))
@@ -84,9 +85,9 @@ def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
     for place in np.flatnonzero(sizes).tolist():
         size, mean = int(sizes[place]), float(nets[place] / sizes[place])
         # Two imagined posts of opposite tone keep a handful that agree from looking certain.
-        chance = _CHANCE_FACTOR * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
-        periods.append(Period(_date(starts[place]), 100 * (place + 0.5) / len(starts), size, mean, float(chance)))
-    return Timeline(unit, 100 / len(starts), periods, _ticks(unit, starts), n_strays)
+        margin = _MARGIN_FACTOR * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
+        periods.append(Period(_date(starts[place]), 100 * (place + 0.5) / len(starts), size, mean, float(margin)))
+    return Timeline(unit, 100 / len(starts), periods, _ticks(unit, starts), n_outliers)
 
 
 def _ticks(unit: str, starts: np.ndarray) -> list[tuple[float, str]]:
@@ -100,9 +101,9 @@ def _date(day: int) -> date:
     return date.fromordinal(max(_EPOCH + int(day), 1))
 
 
-def _without_strays(days: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _without_outliers(days: np.ndarray, counts: np.ndarray) -> np.ndarray:
     reached = np.cumsum(counts) / counts.sum()
-    first, last = days[np.searchsorted(reached, [_STRAY_SHARE, 1 - _STRAY_SHARE])]
+    first, last = days[np.searchsorted(reached, [_OUTLIER_SHARE, 1 - _OUTLIER_SHARE])]
     reach = max(last - first, 30)
     return (days >= first - reach) & (days <= last + reach)
 

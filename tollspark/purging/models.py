@@ -6,7 +6,7 @@ from tollspark.store.purges import Learner
 from tollspark.store.run import RunFolder
 
 
-def learners(
+def affected_models(
     runs: Sequence[RunFolder], scored: Mapping[str, set[str]], sources: Mapping[str, bool]
 ) -> Iterator[Learner]:
     """Yield the models that learned from a purged post.
