@@ -18,6 +18,8 @@ from tollspark.learn.settings import Method, RefitSettings
 
 
 class OutputSettings(Settings):
+    """`[output]`: what a run's tables and report hold."""
+
     text: bool = True
     """Whether `scores/` holds the posts' texts. Without them the report shows none either."""
     copies_in_shares: bool = True
@@ -29,6 +31,8 @@ class OutputSettings(Settings):
 
 
 class RunSettings(Settings):
+    """`[run]`: a job's label files, its cache, and where it adapts."""
+
     labels: tuple[str, ...] = ()
     """Files of labels for some target posts, in addition to those of `--labels`."""
     cache: str | None = None
@@ -40,6 +44,8 @@ class RunSettings(Settings):
 
 
 class GateSettings(Settings):
+    """`[gates]`: the checks that keep a finished run from being published."""
+
     max_reject_share: float | None = Field(default=None, ge=0, le=1)
     """Hold a run back when a larger share of either role's records is rejected."""
     max_share_change: float | None = Field(default=None, ge=0, le=1)
@@ -51,6 +57,8 @@ class GateSettings(Settings):
 
 
 class RetentionSettings(Settings):
+    """`[retention]`: which runs pruning keeps."""
+
     keep_runs: int = Field(default=30, ge=1)
     """`tollspark runs prune` keeps this many of the newest published runs."""
     keep_days: float = Field(default=0, ge=0)
@@ -58,6 +66,8 @@ class RetentionSettings(Settings):
 
 
 class Config(Method):
+    """Every setting: the method's, and those that no model depends on."""
+
     sources: tuple[InputSpec, ...] = ()
     """Labelled inputs, in addition to those of `--sources`."""
     targets: tuple[InputSpec, ...] = ()

@@ -7,7 +7,6 @@ from pyspark.sql import SparkSession
 
 from tollspark.core.progress import Progress
 from tollspark.report.page import write_report
-from tollspark.stages import train as modelling
 from tollspark.stages.aggregate.results import gather_results
 from tollspark.stages.aggregate.tables import write_report_tables, write_tables
 from tollspark.stages.ingest import roles
@@ -18,8 +17,10 @@ from tollspark.stages.publish import manifest as publishing
 from tollspark.stages.request import Request
 from tollspark.stages.sample.plan import sample_collections
 from tollspark.stages.score.run import write_scores
+from tollspark.stages.train import Assignments, assign_models, plan_refits, saved_models
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
+from tollspark.training import steps
 
 
 def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
@@ -30,7 +31,14 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
             sources = roles.read_sources(spark, job.cache, request, targets)
         with progress.stage("sample", "a bounded sample of each collection"):
             plan = sample_collections(job, sources, targets)
-        assignments = modelling.assign_models(job, plan)  # profile, validate, select, train, adapt
+        refits, models = plan_refits(job, plan), {}
+        if (training := refits.training).targets:  # The other targets keep their models.
+            steps.profile(training)  # Pivot statistics.
+            params = steps.validate(training)  # Held-out sources decide how much to transfer.
+            selections = steps.select(training)  # H-similarity, and the greedy top K.
+            members = steps.train(training, selections)  # An SCL classifier per pair, on the executors.
+            models = steps.adapt(training, members, selections, params)  # TOLL and MSIDA, on the driver.
+        assignments = assign_models(job, plan, refits, models)
         _score_and_publish(job, assignments, {"sources": sources, "targets": targets})
     return job.run
 
@@ -42,11 +50,11 @@ def score(
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
             targets = _read_targets(job)
-        _score_and_publish(job, modelling.saved_models(job, saved, targets, history), {"targets": targets})
+        _score_and_publish(job, saved_models(job, saved, targets, history), {"targets": targets})
     return job.run
 
 
-def _score_and_publish(job: Job, assignments: modelling.Assignments, inputs: Mapping[str, Posts]) -> None:
+def _score_and_publish(job: Job, assignments: Assignments, inputs: Mapping[str, Posts]) -> None:
     targets = inputs["targets"]
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
         write_scores(job, targets, assignments)

@@ -5,18 +5,28 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from benchmarks.corpora import SUITES
 from benchmarks.encoders.common import cached_vectors, parser_for
 from tollspark.config import load_config
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.model.batch import Batch
-from tollspark.model.predictor import ENCODER, predict_jointly
+from tollspark.model.batch import Batch, Spec
+from tollspark.model.views.base import ENCODER
 from tollspark.training.in_memory import learn_in_memory
 
 _MIN_POSTS, _SAMPLE_SHARE = 1000, 0.05
 SHARES = (0, 0.05, 0.2, 0.35, 0.5, 1)
+
+
+class _EmbeddedBatch(Batch):
+    """Every share reads some of the same posts, so the encoder runs once."""
+
+    def __init__(self, texts: list[str], vectors: np.ndarray) -> None:
+        super().__init__(texts)
+        self._vectors = vectors
+
+    def read(self, spec: Spec, rows: np.ndarray) -> np.ndarray:
+        return self._vectors[rows]
 
 
 def settings_for(share: float, n_posts: int, model: str) -> list[str]:
@@ -42,16 +52,12 @@ def scored(
     for name, posts in targets.groupby("collection"):
         if len(texts := list(posts["text"])) < _MIN_POSTS:
             continue
-        vectors, batch = dict(zip(texts, cached_vectors(cache, spec, texts), strict=True)), Batch(texts)
-
-        def look_up(_: object, some: list[str], vectors: dict = vectors) -> np.ndarray:
-            return np.array([vectors[text] for text in some])
-
+        batch = _EmbeddedBatch(texts, cached_vectors(cache, spec, texts))
         for share in SHARES:
             method = load_config(None, settings + settings_for(share, len(texts), model)).method()
             learned = learn_in_memory(labelled, {name: texts}, len(scale), method, cache, n_threads=1)[name]
-            found, scorers = predict_jointly(*learned, batch, pa.array(texts), np.arange(len(texts)), look_up)
-            yield share, posts.assign(predicted=scale[found.ranks], read=scorers == ENCODER)
+            found = learned.predict(batch)
+            yield share, posts.assign(predicted=scale[found.ranks], read=found.scored_by == ENCODER)
 
 
 def plot(curves: dict[str, np.ndarray], path: str) -> None:

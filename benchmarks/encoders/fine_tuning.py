@@ -13,7 +13,7 @@ from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.runtime import EncoderSpec, load_with_torch
 from tollspark.encoder.settings import EncoderSettings
 from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
-from tollspark.model.ensemble import apply_head
+from tollspark.model.views.encoder import apply_head
 
 _BATCH_TOKENS, _RATE = 400, 5e-5
 

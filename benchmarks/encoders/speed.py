@@ -17,7 +17,7 @@ from benchmarks.corpora import tweets
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import EncoderSettings
 from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
-from tollspark.model.ensemble import apply_head
+from tollspark.model.views.encoder import apply_head
 
 _ROUNDS = 5
 

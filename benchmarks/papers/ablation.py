@@ -53,6 +53,6 @@ def predict(fold: Fold, method: Method, cache: Path) -> pd.DataFrame:
     texts = {name: list(posts["text"]) for name, posts in targets.items()}
     models = learn_in_memory(labelled, texts, len(scale), method, str(cache), n_threads=1)
     return pd.concat(
-        targets[name].assign(predicted=scale[model.predict(pooled, Batch(texts[name])).ranks])
-        for name, (model, pooled) in models.items()
+        targets[name].assign(predicted=scale[predictor.predict(Batch(texts[name])).ranks])
+        for name, predictor in models.items()
     )

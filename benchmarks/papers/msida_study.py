@@ -16,7 +16,7 @@ from benchmarks.papers.protocol import MSIDA_ALONE, Unit, paper_method
 from tollspark.learn.algorithms.msida import MSIDA
 from tollspark.learn.collection import Collection
 from tollspark.learn.metrics import confusion, macro_f1
-from tollspark.learn.profiles import Profile, plan_members
+from tollspark.learn.profiles import plan_members, profile_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.views.word_classifier import scaled_columns, train_classifier
 from tollspark.model.decisions import decide
@@ -101,8 +101,8 @@ class Study:
         heads = rest.groupby("collection").head(POOL_POSTS).groupby("collection")
         samples = {name: Sample.of(list(part["text"]), part["label"]) for name, part in heads}
         self.sources = {name: sample.collection() for name, sample in samples.items()}
-        self.profiles = {name: Profile.of(sample, self.n_classes) for name, sample in samples.items()}
-        self.profile = Profile.of(Sample.of(list(own["text"][:n_pool])), self.n_classes)
+        self.profiles = {name: profile_of(sample, self.n_classes) for name, sample in samples.items()}
+        self.profile = profile_of(Sample.of(list(own["text"][:n_pool])), self.n_classes)
         self.member: Callable[[str, str], np.ndarray] = functools.cache(self._member)
         self.chosen = self.choose("greedy")
 

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from tests import synthetic
-from tollspark.learn.adaptation import adapt, search_columns
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.views.word_adaptation import adapt_words, search_columns
 from tollspark.learn.views.word_members import train_member, train_pooled
 from tollspark.learn.views.words import fit_target_model
 from tollspark.model.batch import Batch
 from tollspark.model.linear import Linear, fold
+from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
 from tollspark.text.features import term_names
 
@@ -35,7 +36,7 @@ def test_a_bad_member_is_weighted_down(kind, n_classes):
     weights = other.linear.weights
     spoilt = {"random": np.random.default_rng(0).permutation(weights), "inverted": -weights, "silent": 0 * weights}
     members = [good.linear, Linear(other.linear.columns, spoilt[kind])]
-    found = adapt(target.collection(), pooled, members, [0.5, 0.5], METHOD).weights
+    found = adapt_words(target.collection(), pooled, members, [0.5, 0.5], METHOD).found.weights
     assert found.sum() == pytest.approx(1)
     assert found[2] < 0.4 * found[1]
 
@@ -43,8 +44,10 @@ def test_a_bad_member_is_weighted_down(kind, n_classes):
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
 def test_adapting_beats_the_pooled_classifier(n_classes):
     target, labels, pooled, members = ensemble(n_classes)
-    outputs = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.5], METHOD).outputs
-    before, after = (np.mean(odds.argmax(axis=1) == labels) for odds in (outputs.pooled, outputs.mixed(1, 1)))
+    outputs = adapt_words(
+        target.collection(), pooled, [member.linear for member in members], [0.5, 0.5], METHOD
+    ).found.outputs
+    before, after = (np.mean(odds.argmax(axis=1) == labels) for odds in (outputs.first_member, outputs.mixed(1, 1)))
     assert after > before + 0.03
 
 
@@ -55,12 +58,15 @@ def test_adapting_beats_the_pooled_classifier(n_classes):
 def test_the_folded_model_equals_its_ensemble(params, n_classes):
     target, _, pooled, members = ensemble(n_classes)
     selection = Selection({"cars": 0.5, "films": 0.4}, [], [["cars"], ["films"]], [0.5, 0.4], pooled.class_mix)
-    adaptation = adapt(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
+    adaptation = adapt_words(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
     model, batch = fit_target_model(target, pooled, "id", members, selection, params, METHOD), Batch(target.texts)
-    folded, expected = model.log_odds(pooled, batch, np.arange(len(target))), adaptation.outputs.calibrated(params)
+    folded, expected = (
+        Predictor(model, pooled).words.log_odds(batch, np.arange(len(target))),
+        adaptation.found.outputs.calibrated(params),
+    )
     np.testing.assert_allclose(folded - folded[:, :1], expected - expected[:, :1], atol=1e-3)
     np.testing.assert_allclose(
-        model.predict(pooled, batch).probabilities.mean(axis=0), model.estimator.shares, atol=1e-3
+        Predictor(model, pooled).predict(batch).probabilities.mean(axis=0), model.estimator.shares, atol=1e-3
     )
 
 

@@ -19,7 +19,9 @@ from tollspark.core.schemas import SMALL_TABLES
 from tollspark.learn.settings import Method
 from tollspark.learn.views.words import pooled_model
 from tollspark.model.batch import STATUSES, Batch
+from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
+from tollspark.model.views.base import SCORERS
 from tollspark.store.codec import pack
 from tollspark.store.manifest import Manifest, ModelEntry
 from tollspark.store.output import Output
@@ -44,8 +46,7 @@ def models(n_classes):
     method = Method(transfer={"validate_on_sources": False, "self_training": 3})
     with tempfile.TemporaryDirectory() as cache:
         learned = learn_in_memory(sources, {"phones": texts(400, shares)}, n_classes, method, cache, None, 1)
-    model, pooled = learned["phones"]
-    return replace(model, pooled_id="pooled"), pooled
+    return replace(learned["phones"].model, pooled_id="pooled"), learned["phones"].pooled
 
 
 def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True, **output):
@@ -86,7 +87,7 @@ def rewrite(run, table, change):
 
 def _scores(name, posts, model, pooled, scale, days):
     batch = Batch(posts)
-    found = model.predict(pooled, batch)
+    found = Predictor(model, pooled).predict(batch)
     score, confidence = found.score, found.confidence
     for post, text in enumerate(posts):
         yield {
@@ -98,7 +99,7 @@ def _scores(name, posts, model, pooled, scale, days):
             "probabilities": found.probabilities[post],
             "confidence": confidence[post],
             "status": STATUSES[found.status[post]],
-            "scored_by": "given" if found.given[post] else "words",
+            "scored_by": SCORERS[found.scored_by[post]],
             "model_id": "own",
             "created_at": START + timedelta(days=post % days) if days else None,
             "text_key": batch.keys[post],
@@ -117,7 +118,7 @@ def scored_target(scores, model, pooled, scale, run_id="", previous=None):
         scores[0]["collection"],
         scale,
         assignment,
-        lambda _: (model, pooled),
+        lambda _: Predictor(model, pooled),
         aggregate,
         run_id,
         sample=lambda: pa.Table.from_pylist(scores, SAMPLE_SCHEMA),

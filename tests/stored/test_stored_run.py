@@ -1,5 +1,6 @@
 """What earlier releases stored opens whole, and gives the same scores."""
 
+import json
 import pickle
 
 import duckdb
@@ -43,6 +44,30 @@ def test_its_tables_open_and_its_models_repeat_its_scores(output):
         assert now["label"].tolist() == stored["label"].tolist()
         assert now["status"].tolist() == stored["status"].tolist()
         np.testing.assert_allclose(np.stack(now["probabilities"]), np.stack(stored["probabilities"]), atol=1e-5)
+
+
+def test_the_api_and_explain_agree_with_its_scores_when_all_views_take_part(output):
+    run = tollspark.open_run(output)
+    for name, stored in scores_of(run).groupby("collection"):
+        now = run.model(name).predict(stored["text"].tolist(), words_only=False).to_pandas()
+        assert now[["label", "status"]].values.tolist() == stored[["label", "status"]].values.tolist()
+        np.testing.assert_allclose(now["score"], stored["score"], atol=2e-2)
+        for post in stored.groupby("scored_by").tail(1).itertuples():
+            result = command(
+                "explain", "--run", output, "--collection", name, "--text", post.text, "--no-words-only", "--json"
+            )
+            found = json.loads(result.out)
+            assert (found["label"], found["scored_by"]) == (post.label, post.scored_by)
+            parts = found["intercept"] + sum(word["contribution"] for word in found["words"]) + found["override"]
+            assert parts == pytest.approx(post.score, abs=2e-2)
+
+
+@pytest.mark.parametrize("output", ["encoder"], indirect=True)
+def test_the_transformer_agrees_with_its_scores_when_all_views_take_part(spark, output):
+    stored = scores_of(tollspark.open_run(output))
+    posts = spark.createDataFrame([(text,) for text in stored["text"]], "text string")
+    rows = tollspark.SentimentTransformer(output, "phones", words_only=False).transform(posts).collect()
+    np.testing.assert_allclose([row.sentiment.score for row in rows], stored["score"], atol=2e-2)
 
 
 def test_tonight_keeps_its_models_and_repeats_its_scores(spark, output, home):

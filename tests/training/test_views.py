@@ -1,22 +1,26 @@
+from pathlib import Path
+
 import numpy as np
-import pyarrow as pa
 import pytest
 from sklearn.linear_model import LogisticRegression
 
 from tests.encoder import tiny
 from tollspark.core.errors import InputError
-from tollspark.learn.combine import Others, join
+from tollspark.learn.combine import combine_views
+from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.learn.settings import Method
 from tollspark.learn.views.dense_classifier import Space, fit_dense
-from tollspark.learn.views.external import Exported, on_scale
+from tollspark.learn.views.external import Exported, ExportedTrainer, TableTrainer, on_scale
 from tollspark.model.batch import OK, UNSUPPORTED_LANGUAGE, Batch
 from tollspark.model.decisions import softmax
-from tollspark.model.ensemble import apply_head
 from tollspark.model.linear import Linear
-from tollspark.model.predictor import SCORERS, predict_jointly
+from tollspark.model.predictor import Predictor
+from tollspark.model.views.base import SCORERS
+from tollspark.model.views.encoder import apply_head
+from tollspark.training import views
 from tollspark.training.in_memory import learn_in_memory
-from tollspark.training.views.table import read_scores, score_table
+from tollspark.training.score_tables import read_scores, score_table
 
 SOURCES = {topic: tiny.posts(150, topic) for topic in tiny.TOPICS[:3]}
 TEXTS, LABELS = tiny.posts(500, "phones")
@@ -34,22 +38,36 @@ def learn(tmp_path_factory):
     return learn
 
 
-def predict(model, pooled, texts=TEXTS):
-    found, scorers = predict_jointly(model, pooled, Batch(texts), pa.array(texts), np.arange(len(texts)))
-    return found, np.array(SCORERS)[scorers]
+def predict(predictor, texts=TEXTS, **options):
+    found = predictor.predict(Batch(texts), **options)
+    return found, np.array(SCORERS)[found.scored_by]
 
 
-def accuracy(model, pooled):
-    return np.mean(predict(model, pooled)[0].ranks == LABELS)
+def accuracy(predictor):
+    return np.mean(predict(predictor)[0].ranks == LABELS)
 
 
-def joined(learn, **others):
-    model, pooled = learn()
-    return join(model, pooled, Sample.of(TEXTS), len(TEXTS), Others(**others), pooled.class_mix, Method()), pooled
+def joined(learn, trainer):
+    words, posts = learn(), Sample.of(TEXTS)
+    selection = Selection({}, [], [], [], words.pooled.class_mix)
+    model = combine_views(words.model, words.pooled, [trainer], posts, len(posts), selection, None, Method())
+    return Predictor(model, words.pooled)
 
 
 def table(scores, n_posts=None):
-    return score_table("vendor", list(zip(TEXTS, scores, strict=True))[:n_posts], 0)
+    return TableTrainer(score_table("vendor", list(zip(TEXTS, scores, strict=True))[:n_posts], 0))
+
+
+def test_a_view_takes_one_file_and_a_line_of_registration(learn, monkeypatch):
+    monkeypatch.setattr(views, "__path__", [*views.__path__, str(Path(__file__).parent)])
+    views.VIEWS.append("length_view")
+    try:
+        texts = [text + " the" * label for text, label in zip(TEXTS, LABELS, strict=True)]
+        found, scorers = predict(learn(texts), texts)
+    finally:
+        views.VIEWS.remove("length_view")
+    assert (found.ranks == LABELS)[LABELS != 1].all()
+    assert (set(scorers[LABELS != 1]), set(scorers[LABELS == 1])) == ({"outside"}, {"words"})
 
 
 def test_the_dense_fit_matches_scikit_learn():
@@ -62,57 +80,59 @@ def test_the_dense_fit_matches_scikit_learn():
     np.testing.assert_allclose(softmax(apply_head(head, vectors)), expected, atol=0.01)
 
 
-def test_an_encoder_beats_words_and_teaches_them(learn, encoder):
-    model, pooled = learn(encoder={"model": encoder})
-    assert accuracy(model, pooled) > accuracy(*learn()) + 0.08
-    assert set(predict(model, pooled)[1]) == {"encoder"}
+def test_an_encoder_beats_words_and_is_distilled_into_them(learn, encoder):
+    predictor = learn(encoder={"model": encoder})
+    assert accuracy(predictor) > accuracy(learn()) + 0.08
+    assert set(predict(predictor)[1]) == {"encoder"}
     fresh, labels = tiny.posts(500, "phones", seed=1)
-    self_trained, plain = (np.mean(one.predict(pooled, Batch(fresh)).ranks == labels) for one in (model, learn()[0]))
-    assert self_trained > plain + 0.05
+    distilled, plain = (
+        np.mean(one.predict(Batch(fresh), words_only=True).ranks == labels) for one in (predictor, learn())
+    )
+    assert distilled > plain + 0.05
 
 
 def test_the_budget_goes_to_the_posts_that_words_get_wrong(learn, encoder):
-    model, pooled = learn(encoder={"model": encoder, "target_posts": 200, "budget": 0.25})
+    predictor = learn(encoder={"model": encoder, "target_posts": 200, "budget": 0.25})
     fresh, labels = tiny.posts(800, "phones", seed=1)
-    found, scorers = predict(model, pooled, fresh)
-    read, right = scorers == "encoder", learn()[0].predict(pooled, Batch(fresh)).ranks == labels
+    found, scorers = predict(predictor, fresh)
+    read, right = scorers == "encoder", learn().predict(Batch(fresh)).ranks == labels
     assert read.mean() == pytest.approx(0.25, abs=0.08)
     assert right[read].mean() < right[~read].mean() - 0.1
     assert np.mean(found.ranks[read] == labels[read]) > right[read].mean() + 0.15
-    np.testing.assert_array_equal(found.ranks[~read], model.predict(pooled, Batch(fresh)).ranks[~read])
-    np.testing.assert_array_equal(found.probabilities[:7], predict(model, pooled, fresh[:7])[0].probabilities)
+    np.testing.assert_array_equal(found.ranks[~read], predictor.predict(Batch(fresh), words_only=True).ranks[~read])
+    np.testing.assert_array_equal(found.probabilities[:7], predict(predictor, fresh[:7])[0].probabilities)
 
 
 def test_named_languages_are_scored_by_the_encoder_alone(learn, encoder):
     spanish = [f"el vuelo es muy {word} {word} {word} y no hay {word} {word}" for word in tiny.SPANISH]
-    model, pooled = learn(encoder={"model": encoder, "languages": ["es"], "budget": 0})
-    found, _ = predict(model, pooled, spanish)
+    predictor = learn(encoder={"model": encoder, "languages": ["es"], "budget": 0})
+    found, _ = predict(predictor, spanish)
     assert (found.ranks.tolist(), set(found.status)) == ([0, 1, 2], {OK})
-    assert set(predict(*learn(encoder={"model": encoder}), spanish)[0].status) == {UNSUPPORTED_LANGUAGE}
+    assert set(predict(learn(encoder={"model": encoder}), spanish)[0].status) == {UNSUPPORTED_LANGUAGE}
 
 
 def test_given_labels_stand(learn, encoder):
     wrong = (LABELS[:30] + 1) % 3
     given = UserLabels(Sample.of(TEXTS[:30], wrong), np.zeros(30, bool))
-    found, scorers = predict(*learn(given=given, encoder={"model": encoder, "target_posts": 100}))
+    found, scorers = predict(learn(given=given, encoder={"model": encoder, "target_posts": 100}))
     assert (found.ranks[:30].tolist(), set(scorers[:30])) == (wrong.tolist(), {"given"})
 
 
 @pytest.mark.parametrize("texts", [TEXTS[:1], TEXTS[:5], ["https://example.com"]])
 def test_tiny_targets_are_scored(learn, encoder, texts):
-    found, _ = predict(*learn(texts, encoder={"model": encoder}), texts)
+    found, _ = predict(learn(texts, encoder={"model": encoder}), texts)
     np.testing.assert_allclose(found.probabilities.sum(axis=1), 1)
 
 
 def test_a_classifier_joins_in(learn, classifier):
-    model, pooled = learn(outside={"classifiers": classifier})
-    assert accuracy(model, pooled) > accuracy(*learn()) + 0.04
-    assert set(predict(model, pooled)[1]) == {"outside"}
+    predictor = learn(outside={"classifiers": classifier})
+    assert accuracy(predictor) > accuracy(learn()) + 0.04
+    assert set(predict(predictor)[1]) == {"outside"}
 
 
 def test_a_partial_table_helps_also_where_it_is_silent(learn):
-    found, scorers = predict(*joined(learn, tables=[table(100 * (LABELS + 0.3 * NOISE), 250)]))
-    gains = (found.ranks == LABELS).astype(int) - (predict(*learn())[0].ranks == LABELS)
+    found, scorers = predict(joined(learn, table(100 * (LABELS + 0.3 * NOISE), 250)))
+    gains = (found.ranks == LABELS).astype(int) - (predict(learn())[0].ranks == LABELS)
     assert gains[:250].mean() > 0.05
     assert gains[250:].mean() > 0
     assert (set(scorers[:250]), set(scorers[250:])) == ({"outside"}, {"words"})
@@ -123,19 +143,19 @@ def test_a_partial_table_helps_also_where_it_is_silent(learn):
     [(-LABELS, None, "inverted"), (NOISE, None, "useless"), (0 * NOISE, None, "useless"), (LABELS, 0, "unmatched")],
 )
 def test_a_bad_member_is_weighted_down_and_reported(learn, scores, n_posts, code):
-    model, pooled = joined(learn, tables=[table(scores, n_posts)])
-    assert f"outside_member_{code}" in model.warnings
-    assert model.diagnostics["other_members"][0]["final_weight"] == 0
-    np.testing.assert_array_equal(predict(model, pooled)[0].ranks, predict(*learn())[0].ranks)
+    predictor = joined(learn, table(scores, n_posts))
+    assert f"outside_member_{code}" in predictor.model.warnings
+    assert predictor.model.diagnostics["other_members"][0]["final_weight"] == 0
+    np.testing.assert_array_equal(predict(predictor)[0].ranks, predict(learn())[0].ranks)
 
 
 def test_another_team_s_classifier_folds_into_the_word_model(learn):
-    theirs = learn(sources={"phones": tiny.posts(300, "phones", seed=2)})[1].linear
-    model, pooled = joined(learn, exported=[Exported("team", theirs)])
-    assert model.joint is None
-    assert accuracy(model, pooled) > accuracy(*learn()) + 0.08
-    inverted, _ = joined(learn, exported=[Exported("team", Linear(theirs.columns, theirs.weights[:, ::-1]))])
-    assert "outside_member_inverted" in inverted.warnings
+    theirs = learn(sources={"phones": tiny.posts(300, "phones", seed=2)}).pooled.linear
+    predictor = joined(learn, ExportedTrainer(Exported("team", theirs)))
+    assert predictor.model.ensemble is None
+    assert accuracy(predictor) > accuracy(learn()) + 0.08
+    inverted = joined(learn, ExportedTrainer(Exported("team", Linear(theirs.columns, theirs.weights[:, ::-1]))))
+    assert "outside_member_inverted" in inverted.model.warnings
     binary = Linear(np.zeros(1, np.int32), np.array([[-2, 2]], np.float32))
     np.testing.assert_allclose(on_scale(binary, 5).weights, [[-2, -1, 0, 1, 2]])
 

@@ -7,6 +7,7 @@ from tollspark.learn.sample import Sample, UserLabels
 from tollspark.learn.settings import Method
 from tollspark.learn.warm_up import warm_up
 from tollspark.model.batch import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
+from tollspark.model.views.base import GIVEN
 from tollspark.training.in_memory import learn_in_memory
 
 THIRDS = (1 / 3,) * 3
@@ -28,8 +29,8 @@ def cache(tmp_path_factory):
 
 def score(folder, texts=TEXTS, sources=SOURCES, n_classes=3, others=(), given=None, **settings):
     targets, labels = {**dict(others), "target": texts}, given and {"target": given}
-    model, pooled = learn_in_memory(sources, targets, n_classes, Method(**settings), str(folder), labels, 1)["target"]
-    prediction = model.predict(pooled, Batch(texts))
+    predictor = learn_in_memory(sources, targets, n_classes, Method(**settings), str(folder), labels, 1)["target"]
+    model, prediction = predictor.model, predictor.predict(Batch(texts))
     np.testing.assert_allclose(prediction.probabilities.sum(axis=1), np.ones(len(texts)))
     assert model.estimator.shares.sum() == pytest.approx(1)
     return model, prediction
@@ -180,7 +181,7 @@ def test_given_labels_are_kept(cache, n_given):
     labels[:3] = (labels[:3] + 1) % 3
     _, prediction = score(cache, given=UserLabels(Sample.of(TEXTS[:n_given], labels), np.ones(n_given, bool)))
     np.testing.assert_array_equal(prediction.ranks[:n_given], labels)
-    np.testing.assert_array_equal(prediction.given, np.arange(300) < n_given)
+    np.testing.assert_array_equal(prediction.scored_by == GIVEN, np.arange(300) < n_given)
     assert np.mean(prediction.ranks[n_given:] == LABELS[n_given:]) > 0.7
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 from tollspark.core.errors import InputError
 from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
+from tollspark.model.views.base import SCORERS, WORDS
 from tollspark.store.lookup import find_posts, require_collections
 from tollspark.store.run import RunFolder
 from tollspark.text.features import BREVITY, INTERCEPT
@@ -19,6 +20,8 @@ _STORED = ("label", "score", "confidence", "status", "scored_by")
 
 @dataclass(frozen=True)
 class Word:
+    """A token, and what it adds to the score."""
+
     word: str
     negated: bool
     contribution: float
@@ -47,17 +50,21 @@ class Explanation:
     """How far a given label or an encoder moved the score from that of the words. Zero otherwise."""
 
 
-def explain_text(run: RunFolder, text: str, collection: str | None = None) -> Explanation:
-    """Without a collection: by the run's only target's model, or if there are several, by the pooled one."""
+def explain_text(run: RunFolder, text: str, collection: str | None = None, words_only: bool = True) -> Explanation:
+    """Any text, by a collection's model. Without one: by the only target's, or if there are several, the pooled one.
+
+    With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
+    """
     models = run.manifest.models
     if collection is None and len(models) == 1:
         (collection,) = models
     require_collections(run, [] if collection is None else [collection])
     entry = run.manifest.fallback if collection is None else models[collection]
-    return _explain(run, entry.model_id, collection, text)
+    return _explain(run, entry.model_id, collection, text, words_only=words_only)
 
 
 def explain_post(run: RunFolder, post_id: str, collection: str | None = None) -> Explanation:
+    """A post of the run, with its stored label and score. No pretrained model runs."""
     require_collections(run, [] if collection is None else [collection])
     names = list(run.manifest.models) if collection is None else [collection]
     found = find_posts(run, {(name, post_id) for name in names}, ["text", "lang", "model_id", *_STORED])
@@ -80,19 +87,21 @@ def explain_post(run: RunFolder, post_id: str, collection: str | None = None) ->
     return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
 
 
-def _explain(run: RunFolder, model_id: str, collection: str | None, text: str, lang: str | None = None) -> Explanation:
-    model, pooled = Models.of(run).open(model_id)
+def _explain(
+    run: RunFolder, model_id: str, collection: str | None, text: str, lang: str | None = None, words_only: bool = True
+) -> Explanation:
+    predictor = Models.of(run).open(model_id)
     batch = Batch([text], pa.array([lang], pa.string()) if lang else None)
-    prediction, spellings = model.predict(pooled, batch), batch.tokens.of_post(0)
+    prediction, spellings = predictor.predict(batch, words_only=words_only), batch.tokens.of_post(0)
 
     def weights_at(columns: np.ndarray) -> np.ndarray:
-        return model.weights_at(pooled, columns, int(batch.keys[0]))
+        return predictor.words.weights_at(columns, int(batch.keys[0]))
 
     intercept, brevity = weights_at(np.array([INTERCEPT, BREVITY]))
     start, parts = intercept + brevity / np.sqrt(max(len(spellings), 1)), token_log_odds(batch.reading, weights_at)
     if prediction.status[0] == NO_KNOWN_WORDS or not spellings:
-        start, parts = model.log_odds(pooled, batch, np.arange(1))[0], 0 * parts
-    start = start + model.probability_offsets
+        start, parts = predictor.words.log_odds(batch, np.arange(1))[0], 0 * parts
+    start = start + predictor.model.probability_offsets
     contributions, score = score_contributions(start, parts), float(prediction.score[0])
     negated = (batch.reading.senses & 1).astype(bool)
     return Explanation(
@@ -104,9 +113,9 @@ def _explain(run: RunFolder, model_id: str, collection: str | None, text: str, l
         score=score,
         confidence=float(prediction.confidence[0]),
         status=STATUSES[prediction.status[0]],
-        scored_by="given" if prediction.given[0] else "words",
+        scored_by=SCORERS[prediction.scored_by[0]],
         model_id=model_id,
         intercept=float(score_of(start)),
         words=list(map(Word, spellings, negated.tolist(), contributions.tolist())),
-        override=score - float(score_of(start) + contributions.sum()) if prediction.given[0] else 0.0,
+        override=0.0 if prediction.scored_by[0] == WORDS else score - float(score_of(start) + contributions.sum()),
     )

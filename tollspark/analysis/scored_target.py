@@ -11,7 +11,7 @@ from tollspark.analysis.aggregates import CollectionAggregate
 from tollspark.analysis.tables import small_table
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, Row, table_schema
-from tollspark.model.pooled import Pooled
+from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
 from tollspark.store.run import RunFolder
 from tollspark.training.refit import Assignment
@@ -46,7 +46,7 @@ class ScoredTarget:
     name: str
     scale: Scale
     assignment: Assignment
-    open_model: Callable[[str], tuple[TargetModel, Pooled]]
+    open_model: Callable[[str], Predictor]
     aggregate: CollectionAggregate
     run_id: str = ""
     labels_changed: int | None = None
@@ -61,7 +61,7 @@ class ScoredTarget:
     @property
     def model(self) -> TargetModel:
         """The model that scored the target, which is opened on demand so that few are in memory at once."""
-        return self.open_model(self.assignment.entry.model_id)[0]
+        return self.open_model(self.assignment.entry.model_id).model
 
     def once(self, compute: Callable[["ScoredTarget"], Result]) -> Result:
         """Return `compute(self)`, which is computed once however many tables ask for it."""

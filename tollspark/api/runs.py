@@ -18,6 +18,8 @@ from tollspark.store.run import RunFolder
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+    from tollspark.model.predictor import Predictor
+
 PathLike = str | os.PathLike[str]
 
 _BATCH_POSTS = 30_000
@@ -50,6 +52,7 @@ class Run:
 
     @property
     def manifest(self) -> dict[str, Any]:
+        """`manifest.json`, as a dict."""
         return json.loads(self._folder.manifest.model_dump_json())
 
     def table(self, name: str, columns: Sequence[str] | None = None) -> pa.Table:
@@ -99,21 +102,27 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
-    def predict(self, texts: Iterable[str | None]) -> pa.Table:
-        """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`."""
+    def predict(self, texts: Iterable[str | None], *, words_only: bool = True) -> pa.Table:
+        """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`.
+
+        With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
+        """
         if isinstance(texts, str | bytes):
             raise TypeError("predict takes several texts. Put a single one in a list.")
         remaining = iter(texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts)
-        parts = [self._predict(some) for some in iter(lambda: list(islice(remaining, _BATCH_POSTS)), [])]
-        return pa.concat_tables(parts) if parts else self._predict([""]).slice(0, 0)
+        parts = [self._predict(some, words_only) for some in iter(lambda: list(islice(remaining, _BATCH_POSTS)), [])]
+        return pa.concat_tables(parts) if parts else self._predict([""], True).slice(0, 0)
 
-    def _predict(self, texts: list[str | None]) -> pa.Table:
-        from tollspark.model.batch import STATUSES, Batch
+    def _predictor(self) -> "Predictor":
         from tollspark.training.saved_models import Models
 
         self._opened = self._opened or Models(self._files.__getitem__).open(self.id)
-        model, pooled = self._opened
-        found = model.predict(pooled, Batch([_as_text(text) for text in texts]))
+        return self._opened
+
+    def _predict(self, texts: list[str | None], words_only: bool) -> pa.Table:
+        from tollspark.model.batch import STATUSES, Batch
+
+        found = self._predictor().predict(Batch([_as_text(text) for text in texts]), words_only=words_only)
         probabilities = pa.FixedSizeListArray.from_arrays(
             found.probabilities.astype(np.float32).ravel(), len(self.scale)
         )

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.api.runs import PathLike, open_run
 from tollspark.core.errors import InputError
+from tollspark.execution.shipping import ship
 from tollspark.stages.columns import quoted
 
 _RESULT = "label {}, label_rank int, score float, probabilities array<float>, confidence float, status string"
@@ -27,6 +28,10 @@ class SentimentTransformer(Transformer, HasInputCol, HasOutputCol, DefaultParams
         Params._dummy(), "collection", "the target whose model to use; unset: the pooled one", TypeConverters.toString
     )
 
+    words_only: Param[bool] = Param(
+        Params._dummy(), "words_only", "false lets an encoder or outside models take part", TypeConverters.toBoolean
+    )
+
     def __init__(
         self,
         run: PathLike | None = None,
@@ -34,10 +39,11 @@ class SentimentTransformer(Transformer, HasInputCol, HasOutputCol, DefaultParams
         *,
         inputCol: str = "text",
         outputCol: str = "sentiment",
+        words_only: bool = True,
     ) -> None:
         super().__init__()
         given = {"run": run and os.fspath(run), "collection": collection, "inputCol": inputCol, "outputCol": outputCol}
-        self._set(**{name: value for name, value in given.items() if value is not None})
+        self._set(words_only=words_only, **{name: value for name, value in given.items() if value is not None})
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         source, result = self.getInputCol(), self.getOutputCol()
@@ -49,12 +55,14 @@ class SentimentTransformer(Transformer, HasInputCol, HasOutputCol, DefaultParams
             raise InputError(f"The DataFrame already has a column {result!r}. Choose another outputCol.")
         collection = self.getOrDefault(self.collection) if self.isSet(self.collection) else None
         model = open_run(self.getOrDefault(self.run)).model(collection)
+        if not (words_only := self.getOrDefault(self.words_only)):
+            ship(dataset.sparkSession.sparkContext, [spec.checkpoint for spec in model._predictor().specs])
         sent = dataset.sparkSession.sparkContext.broadcast(model)
 
         def predict(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
             with threadpool_limits(1):
                 for texts in batches:
-                    yield sent.value.predict(texts.tolist()).to_pandas()
+                    yield sent.value.predict(texts.tolist(), words_only=words_only).to_pandas()
 
         label = {int: "long", float: "double"}.get(type(model.scale[0]), "string")
         scorer = F.pandas_udf(predict, _RESULT.format(label))  # type: ignore[call-overload]

@@ -11,7 +11,8 @@ from typing import Any
 from tollspark.collect.pages import Page, related_ids, results, without
 from tollspark.collect.settings import folder_name
 from tollspark.core.errors import InputError, require_readable
-from tollspark.fs.files import FileSystem, file_system
+from tollspark.fs.base import FileSystem
+from tollspark.fs.files import file_system
 from tollspark.fs.lease import Lease
 
 FORMAT_VERSION = 1

@@ -27,8 +27,13 @@ _STATUS_NOTES = {
 @click.option("--id", "post_id", metavar="ID", help="A post of the run.")
 @click.option("--text", metavar="TEXT", help="Any text, in place of --id.")
 @click.option("--collection", metavar="NAME", help="The target that holds the post, or whose model reads the text.")
+@click.option(
+    "--words-only/--no-words-only", default=True, help="Whether --text is read without an encoder or outside models."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with unrounded numbers.")
-def command(run_path: str, post_id: str | None, text: str | None, collection: str | None, as_json: bool) -> None:
+def command(
+    run_path: str, post_id: str | None, text: str | None, collection: str | None, words_only: bool, as_json: bool
+) -> None:
     """Show a post's label, and what each word added to its score."""
     if (post_id is None) == (text is None):
         raise click.UsageError("Give either --id or --text.")
@@ -37,7 +42,11 @@ def command(run_path: str, post_id: str | None, text: str | None, collection: st
         from tollspark.store.output import find_run
 
         run = find_run(run_path)
-        found = explain_text(run, text or "", collection) if post_id is None else explain_post(run, post_id, collection)
+        found = (
+            explain_text(run, text or "", collection, words_only)
+            if post_id is None
+            else explain_post(run, post_id, collection)
+        )
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(found), indent=1))
     else:

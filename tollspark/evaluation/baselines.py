@@ -10,6 +10,7 @@ from tollspark.learn.views.words import pooled_model
 from tollspark.model.batch import Batch
 from tollspark.model.decisions import decide
 from tollspark.model.pooled import Pooled
+from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
 
 MIN_POSTS, _FOLDS = 20, 5
@@ -19,9 +20,10 @@ _VADER_CHARACTERS = 3000
 
 
 def baselines(posts: Sample, pooled: Pooled, method: Method) -> dict[str, np.ndarray]:
+    """Each baseline's ranks (n,) for a labelled sample, by the baseline's name."""
     n_classes, batch = len(pooled.class_mix), Batch(posts.texts)
     found = {
-        "pooled": pooled_model(pooled, "", TransferParams(0, 0, 0), method).predict(pooled, batch).ranks,
+        "pooled": Predictor(pooled_model(pooled, "", TransferParams(0, 0, 0), method), pooled).predict(batch).ranks,
         "vader": vader(posts.texts.to_pylist(), n_classes),
     }
     if len(np.unique(posts.keys)) >= MIN_POSTS:

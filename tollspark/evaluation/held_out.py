@@ -8,7 +8,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
@@ -19,26 +18,24 @@ from tollspark.core.scale import Scale
 from tollspark.evaluation.baselines import MIN_POSTS, baselines
 from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
-from tollspark.execution.shipping import ship
-from tollspark.execution.tasks import Task, TaskScheduler
+from tollspark.execution.tasks import Call, Task
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.model.batch import UNSUPPORTED_LANGUAGE, Batch
-from tollspark.model.pooled import Pooled
-from tollspark.model.predictor import predict_jointly
-from tollspark.model.target import Prediction, TargetModel
+from tollspark.model.batch import UNSUPPORTED_LANGUAGE
+from tollspark.model.predictor import Predictor
+from tollspark.model.target import Prediction
 from tollspark.stages.ingest.posts import load_posts
 from tollspark.stages.ingest.roles import MAX_COLLECTIONS
 from tollspark.stages.job import scheduler_for
 from tollspark.stages.request import Request
 from tollspark.stages.sample.draw import draw_samples
+from tollspark.stages.train import start_training
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
-from tollspark.training.combine import Pretrained
-from tollspark.training.problems import Sampled, Sources
+from tollspark.training.problems import Sampled, Sources, without_texts_of
 from tollspark.training.refit import Assignment
 from tollspark.training.steps import learn_models
-from tollspark.training.targets import Target
+from tollspark.training.targets import Target, Training
 
 log = logging.getLogger("tollspark")
 
@@ -58,9 +55,8 @@ def evaluate_sources(
             sources = draw_samples(cache, posts, method).sampled()
         groups = hold_out_groups({name: one.n_posts for name, one in sources.items()}, globs, n_folds, method.seed)
         scale = Scale(tuple(posts.ingested.scale or ()))
-        if method.has_other_members:
-            ship(spark.sparkContext, [spec.checkpoint for spec in Pretrained.of(method, len(scale), cache).specs])
-        evaluation = evaluate_groups(scheduler_for(spark, config, cache), sources, groups, scale, method, progress)
+        training = start_training(spark, scheduler_for(spark, config, cache), sources, scale, method, progress)
+        evaluation = evaluate_groups(training, groups, scale)
     evaluation.notes += posts.ingested.warnings
     if rejected := posts.ingested.counts.rejected:
         evaluation.notes.append(f"{rejected:,} source records were unusable; `tollspark ingest` lists them.")
@@ -80,27 +76,20 @@ def _workplace(spark: SparkSession, folder: str) -> Iterator[Cache]:
         yield stack.enter_context(scratch_cache(parent))
 
 
-def evaluate_groups(
-    scheduler: TaskScheduler,
-    sources: Sources,
-    groups: dict[str, list[str]],
-    scale: Scale,
-    method: Method,
-    progress: Progress,
-) -> Evaluation:
-    evaluation, tasks = Evaluation(scale), {}
+def evaluate_groups(training: Training, groups: dict[str, list[str]], scale: Scale) -> Evaluation:
+    """Hold out each group of the training's sources in turn, and measure its collections as targets."""
+    scheduler, sources, evaluation, tasks = training.scheduler, training.sources, Evaluation(scale), {}
     for number, (group, names) in enumerate(groups.items(), 1):
         log.info("Holding out group %d of %d: %r", number, len(groups), group)
         rest, targets = split_sources(scheduler.cache, sources, names)
         if not rest:
             evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
             continue
-        for name, refs in learn_models(scheduler, rest, targets, len(scale), method, progress).items():
-            tasks[name] = Task(
-                "measure", measure, (sources[name].ref, refs.model, refs.pooled, method), sources[name].n_posts
-            )
+        for name, refs in learn_models(replace(training, sources=rest, targets=targets)).items():
+            arguments = sources[name].ref, Call("open", Predictor, (refs.model, refs.pooled)), training.method
+            tasks[name] = Task("measure", measure, arguments, sources[name].n_posts)
             evaluation.groups[name] = group
-    with progress.stage("measure", "beside the pooled model, VADER and in-domain training"):
+    with training.progress.stage("measure", "beside the pooled model, VADER and in-domain training"):
         scheduler.build(tasks.values())
     for name, task in tasks.items():
         if cause := scheduler.failures.get(task.result):
@@ -117,39 +106,31 @@ def evaluate_groups(
 
 def split_sources(cache: Cache, sources: Sources, held_out: Sequence[str]) -> tuple[Sources, dict[str, Target]]:
     """The other sources without any text of the held-out ones, and those as targets without their labels."""
-    unlabelled, keys = {}, []
+    others = {name: sources[name] for name in sorted(sources.keys() - set(held_out))}
+    rest, targets = without_texts_of(cache, others, [sources[name] for name in held_out]), {}
     for name in held_out:
         sample = cache.load(sources[name].ref)
-        unlabelled[name] = Sampled(cache.add_value(replace(sample, labels=sample.labels[:0])), len(sample))
-        keys.append(sample.keys)
-    twins, rest = np.unique(np.concatenate(keys)), {}
-    for name in sorted(sources.keys() - unlabelled.keys()):
-        sample = cache.load(sources[name].ref)
-        own = twins[np.searchsorted(twins, sample.keys) % len(twins)] != sample.keys
-        if own.any():
-            rest[name] = sources[name] if own.all() else Sampled(cache.add_value(sample.take(own)), int(own.sum()))
-    return rest, {name: Target(sample, rest) for name, sample in unlabelled.items()}
+        targets[name] = Target(Sampled(cache.add_value(replace(sample, labels=sample.labels[:0])), len(sample)), rest)
+    return rest, targets
 
 
-def measure(posts: Sample, model: TargetModel, pooled: Pooled, method: Method) -> Outcome:
-    batch = Batch(posts.texts, pa.array(posts.languages, pa.string()))
-    prediction, _ = predict_jointly(model, pooled, batch, posts.texts, np.arange(len(posts)))
+def measure(posts: Sample, predictor: Predictor, method: Method) -> Outcome:
+    """How a model, and the baselines, do on a held-out source's labelled posts."""
+    prediction = predictor.predict(posts.batch())
     supported = prediction.status != UNSUPPORTED_LANGUAGE
     if not supported.any():
         raise InputError("its language is not that of the other sources.")
     posts, prediction = posts.take(supported), Prediction(*(column[supported] for column in prediction))
-    ranks, rows = (
-        {OURS: prediction.ranks} | baselines(posts, pooled, method),
-        _as_a_run_would_say(model, pooled, prediction),
-    )
+    ranks = {OURS: prediction.ranks} | baselines(posts, predictor.pooled, method)
+    rows = _as_a_run_would_say(predictor, prediction)
     return Outcome.of(posts.labels, ranks, prediction.confidence, rows["shares"], rows["summary"][0])
 
 
-def _as_a_run_would_say(model: TargetModel, pooled: Pooled, prediction: Prediction) -> dict[str, list[dict]]:
+def _as_a_run_would_say(predictor: Predictor, prediction: Prediction) -> dict[str, list[dict]]:
     n_posts, n_classes = prediction.probabilities.shape
     counts = np.bincount(prediction.ranks, minlength=n_classes)
     whole = Aggregate(counts, counts, prediction.probabilities.sum(axis=0))
     aggregate = CollectionAggregate(whole, by_status=Counter(ok=n_posts), confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
-    target = ScoredTarget("", Scale(tuple(range(n_classes))), unsaved, lambda _: (model, pooled), aggregate)
+    target = ScoredTarget("", Scale(tuple(range(n_classes))), unsaved, lambda _: predictor, aggregate)
     return table_rows([target], ["shares", "summary"])

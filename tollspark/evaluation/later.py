@@ -22,6 +22,7 @@ _COLUMNS = ["collection", "id", "label_rank", "confidence", "status", "scored_by
 
 
 def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
+    """How a run's stored labels agree with those in `inputs`. Raises InputError if none can test it."""
     settings, with_texts = settings_of(run), has_texts(run)
     labels, posts = read_labels(inputs, settings, MAX_LABELS), score_rows(run, _COLUMNS + ["text"] * with_texts)
     matches, notes = match_labels(labels, posts, run.scale, settings)

@@ -19,51 +19,60 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Task:
-    """A call whose `Ref` arguments, also inside lists and dicts, are replaced by what they name."""
+class Call:
+    """A call whose `Ref` and `Call` arguments, also inside lists and dicts, are replaced by their values."""
 
     step: str
     """Tells it from other functions of the same arguments, whatever they are called."""
     function: Callable[..., Any]
     arguments: tuple
+
+
+@dataclass(frozen=True)
+class Task(Call):
+    """A call whose result is cached. Its function's return annotation says of which class."""
+
     cost: float = 1.0
     """Relative running time, for sharing tasks out evenly."""
 
     @cached_property
     def result(self) -> Ref:
-        return Ref(
-            typing.get_type_hints(self.function)["return"], fingerprint(self.step, self.arguments, code_version())
-        )
+        """Where its result is stored, by a fingerprint of the call."""
+        described = _resolve(self, lambda ref: ref, lambda call, arguments: [call.step, arguments])
+        return Ref(typing.get_type_hints(self.function)["return"], fingerprint(described, code_version()))
 
     @cached_property
     def inputs(self) -> list[Ref]:
+        """The artifacts that it reads."""
         found: list[Ref] = []
-        _replace_refs(self.arguments, found.append)
+        _resolve(self, found.append, lambda *_: None)
         return found
 
     def attempt(self, load: Callable[[Ref], Any]) -> bytes | str:
         """The packed result, or why there is none. Storage failures are not the task's, and so are raised."""
-        arguments = _replace_refs(self.arguments, load)
+        loaded = {ref: load(ref) for ref in self.inputs}
         try:
-            return pack(self.function(*arguments))
+            return pack(_resolve(self, loaded.__getitem__, lambda call, arguments: call.function(*arguments)))
         except Exception as error:
             log.debug("%s failed", self.function.__name__, exc_info=True)
             return f"{type(error).__name__} in {self.function.__name__}: {error}"
 
 
-def _replace_refs(value: Any, replace: Callable[[Ref], Any]) -> Any:
+def _resolve(value: Any, on_ref: Callable[[Ref], Any], on_call: Callable[[Call, list], Any]) -> Any:
     if isinstance(value, Ref):
-        return replace(value)
+        return on_ref(value)
+    if isinstance(value, Call):
+        return on_call(value, _resolve(value.arguments, on_ref, on_call))
     if isinstance(value, dict):
-        return {name: _replace_refs(item, replace) for name, item in value.items()}
-    return [_replace_refs(item, replace) for item in value] if isinstance(value, list | tuple) else value
+        return {name: _resolve(item, on_ref, on_call) for name, item in value.items()}
+    return [_resolve(item, on_ref, on_call) for item in value] if isinstance(value, list | tuple) else value
 
 
 def loader(read: Callable[[Ref], bytes]) -> Callable[[Ref], Any]:
     """Unpacks artifacts. Tasks share the small ones and the pooled classifier, so those are kept."""
 
     def load(ref: Ref) -> Any:
-        return unpack(read(ref), ref.kind, ref.file_name)
+        return unpack(read(ref), ref.kind, ref.file_name, ref.subclass)
 
     keep = {"profile": functools.cache(load), "pooled": functools.lru_cache(4)(load)}
     recent = functools.lru_cache(16)(load)

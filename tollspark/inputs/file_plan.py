@@ -5,7 +5,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from tollspark.fs.files import FileInfo
+from tollspark.fs.base import FileInfo
 from tollspark.inputs.settings import ReadOptions
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]

@@ -10,7 +10,8 @@ from typing import Any
 from urllib.parse import unquote
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.fs.files import FileInfo, FileSystem, file_system, is_local, walk
+from tollspark.fs.base import FileInfo, FileSystem
+from tollspark.fs.files import file_system, is_local, walk
 from tollspark.inputs.matching import alternatives
 from tollspark.inputs.settings import InputSpec
 

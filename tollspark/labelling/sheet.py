@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import write_csv, write_xlsx
-from tollspark.fs.files import FileInfo, file_system
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.labelling.choosing import ChosenPosts

@@ -19,6 +19,7 @@ class Collection:
 
     @classmethod
     def of(cls, texts: Texts, labels: np.ndarray | None = None) -> "Collection":
+        """The features of these texts, with their label ranks (n,) if they are a source's."""
         tokens = tokenize(texts)
         ranks = np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
         return cls(rows_of(read(tokens)), keys_of(tokens), ranks)

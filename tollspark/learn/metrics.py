@@ -4,11 +4,13 @@ import numpy as np
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray, n_classes: int) -> np.ndarray:
+    """The counts (K, K) of true ranks (n,) by predicted ranks (n,)."""
     cells = np.asarray(truth, np.int64) * n_classes + np.asarray(predicted, np.int64)
     return np.bincount(cells, minlength=n_classes**2).reshape(n_classes, n_classes)
 
 
 def accuracy(matrix: np.ndarray) -> float:
+    """The share of right labels."""
     return float(np.trace(matrix) / matrix.sum())
 
 

@@ -37,17 +37,19 @@ class Profile:
     class_counts: np.ndarray
     words: sparse.csr_matrix
 
-    @classmethod
-    def of(cls, sample: Sample, n_classes: int) -> "Profile":
-        rows = sample.collection().rows
-        labels = sample.labels if len(sample.labels) else None
-        statistics = PivotStatistics.of(terms_of(rows), labels, n_classes).most_frequent(_PROFILE_TERMS)
-        return cls(statistics, np.bincount(sample.labels, minlength=n_classes), similarity_words(sample))
+
+def profile_of(sample: Sample, n_classes: int) -> Profile:
+    """The profile of a source's or a target's sample."""
+    labels = sample.labels if len(sample.labels) else None
+    statistics = PivotStatistics.of(terms_of(sample.collection().rows), labels, n_classes).most_frequent(_PROFILE_TERMS)
+    return Profile(statistics, np.bincount(sample.labels, minlength=n_classes), similarity_words(sample))
 
 
 @stored("selection")
 @dataclass(frozen=True)
 class Selection:
+    """Each source's similarity to a target, the chosen ones, and the class mix (K,) of the most similar."""
+
     similarities: dict[str, float]
     choices: list[Choice]
     """`source` counts along `similarities`."""
@@ -59,6 +61,7 @@ class Selection:
     """From 0 to 1: how far some large source is a sibling of the target."""
 
     def describe(self) -> dict[str, Any]:
+        """The selection as plain values, for a model's diagnostics."""
         names = list(self.similarities)
         chosen = [
             {"source": names[choice.source], "complementarity": choice.complementarity, "filled": choice.filled}
@@ -70,6 +73,7 @@ class Selection:
 def plan_members(
     sources: Mapping[str, Profile], target: Profile, selection: SelectionSettings, members: MemberSettings, seed: int
 ) -> Selection:
+    """Choose a target's sources by their profiles, and group the small ones into members."""
     names, profiles, measure = list(sources), list(sources.values()), HSimilarity(FIRST_PAIR)
     similarities = np.array([measure.between(profile.words, target.words) for profile in profiles])
     choices = choose_sources(

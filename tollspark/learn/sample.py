@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tollspark.core.stored import stored
 from tollspark.learn.collection import Collection, quotas
+from tollspark.model.batch import Batch
 from tollspark.text.features import text_keys
 from tollspark.text.language import PostLanguages
 from tollspark.text.tokens import Texts, as_arrow, tokenize
@@ -33,6 +34,7 @@ class Sample:
 
     @classmethod
     def of(cls, texts: Texts, labels: Sequence[int] | np.ndarray = (), languages: Sequence[str] = ()) -> "Sample":
+        """A sample of these texts, in this order."""
         array = as_arrow(texts)
         _, offsets, content = array.buffers()
         starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
@@ -45,6 +47,7 @@ class Sample:
 
     @property
     def texts(self) -> pa.Array:
+        """The posts as an Arrow array, without copying them."""
         return pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.starts), pa.py_buffer(self.content))
 
     def take(self, which: np.ndarray) -> "Sample":
@@ -54,15 +57,22 @@ class Sample:
         return Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist())
 
     def head(self, count: int, n_bytes: int | None = None) -> "Sample":
+        """At most `count` of the first posts, within a limit on bytes that always lets one through."""
         limit = BYTES_PER_POST * count if n_bytes is None else n_bytes
         count = min(count, len(self), max(1, int(np.searchsorted(self.starts, limit, side="right")) - 1))
         content, starts = self.content[: self.starts[count]], self.starts[: count + 1]
         return Sample(content, starts, self.keys[:count], self.labels[:count], self.languages[:count])
 
     def collection(self) -> Collection:
+        """Its posts as rows of features."""
         return Collection.of(self.texts, self.labels)
 
+    def batch(self) -> Batch:
+        """Its posts, ready to be scored."""
+        return Batch(self.texts, pa.array(self.languages, pa.string()))
+
     def post_languages(self) -> PostLanguages:
+        """The detected and the stated language of each post."""
         return PostLanguages.of(tokenize(self.texts), pa.array(self.languages, pa.string()))
 
 

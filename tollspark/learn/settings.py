@@ -13,6 +13,8 @@ MAX_COMBINED_SOURCES = 6
 
 
 class SamplingSettings(Settings):
+    """`[sampling]`: how many posts learning reads."""
+
     collection_posts: int = Field(default=10_000, ge=10, le=100_000)
     """The most distinct posts of one collection that learning reads. Every target post is still scored."""
     pooled_posts: int = Field(default=200_000, ge=100, le=2_000_000)
@@ -20,6 +22,8 @@ class SamplingSettings(Settings):
 
 
 class SelectionSettings(Settings):
+    """`[selection]`: how each target's sources are chosen."""
+
     n_sources: int = Field(default=5, ge=0, le=200)
     """How many sources get a classifier of their own for each target: the K of top-K."""
     strategy: Literal["greedy", "similar", "complementary", "random"] = "greedy"
@@ -31,6 +35,8 @@ class SelectionSettings(Settings):
 
 
 class MemberSettings(Settings):
+    """`[members]`: the word classifiers that a target's ensemble starts from."""
+
     pooled: bool = True
     """Whether the classifier on all sources anchors the ensemble. Without it, members start with equal weight."""
     combinations: bool = False
@@ -48,6 +54,8 @@ class MemberSettings(Settings):
 
 
 class TollSettings(Settings):
+    """`[toll]`: how the members are weighed."""
+
     enabled: bool = True
     """Whether TOLL weighs the members and vets the first pseudo-labels."""
     class_sizes: Literal["estimated", "equal"] = "estimated"
@@ -63,6 +71,8 @@ class TollSettings(Settings):
 
 
 class MsidaSettings(Settings):
+    """`[msida]`: how a target's own words are learned."""
+
     enabled: bool = True
     """Whether a classifier learns the target's own vocabulary from pseudo-labels."""
     first_threshold: float = Field(default=0.5, ge=0, le=1)
@@ -80,6 +90,8 @@ class MsidaSettings(Settings):
 
 
 class TransferSettings(Settings):
+    """`[transfer]`: how far a model moves from the pooled classifier."""
+
     adapt: bool = True
     """False scores every target with the pooled classifier alone."""
     validate_on_sources: bool = True
@@ -93,6 +105,8 @@ class TransferSettings(Settings):
 
 
 class LabelSettings(Settings):
+    """`[labels]`: how labels are decided, and how the user's own are used."""
+
     decision: Literal["balanced", "most_probable"] = "balanced"
     """`balanced` treats the classes as equally important; `most_probable` makes the fewest errors."""
     from_targets: bool = False
@@ -102,6 +116,8 @@ class LabelSettings(Settings):
 
 
 class RefitSettings(Settings):
+    """`[refit]`: when a change in a target's posts costs it its model."""
+
     growth: float = Field(default=2.0, gt=1)
     """Refit a target once its sample is this many times the one its model was adapted on."""
     drift: float = Field(default=0.75, ge=0, le=1)
@@ -130,10 +146,6 @@ class Method(Settings):
         if not self.members.pooled and self.selection.n_sources == 0:
             raise ValueError("members.pooled = false needs selection.n_sources of at least 1")
         return self
-
-    @property
-    def has_other_members(self) -> bool:
-        return self.encoder.model is not None or self.outside != OutsideSettings()
 
     def words_only(self) -> "Method":
         """What the word model depends on, so that it is not trained again for another encoder."""

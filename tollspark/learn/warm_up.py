@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tollspark.learn.profiles import Profile, plan_members
+from tollspark.learn.profiles import plan_members, profile_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.validation import unvalidated
@@ -13,9 +13,10 @@ _WORDS = ("bad", "plain", "good")
 
 
 def warm_up() -> None:
+    """Run every kernel once, which leaves its machine code on disk."""
     ranks, method, n_classes = np.arange(60) % len(_WORDS), Method(), len(_WORDS)
     source = Sample.of([f"the {_WORDS[rank]} thing {'x' * number}" for number, rank in enumerate(ranks)], ranks)
-    profile = Profile.of(source, n_classes)
+    profile = profile_of(source, n_classes)
     selection = plan_members({"toy": profile}, profile, method.selection, method.members, method.seed)
     pooled = train_pooled([source], n_classes, len(source), method.members)
     member = train_member([source], source, n_classes, method.members)

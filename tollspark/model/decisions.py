@@ -11,17 +11,21 @@ def decide(log_odds: np.ndarray) -> np.ndarray:
 
 
 def expected_rank(log_odds: np.ndarray) -> np.ndarray:
+    """The mean rank (...) under the log-odds (..., K)."""
     return softmax(log_odds) @ np.arange(log_odds.shape[-1])
 
 
 def class_shares(ranks: np.ndarray, n_classes: int) -> np.ndarray:
+    """The share (K,) of each class among ranks (n,)."""
     return np.bincount(ranks, minlength=n_classes) / max(len(ranks), 1)
 
 
 def softmax(log_odds: np.ndarray) -> np.ndarray:
+    """Probabilities (..., K) from log-odds (..., K)."""
     odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def centred(log_odds: np.ndarray) -> np.ndarray:
+    """Log-odds (..., K) shifted to a mean of zero, which changes no probability."""
     return log_odds - log_odds.mean(axis=-1, keepdims=True)

@@ -23,10 +23,12 @@ class Linear:
 
     @classmethod
     def zero(cls, *shape: int) -> "Linear":
+        """A model without columns, whose output for a post has this shape."""
         return cls(np.zeros(0, np.int32), np.zeros((0, *shape), np.float32))
 
     @cached_property
     def index(self) -> ColumnIndex:
+        """The look-up from a column to its row of `weights`."""
         return ColumnIndex.of(self.columns, N_FEATURES)
 
     def apply(self, reading: Reading, posts: np.ndarray, keys: np.ndarray) -> np.ndarray:

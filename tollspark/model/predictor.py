@@ -1,69 +1,75 @@
-"""Scoring with an encoder or outside models, within the budget."""
+"""The one predictor behind `scores/`, the Python API, the transformer, `explain` and training itself."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tollspark.encoder.classifier import ClassifierSpec
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.model.batch import OK, Batch
-from tollspark.model.ensemble import Joint, apply_head, places_of
+from tollspark.model.batch import OK, Batch, Spec
 from tollspark.model.pooled import Pooled
 from tollspark.model.target import Prediction, TargetModel
-
-SCORERS = ("words", "given", "encoder", "outside")
-WORDS, GIVEN, ENCODER, OUTSIDE = range(4)
-
-
-Reader = Callable[[EncoderSpec | ClassifierSpec, list[str]], np.ndarray]
+from tollspark.model.views.base import WORDS, View
+from tollspark.model.views.words import WordView
 
 
-def _run(spec: EncoderSpec | ClassifierSpec, texts: list[str]) -> np.ndarray:
-    return spec.read(texts)
+class Combined(NamedTuple):
+    """Class-balanced `log_odds` (n, K), and each post's `status` and `scored_by` (n,)."""
+
+    log_odds: np.ndarray
+    status: np.ndarray
+    scored_by: np.ndarray
 
 
-def specs_of(joint: Joint) -> list[EncoderSpec | ClassifierSpec]:
-    classifiers = [ClassifierSpec.model_validate(one.spec) for one in joint.classifiers]
-    return [EncoderSpec.model_validate(joint.encoder), *classifiers] if joint.encoder else [*classifiers]
+class Predictor:
+    """A target's model with its pooled classifier. `merged` trades memory and start-up time for faster scoring."""
+
+    def __init__(self, model: TargetModel, pooled: Pooled, merged: bool = False) -> None:
+        self.model, self.pooled = model, pooled
+        words = WordView(pooled, model.pooled_weight, model.own, model.self_trained)
+        self.words = words.in_one_matrix() if merged else words
+
+    @property
+    def specs(self) -> list[Spec]:
+        """The pretrained models that it may run. A saved model names them, and does not hold them."""
+        return [spec for view in self.model.ensemble.views for spec in view.specs] if self.model.ensemble else []
+
+    def predict(
+        self, batch: Batch, rows: np.ndarray | None = None, *, words_only: bool = False, use_budget: bool = True
+    ) -> Prediction:
+        """The prediction for these rows of the batch, or for all.
+
+        With `words_only`, the distilled word model answers alone. Without `use_budget` no pretrained model runs, and
+        only what those made of the sample is used.
+        """
+        rows = np.arange(len(batch.keys)) if rows is None else rows
+        log_odds, status, scored_by = self.combine(batch, rows, words_only=words_only, use_budget=use_budget)
+        return self.model.decide(log_odds, batch.keys[rows], status, scored_by)
+
+    def combine(self, batch: Batch, rows: np.ndarray, *, words_only: bool = False, use_budget: bool = True) -> Combined:
+        """What `predict` decides from: the views' combined log-odds for these rows."""
+        log_odds, status = self.words.log_odds(batch, rows), batch.against(self.words.pooled)[0][rows]
+        scored_by = np.full(len(rows), WORDS)
+        if words_only or (ensemble := self.model.ensemble) is None:
+            return Combined(log_odds, status, scored_by)
+
+        keys, foreign = batch.keys[rows], batch.only_in(ensemble.languages, self.words.pooled)[rows]
+        status = np.where(foreign, OK, status)
+        doubtful = foreign | (self.model.decide(log_odds, keys, status).confidence <= ensemble.doubt_threshold)
+        outputs = []
+        for view in ensemble.views:
+            asked = (status == OK) & ((doubtful & use_budget) | ~view.is_costly(keys))
+            outputs.append(_ask(view, batch, rows, asked, foreign, log_odds.shape[1]))
+            scored_by[(scored_by == WORDS) & ~np.isnan(outputs[-1][:, 0])] = view.scored_by
+        heard = scored_by != WORDS
+        words = log_odds[heard] - ensemble.distilled.apply(batch.reading, rows[heard], keys[heard])
+        log_odds[heard] = ensemble.combine(words, [own[heard] for own in outputs], foreign[heard])
+        return Combined(log_odds, status, scored_by)
 
 
-def predict_jointly(
-    model: TargetModel,
-    pooled: Pooled,
-    batch: Batch,
-    texts: pa.Array | pa.ChunkedArray | None,
-    posts: np.ndarray,
-    reader: Reader = _run,
-) -> tuple[Prediction, np.ndarray]:
-    """The prediction for these posts of the batch, and for each its place in SCORERS.
-
-    `texts` is the whole batch's. Without it, no transformer runs: only what they made of the sample is used.
-    """
-    if (joint := model.joint) is None:
-        found = model.predict(pooled, batch, posts)
-        return found, found.given * GIVEN
-    keys, log_odds = batch.keys[posts], model.log_odds(pooled, batch, posts)
-    words = log_odds - joint.lesson.apply(batch.reading, posts, keys)
-    foreign = batch.only_in(joint.languages, pooled)[posts]
-    status = np.where(foreign, OK, batch.against(pooled)[0][posts])
-
-    places = places_of(keys, joint.keys)
-    unsure = model.prediction(log_odds, keys, status).confidence <= joint.doubt_threshold
-    read = joint.reads & (status == OK) & ((places >= 0) | ((unsure | foreign) & (texts is not None)))
-    readings = np.full((len(posts), joint.readings.shape[1]), np.nan)
-    readings[read & (places >= 0)] = joint.readings[places[read & (places >= 0)]]
-    if texts is not None and (new := read & (places < 0)).any():
-        readings[new] = _read(joint, texts.take(posts[new]).to_pylist(), reader)
-
-    heard = read | ((status == OK) & ~np.isnan(joint.table_scores(keys)).all(axis=1))
-    log_odds[heard] = joint.combine(words[heard], readings[heard], keys[heard], (foreign & read)[heard])
-    found = model.prediction(log_odds, keys, status)
-    return found, np.select([found.given, read & bool(joint.encoder), heard], [GIVEN, ENCODER, OUTSIDE], WORDS)
-
-
-def _read(joint: Joint, texts: list[str], reader: Reader) -> np.ndarray:
-    distinct, which = np.unique(np.array(texts, object), return_inverse=True)
-    columns = [reader(spec, distinct.tolist()) for spec in specs_of(joint)]
-    dense = apply_head(joint.head, columns.pop(0)) if joint.encoder else np.zeros((len(distinct), joint.head.shape[1]))
-    return np.hstack([dense, *columns])[which]
+def _ask(
+    view: View, batch: Batch, rows: np.ndarray, asked: np.ndarray, foreign: np.ndarray, n_classes: int
+) -> np.ndarray:
+    log_odds = np.full((len(rows), n_classes), np.nan)
+    for which, answer in ((asked & ~foreign, view.log_odds), (asked & foreign, view.log_odds_alone)):
+        if which.any():
+            log_odds[which] = answer(batch, rows[which])
+    return log_odds

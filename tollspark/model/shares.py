@@ -18,6 +18,7 @@ COUNTED_WEIGHT = 0.5
 
 
 def arcsine(shares: np.ndarray) -> np.ndarray:
+    """Shares as angles from 0 to π/2."""
     return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))
 
 
@@ -43,6 +44,7 @@ class ShareEstimator:
     def around(
         cls, shares: np.ndarray, labels: np.ndarray, probabilities: np.ndarray, error: np.ndarray
     ) -> "ShareEstimator":
+        """The estimator that gives `shares` (K,) for a sample with these labels (u,) and probabilities (u, K)."""
         mean = probabilities.mean(axis=0)
         # How the mean probability follows the prior; EM amplifies a change by the sum of its powers.
         follows = np.eye(len(mean)) - probabilities.T @ probabilities / len(probabilities) / np.maximum(mean, 1e-9)

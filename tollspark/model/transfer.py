@@ -16,6 +16,8 @@ _SHARPNESS = 1.3
 @stored("policy", "members self_training class_mix temperature share_error accuracy_offset n_held_out gain")
 @dataclass(frozen=True)
 class TransferParams:
+    """The three amounts of `[transfer]` as validation chose them, and what it learned of the model's errors."""
+
     members: float
     self_training: float
     class_mix: float

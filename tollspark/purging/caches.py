@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tollspark.fs.files import FileInfo, file_system, walk
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system, walk
 from tollspark.purging.tables import PostMatcher
 
 _VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
-from tollspark.fs.files import FileInfo, FileSystem
+from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
 
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20

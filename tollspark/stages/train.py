@@ -1,24 +1,31 @@
 """Giving every target a model: the one it had, a new one, or a saved run's."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from pyspark.sql import SparkSession
 
 from tollspark.core.messages import some
+from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale
-from tollspark.learn.settings import METHOD_VERSION
+from tollspark.execution.shipping import ship
+from tollspark.execution.tasks import TaskScheduler
+from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.sample.plan import Plan
-from tollspark.stages.sample.score_tables import prepare_members, prepare_saved
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.fingerprints import fingerprints_of
+from tollspark.training.problems import Sources
 from tollspark.training.refit import Assignment, has_learned, last_holders, refit_reason
-from tollspark.training.steps import learn_fallback, learn_models
-from tollspark.training.targets import ModelRefs
+from tollspark.training.saved_models import Models
+from tollspark.training.steps import learn_fallback
+from tollspark.training.targets import ModelRefs, Training
+from tollspark.training.views.base import plan_views
 
 # Any large feed repeats some source texts, such as "thanks!". Below this share of its sample, they cause no refit.
 _STRAY_OVERLAP = 0.02
@@ -26,40 +33,76 @@ _STRAY_OVERLAP = 0.02
 
 @dataclass(frozen=True)
 class Assignments:
+    """The model of each target that has one, and the pooled model for any other collection."""
+
     scale: Scale
     targets: dict[str, Assignment]
     fallback: Assignment
 
 
-def assign_models(job: Job, plan: Plan) -> Assignments:
-    method, n_classes = job.config.method(), len(plan.scale)
-    holders = last_holders(job.output, job.run.id, plan.targets.keys())
-    others = prepare_members(job, plan.targets, n_classes)
-    bases = {
-        name: fingerprints_of(target, plan.sources, plan.scale, method) | others.get(name, {})
-        for name, target in plan.targets.items()
-    }
-    reasons = {name: _refit_reason(job, plan, name, bases[name], holder) for name, holder in holders.items()}
-    untaught = [name for name in reasons if reasons[name] == "labels_changed" and not plan.targets[name].user_labels]
-    if untaught:
-        job.warnings.append(f"The last models of {some(untaught)} had labels, and this run has none: give --labels.")
-    kept = {name: holders[name] for name, reason in reasons.items() if reason is None}
-    assigned = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in kept.items()}
+@dataclass(frozen=True)
+class Refits:
+    """Which targets keep their models, and the `training` of the rest."""
 
-    _note_older_methods(job, assigned)
+    training: Training
+    kept: dict[str, Assignment]
+    holders: dict[str, RunFolder]
+    """The run that holds each target's last model."""
+    reasons: dict[str, str | None]
+    """Why that model will not do."""
+
+
+def plan_refits(job: Job, plan: Plan) -> Refits:
+    """Compare each target's inputs with those of its last model."""
+    training = start_training(job.spark, job.scheduler, plan.sources, plan.scale, job.config.method(), job.progress)
+    training, holders = (
+        replace(training, targets=plan.targets),
+        last_holders(job.output, job.run.id, plan.targets.keys()),
+    )
+    reasons = {
+        name: _refit_reason(job, plan, name, fingerprints_of(training, name, plan.scale), holder)
+        for name, holder in holders.items()
+    }
+    if lost := [name for name in reasons if reasons[name] == "labels_changed" and not plan.targets[name].user_labels]:
+        job.warnings.append(f"The last models of {some(lost)} had labels, and this run has none: give --labels.")
+    kept = {
+        name: Assignment(run.manifest.models[name], run.read_model, "kept")
+        for name, run in holders.items()
+        if reasons[name] is None
+    }
+    _note_older_methods(job, kept)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
-    learned = learn_models(job.scheduler, plan.sources, wanted, n_classes, method, job.progress) if wanted else {}
+    return Refits(replace(training, targets=wanted), kept, holders, reasons)
+
+
+def start_training(
+    spark: SparkSession, scheduler: TaskScheduler, sources: Sources, scale: Scale, method: Method, progress: Progress
+) -> Training:
+    """A training without targets yet, whose pretrained models are checked and on their way to the executors."""
+    views = plan_views(method, len(scale), scheduler.cache)
+    specs = [spec for view in views for spec in view.specs]
+    for spec in specs:
+        spec.read(["A model that cannot run is refused now, and not after training."])
+    ship(spark.sparkContext, [spec.checkpoint for spec in specs])
+    return Training(scheduler, sources, {}, len(scale), method, views, progress)
+
+
+def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, ModelRefs]) -> Assignments:
+    """The kept models and the `learned` ones. A target whose training failed joins `job.failed`."""
+    assigned = dict(refits.kept)
     for name, refs in learned.items():
         if cause := job.scheduler.failures.get(refs.model):
             job.failed[name] = cause
             continue
-        n_posts = plan.targets[name].sample.n_posts
-        entry = _entry(refs, job.run, basis=bases[name], n_posts=n_posts, left_out=plan.left_out(name))
-        status = "replaced" if name in holders else "new"
-        assigned[name] = Assignment(entry, _reader(refs, job.cache), status, reasons.get(name), holders.get(name))
+        basis, holder = fingerprints_of(refits.training, name, plan.scale), refits.holders.get(name)
+        entry = _entry(
+            refs, job.run, basis=basis, n_posts=plan.targets[name].sample.n_posts, left_out=plan.left_out(name)
+        )
+        status = "replaced" if holder else "new"
+        assigned[name] = Assignment(entry, _reader(refs, job.cache), status, refits.reasons.get(name), holder)
     if not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
-    fallback = learn_fallback(job.scheduler, plan.sources, n_classes, method.words_only())
+    fallback = learn_fallback(refits.training)
     pooled = Assignment(_entry(fallback, job.run), _reader(fallback, job.cache), "pooled")
     return Assignments(plan.scale, dict(sorted(assigned.items())), pooled)
 
@@ -92,7 +135,9 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
             "pooled model is used. `tollspark run` would adapt one."
         )
     _note_older_methods(job, assigned)
-    prepare_saved(job, assigned.values())
+    with_views = (one for one in assigned.values() if "members_changed" in one.entry.basis)
+    specs = (spec for one in with_views for spec in Models(one.read).open(one.entry.model_id).specs)
+    ship(job.spark.sparkContext, [spec.checkpoint for spec in specs])
     return Assignments(saved.scale, assigned, fallback)
 
 

@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic
 
@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from tollspark.core.stored import form_of
 from tollspark.fs.files import file_system
-from tollspark.store.codec import Stored, is_whole, pack, unpack
+from tollspark.store.codec import Stored, Subclass, is_whole, pack, unpack
 
 CACHE_VERSION = 1
 
@@ -26,6 +26,8 @@ class Ref(Generic[Stored]):
 
     kind: type[Stored]
     key: str
+    subclass: Subclass | None = field(default=None, compare=False)
+    """For a value with abstract fields."""
 
     @property
     def kind_name(self) -> str:
@@ -93,7 +95,7 @@ class Cache:
 
     def load(self, ref: Ref[Stored]) -> Stored:
         """The artifact, unpacked as the type that the reference names."""
-        return unpack(self.read(ref), ref.kind, self.path(ref))
+        return unpack(self.read(ref), ref.kind, self.path(ref), ref.subclass)
 
     def write(self, ref: Ref, content: bytes) -> None:
         """Store packed bytes under a reference, replacing what was there."""

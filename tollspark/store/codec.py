@@ -2,30 +2,38 @@
 
 import dataclasses
 import functools
+import inspect
 import io
 import json
 import types
 import typing
 import zipfile
+from abc import ABC
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 from scipy import sparse
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.stored import form_of
+from tollspark.store.migrations import MIGRATIONS
 
 Stored = TypeVar("Stored")
+Subclass = Callable[[str], type]
+"""Finds a class by its stored name, where a field's type is abstract."""
 
 _DAMAGE = (zipfile.BadZipFile, KeyError, ValueError, EOFError, OSError, RuntimeError)
 _hints = functools.cache(typing.get_type_hints)
 
 
 class DamagedFile(InputError):
-    """The bytes are not a whole bundle."""
+    """The bytes are not a whole stored value."""
 
 
 def pack(value: Any) -> bytes:
+    """A dataclass as bytes. Equal values give equal bytes."""
     arrays: dict[str, Any] = {}
     document = {"format_version": form_of(type(value)).version, "value": _flatten(value, "value", arrays)}
     document["n_arrays"] = len(arrays)
@@ -34,7 +42,8 @@ def pack(value: Any) -> bytes:
     return stream.getvalue()
 
 
-def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Stored:
+def unpack(content: bytes, kind: type[Stored], name: str = "This file", subclass: Subclass | None = None) -> Stored:
+    """The value that `pack` made these bytes of, in this or an earlier release. `name` is for messages."""
     try:
         with np.load(io.BytesIO(content), allow_pickle=False) as archive:
             arrays = dict(archive)
@@ -44,7 +53,9 @@ def unpack(content: bytes, kind: type[Stored], name: str = "This file") -> Store
     require_readable(document.get("format_version"), form_of(kind).version, name)
     if len(arrays) - 1 != document.get("n_arrays"):
         raise DamagedFile(f"{name} is damaged (an array is missing). Restore it, or use another run.")
-    return _rebuild(document["value"], kind, arrays)
+    for version in range(document["format_version"], form_of(kind).version):
+        MIGRATIONS[form_of(kind).name, version](document["value"], arrays)
+    return _rebuild(document["value"], kind, arrays, subclass)
 
 
 def is_whole(content: bytes) -> bool:
@@ -68,7 +79,11 @@ def _flatten(value: Any, path: str, arrays: dict[str, Any]) -> Any:
         unset = {
             field.name for field in dataclasses.fields(value) if field.default is getattr(value, field.name) is None
         }
-        value = {key: getattr(value, name) for name, key in form_of(type(value)).fields.items() if name not in unset}
+        form = form_of(type(value))
+        tag: dict[str, Any] = {"kind": form.name} if isinstance(value, ABC) else {}
+        value = tag | {key: getattr(value, name) for name, key in form.fields.items() if name not in unset}
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
     if isinstance(value, dict):
         return {name: _flatten(item, f"{path}.{name}", arrays) for name, item in value.items()}
     if isinstance(value, list | tuple):
@@ -76,7 +91,7 @@ def _flatten(value: Any, path: str, arrays: dict[str, Any]) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _rebuild(value: Any, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _rebuild(value: Any, kind: Any, arrays: dict[str, np.ndarray], subclass: Subclass | None) -> Any:
     if value is None:
         return None
     if isinstance(kind, types.UnionType) or typing.get_origin(kind) is typing.Union:
@@ -85,11 +100,15 @@ def _rebuild(value: Any, kind: Any, arrays: dict[str, np.ndarray]) -> Any:
         return arrays[value]
     if kind is sparse.csr_matrix:
         return sparse.csr_matrix(tuple(arrays[name] for name in value[:3]), shape=value[3])
+    if subclass and inspect.isabstract(kind):
+        kind = subclass(value["kind"])
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        return kind.model_validate(value)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         held = {name: value[key] for name, key in form_of(kind).fields.items() if key in value}
-        return kind(**{name: _rebuild(item, _hints(kind)[name], arrays) for name, item in held.items()})
+        return kind(**{name: _rebuild(item, _hints(kind)[name], arrays, subclass) for name, item in held.items()})
     if typing.get_origin(kind) is list:
-        return [_rebuild(item, typing.get_args(kind)[0], arrays) for item in value]
+        return [_rebuild(item, typing.get_args(kind)[0], arrays, subclass) for item in value]
     if typing.get_origin(kind) is dict:
-        return {name: _rebuild(item, typing.get_args(kind)[1], arrays) for name, item in value.items()}
+        return {name: _rebuild(item, typing.get_args(kind)[1], arrays, subclass) for name, item in value.items()}
     return value

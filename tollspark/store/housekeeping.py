@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tollspark.fs.files import FileInfo
+from tollspark.fs.base import FileInfo
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from tollspark.core.counts import Counts, FileSummary
 
-RUN_VERSION = 1
+RUN_VERSION = 2
 
 
 class ModelEntry(BaseModel):

@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
-from tollspark.fs.files import FileInfo, file_system
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system
 from tollspark.fs.lease import Lease
 from tollspark.store.run import RunFolder, parquet_bytes
 

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.scale import Scale
-from tollspark.fs.files import FileSystem, file_system, literal_uri, walk
+from tollspark.fs.base import FileSystem
+from tollspark.fs.files import file_system, literal_uri, walk
 from tollspark.store.manifest import RUN_VERSION, Manifest
 
 

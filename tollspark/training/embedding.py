@@ -8,18 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from tollspark.core.stored import stored
-from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.reading import reading_keys
-from tollspark.encoder.runtime import EncoderSpec
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.sample import Sample
 from tollspark.learn.views.dense_classifier import Embedded
-from tollspark.model.ensemble import places_of
+from tollspark.model.batch import Spec
+from tollspark.model.views.base import places_of
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import Sampled
-
-Spec = EncoderSpec | ClassifierSpec
 
 _SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
 # The driver holds the vectors of one wave at a time.
@@ -29,6 +26,8 @@ _SHARD_POSTS, _WAVE_POSTS = 500, 100_000
 @stored("shard", "encoder keys vectors")
 @dataclass(frozen=True)
 class Shard:
+    """A pretrained model's `vectors` (n, d) of the texts with these reading `keys` (n,)."""
+
     encoder: str
     keys: np.ndarray
     vectors: np.ndarray
@@ -55,6 +54,7 @@ def embed_samples(scheduler: TaskScheduler, spec: Spec, heads: Iterable[Sampled]
 
 
 def first_posts(sample: Sample, count: int) -> Sample:
+    """The first `count` posts, however long they are."""
     return sample.head(count, len(sample.content))
 
 

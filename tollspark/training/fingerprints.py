@@ -1,21 +1,25 @@
 """What a model was built from, as hashes that stay the same from one release to the next."""
 
 from tollspark.core.scale import Scale
-from tollspark.learn.settings import Method
 from tollspark.store.cache import fingerprint
-from tollspark.training.problems import Sources
-from tollspark.training.targets import Target
+from tollspark.training.targets import Training
 
 # Part of every stored basis: another value would refit all models.
 _BASIS_VERSION = 1
 
 
-def fingerprints_of(target: Target, sources: Sources, scale: Scale, method: Method) -> dict[str, str]:
-    """Fingerprints, under the name of the reason to refit when they change. The code's version is not one."""
-    shared, own = ({name: source.ref for name, source in group.items()} for group in (sources, target.sources))
+def fingerprints_of(training: Training, name: str, scale: Scale) -> dict[str, str]:
+    """A target's fingerprints, each under the name of the reason to refit when it changes. Code is not one."""
+    target, views = training.targets[name], training.views
+    shared, own = ({key: source.ref for key, source in group.items()} for group in (training.sources, target.sources))
+    # A pretrained model's or a table's content can change while its name stays.
+    members = (
+        [spec.checkpoint.digest for view in views for spec in view.specs],
+        [ref for view in views for ref in view.inputs],
+    )
     return {
-        "settings_changed": fingerprint(method.model_dump(exclude_defaults=True), _BASIS_VERSION),
+        "settings_changed": fingerprint(training.method.model_dump(exclude_defaults=True), _BASIS_VERSION),
         "sources_changed": fingerprint(shared, scale.values),
         "labels_changed": fingerprint(target.user_labels),
         "overlap_changed": fingerprint(own) if own != shared else "",
-    }
+    } | ({"members_changed": fingerprint(members, target.tables)} if views else {})

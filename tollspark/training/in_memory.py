@@ -9,12 +9,12 @@ from tollspark.core.progress import Progress
 from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.learn.sample import Sample, UserLabels, sample_order
 from tollspark.learn.settings import Method
-from tollspark.model.pooled import Pooled
-from tollspark.model.target import TargetModel
+from tollspark.model.predictor import Predictor
 from tollspark.store.cache import Cache
 from tollspark.training.problems import Sampled
 from tollspark.training.steps import learn_models
-from tollspark.training.targets import Target
+from tollspark.training.targets import Target, Training
+from tollspark.training.views.base import plan_views
 
 
 def learn_in_memory(
@@ -25,7 +25,7 @@ def learn_in_memory(
     cache_folder: str,
     user_labels: Mapping[str, UserLabels] | None = None,
     n_threads: int = 0,
-) -> dict[str, tuple[TargetModel, Pooled]]:
+) -> dict[str, Predictor]:
     """`sources` gives each source's texts and label ranks. Calls that share a cache folder share their work."""
     if method.outside.tables:
         raise InputError("outside.tables names posts by id, which texts in memory lack. Use `tollspark run`.")
@@ -41,6 +41,7 @@ def learn_in_memory(
     stored = {name: sampled(*source) for name, source in sources.items()}
     labels = {name: cache.add_value(posts) for name, posts in (user_labels or {}).items()}
     plans = {name: Target(sampled(texts), stored, labels.get(name)) for name, texts in targets.items()}
-    models = learn_models(scheduler, stored, plans, n_classes, method, Progress())
-    pooled = {ref: scheduler.require(ref) for ref in {refs.pooled for refs in models.values()}}
-    return {name: (scheduler.require(refs.model), pooled[refs.pooled]) for name, refs in models.items()}
+    views = plan_views(method, n_classes, cache)
+    learned = learn_models(Training(scheduler, stored, plans, n_classes, method, views, Progress()))
+    pooled = {ref: scheduler.require(ref) for ref in {refs.pooled for refs in learned.values()}}
+    return {name: Predictor(scheduler.require(refs.model), pooled[refs.pooled]) for name, refs in learned.items()}

@@ -9,13 +9,13 @@ from tollspark.learn.algorithms.similarity import HSimilarity
 from tollspark.learn.profiles import similarity_words
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import RefitSettings
-from tollspark.model.target import TargetModel
 from tollspark.store.cache import Cache
-from tollspark.store.codec import is_whole, unpack
+from tollspark.store.codec import is_whole
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR
+from tollspark.training.saved_models import Models
 from tollspark.training.targets import Target
 
 # With fewer posts, chance alone can look like drift.
@@ -24,6 +24,8 @@ _MIN_DRIFT_POSTS = 60
 
 @dataclass(frozen=True)
 class Assignment:
+    """The model that a target is scored with in this run, and how it came by it."""
+
     entry: ModelEntry
     read: Callable[[str], bytes]
     """Gives the bytes of the model and of its pooled classifier, by id."""
@@ -60,7 +62,7 @@ def refit_reason(
     if not has_whole_model(holder, entry):
         return "model_damaged"
     if min(target.sample.n_posts, entry.n_posts) >= _MIN_DRIFT_POSTS:
-        then = unpack(holder.read_model(entry.model_id), TargetModel).adapted_on
+        then = Models.of(holder).target(entry.model_id).adapted_on
         now = similarity_words(cache.load(target.sample.ref))
         if then is not None and HSimilarity(FIRST_PAIR).between(then, now) < settings.drift:
             return "drifted"
@@ -71,12 +73,13 @@ def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | Non
     """Whether the model was given each of these labels."""
     if user_labels is None or not has_whole_model(run, entry):
         return user_labels is None
-    model = unpack(run.read_model(entry.model_id), TargetModel)
+    model = Models.of(run).target(entry.model_id)
     learned = set(zip(model.user_keys, model.user_ranks, strict=True))
     return learned.issuperset(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True))
 
 
 def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:
+    """Whether the run holds this model and its pooled classifier, undamaged."""
     return all(_is_whole(run, model_id) for model_id in (entry.model_id, entry.pooled_id))
 
 

@@ -1,4 +1,4 @@
-"""A run's saved models."""
+"""Opening a run's saved models."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -6,39 +6,43 @@ from typing import Any
 
 from tollspark.core.errors import require_readable
 from tollspark.model.pooled import Pooled
+from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
 from tollspark.store.codec import unpack
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
+from tollspark.training.views import view_class
 
 
 class Models:
-    """Opens models by id, keeping those in recent use."""
+    """Opens models by id, keeping those in recent use. `read` gives a model's bytes.
+
+    `target(id)` is a TargetModel, and `pooled(id)` a pooled classifier.
+    """
 
     def __init__(self, read: Callable[[str], bytes], keep: int = 256, merged: Collection[str] = ()) -> None:
         """The models named in `merged` are opened as one matrix each."""
-        self._merged = {model_id: functools.cache(functools.partial(self._merge, model_id)) for model_id in merged}
+        self._merged = {one: functools.cache(functools.partial(self._predictor, one, True)) for one in merged}
         self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel))
         self.pooled = functools.lru_cache(8)(lambda model_id: _open(read, model_id, Pooled))
 
     @classmethod
     def of(cls, run: RunFolder) -> "Models":
+        """A run's models, for a caller that goes through them one at a time."""
         return cls(run.read_model, keep=2)
 
-    def open(self, model_id: str) -> tuple[TargetModel, Pooled]:
-        if model_id in self._merged:
-            return self._merged[model_id]()
-        model = self.target(model_id)
-        return model, self.pooled(model.pooled_id)
+    def open(self, model_id: str) -> Predictor:
+        """The predictor of a target's model, or of the fallback."""
+        return self._merged[model_id]() if model_id in self._merged else self._predictor(model_id, False)
 
-    def _merge(self, model_id: str) -> tuple[TargetModel, Pooled]:
+    def _predictor(self, model_id: str, merged: bool) -> Predictor:
         model = self.target(model_id)
-        return model.in_one_matrix(self.pooled(model.pooled_id))
+        return Predictor(model, self.pooled(model.pooled_id), merged)
 
 
 def _open(read: Callable[[str], bytes], model_id: str, kind: type[Any]) -> Any:
-    model = unpack(read(model_id), kind, f"models/{model_id}.npz")
+    model = unpack(read(model_id), kind, f"models/{model_id}.npz", view_class)
     require_readable(model.feature_version, FEATURE_VERSION, f"The feature space of models/{model_id}.npz")
     return model
 

@@ -1,63 +1,123 @@
-"""From samples to a model per target: profile, validate, select, train, adapt."""
+"""From samples to a model per target: profile, validate, select, train, adapt.
 
-from collections.abc import Mapping
+A step's results are in the cache, and come in the order of the targets. What failed is in the scheduler's `failures`.
+"""
 
-from tollspark.core.progress import Progress
-from tollspark.execution.tasks import Task, TaskScheduler
-from tollspark.learn.settings import Method
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from tollspark.execution.tasks import Task
+from tollspark.learn.combine import combine_views
+from tollspark.learn.profiles import Selection
+from tollspark.learn.sample import Sample
+from tollspark.learn.views.word_members import Member
 from tollspark.learn.views.words import fit_target_model, pooled_model
 from tollspark.model.transfer import TransferParams
-from tollspark.training.combine import Pretrained, join_models
-from tollspark.training.problems import Problem, Sources, pooled_task, profile, select, train
-from tollspark.training.targets import ModelRefs, Target, much_overlap
-from tollspark.training.validation import validate
+from tollspark.store.cache import Cache, Ref
+from tollspark.training.embedding import first_posts
+from tollspark.training.problems import Sampled, build_members, build_profiles, build_selections, pooled_task
+from tollspark.training.targets import ModelRefs, Target, Training
+from tollspark.training.validation import validate_words
+from tollspark.training.views import view_class
+
+# How many of the posts that a table scores are added to the sample, to judge it and to learn from it.
+_TABLE_POSTS = 2000
 
 
-def learn_models(
-    scheduler: TaskScheduler,
-    sources: Sources,
-    targets: Mapping[str, Target],
-    n_classes: int,
-    method: Method,
-    progress: Progress,
-) -> dict[str, ModelRefs]:
-    """A model per target. Those that could not be built are in `scheduler.failures`."""
-    if method.has_other_members:
-        pretrained = Pretrained.of(method, n_classes, scheduler.cache)
-        learned = learn_models(scheduler, sources, targets, n_classes, method.words_only(), progress)
-        return join_models(scheduler, sources, targets, learned, pretrained, n_classes, method, progress)
-    problems = [Problem(target.sample, target.sources, n_classes, method) for target in targets.values()]
-    collections = {sample for problem in problems for sample in (problem.target, *problem.sources.values())}
-    with progress.stage("profile", f"pivot statistics of {len(collections)} collections"):
-        profile(scheduler, sorted(collections, key=lambda sample: sample.ref.key), n_classes)
-    with progress.stage("validate", "holding out sources, to decide how much to transfer"):
-        shared = validate(scheduler, sources, n_classes, method)
-        all_params = [
-            validate(scheduler, own, n_classes, method) if much_overlap(sources, own) else shared
-            for own in (target.sources for target in targets.values())
+def profile(training: Training) -> None:
+    """Count the pivot statistics of every collection."""
+    collections = {sample for one in training.problems for sample in (one.target, *one.sources.values())}
+    with training.progress.stage("profile", f"pivot statistics of {len(collections)} collections"):
+        build_profiles(training.scheduler, sorted(collections, key=lambda sample: sample.ref.key), training.n_classes)
+
+
+def validate(training: Training) -> list[TransferParams]:
+    """How much each target should transfer, as held-out sources show."""
+    with training.progress.stage("validate", "holding out sources, to decide how much to transfer"):
+        return [
+            validate_words(training.scheduler, training.validation_sources(name), problem.n_classes, problem.method)
+            for name, problem in zip(training.targets, training.problems, strict=True)
         ]
-    with progress.stage("select", f"similarity of {len(sources) * len(targets):,} pairs, and the top sources"):
-        selections = select(scheduler, problems)
-    with progress.stage("train", "the pooled classifier, and one per chosen pair"):
-        members = train(scheduler, problems, selections)
-    with progress.stage("adapt", "TOLL and MSIDA for each target"):
-        tasks = []
-        for problem, target, *parts, params in zip(
-            problems, targets.values(), members, selections, all_params, strict=True
-        ):
-            pooled, stored_params = problem.pooled.result, scheduler.cache.add_value(params)
-            arguments = (target.sample.ref, pooled, pooled.key, *parts, stored_params, method, target.user_labels)
+
+
+def select(training: Training) -> list[Ref[Selection]]:
+    """Each target's top sources, by H-similarity and complementarity."""
+    n_pairs = len(training.sources) * len(training.targets)
+    with training.progress.stage("select", f"similarity of {n_pairs:,} pairs, and the top sources"):
+        return build_selections(training.scheduler, training.problems)
+
+
+def train(training: Training, selections: Sequence[Ref[Selection]]) -> list[list[Ref[Member]]]:
+    """The pooled classifier, and for each target an SCL classifier per chosen source."""
+    with training.progress.stage("train", "the pooled classifier, and one per chosen pair"):
+        return build_members(training.scheduler, training.problems, selections)
+
+
+def adapt(
+    training: Training,
+    members: Sequence[list[Ref[Member]]],
+    selections: Sequence[Ref[Selection]],
+    params: Sequence[TransferParams],
+) -> dict[str, ModelRefs]:
+    """Each target's model: TOLL and MSIDA adapt its word model, and then any other views join that."""
+    scheduler, tasks, models = training.scheduler, [], {}
+    with training.progress.stage("adapt", "TOLL and MSIDA for each target"):
+        for (name, target), *parts, own in zip(training.targets.items(), members, selections, params, strict=True):
+            problem = training.problem(name)
+            pooled, amounts = problem.pooled.result, scheduler.cache.add_value(own)
+            arguments = (target.sample.ref, pooled, pooled.key, *parts, amounts, problem.method, target.user_labels)
             tasks.append(Task("adapt", fit_target_model, arguments, 3 * target.sample.n_posts))
+            models[name] = ModelRefs(tasks[-1].result, pooled)
         scheduler.build(tasks, scheduler.adapter)
+    fitted = {name: refs for name, refs in models.items() if refs.model not in scheduler.failures}
+    return models | _add_views(training, fitted) if training.views else models
+
+
+def _add_views(training: Training, models: dict[str, ModelRefs]) -> dict[str, ModelRefs]:
+    scheduler, method, tasks = training.scheduler, training.method, {}
+    drawn = {name: _posts_of(training.targets[name], scheduler.cache, method.encoder.target_posts) for name in models}
+    with training.progress.stage("encode", "pretrained models read the posts that the cache lacks"):
+        trainers = [
+            plan.trainers(training, {name: posts for name, (posts, _) in drawn.items()}) for plan in training.views
+        ]
+    with training.progress.stage("join", "weighing the other views, and distilling them into the word models"):
+        for name, (posts, n_drawn) in drawn.items():
+            own = [call for by_target in trainers for call in by_target[name]]
+            target = posts.ref, n_drawn, training.problem(name).selection.result, training.targets[name].user_labels
+            arguments = models[name].model, models[name].pooled, own, *target, method
+            tasks[name] = Task("combine", combine_views, arguments, 3 * posts.n_posts)
+        scheduler.build(tasks.values(), scheduler.adapter)
     return {
-        name: ModelRefs(task.result, problem.pooled.result)
-        for name, task, problem in zip(targets, tasks, problems, strict=True)
+        name: ModelRefs(replace(task.result, subclass=view_class), models[name].pooled) for name, task in tasks.items()
     }
 
 
-def learn_fallback(scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method) -> ModelRefs:
+def _posts_of(target: Target, cache: Cache, limit: int) -> tuple[Sampled, int]:
+    """The first posts of the sample, then those that were labelled or scored; and how many the former are."""
+    parts = [first_posts(cache.load(target.sample.ref), limit)]
+    parts += [cache.load(target.user_labels).posts] if target.user_labels else []
+    parts += [first_posts(cache.load(table).posts, _TABLE_POSTS) for table in target.tables]
+    languages = np.concatenate([part.languages for part in parts]).tolist()
+    whole = Sample.of(pa.concat_arrays([part.texts for part in parts]), (), languages)
+    distinct = whole.take(np.sort(np.unique(whole.keys, return_index=True)[1]))
+    return Sampled(cache.add_value(distinct), len(distinct)), len(parts[0])
+
+
+def learn_models(training: Training) -> dict[str, ModelRefs]:
+    """All the steps at once, for evaluation and benchmarks."""
+    profile(training)
+    params, selections = validate(training), select(training)
+    return adapt(training, train(training, selections), selections, params)
+
+
+def learn_fallback(training: Training) -> ModelRefs:
     """The pooled classifier as a model, for collections that have none of their own."""
-    pooled, validated = pooled_task(sources, n_classes, method), validate(scheduler, sources, n_classes, method)
+    scheduler, method = training.scheduler, training.method.words_only()
+    pooled = pooled_task(training.sources, training.n_classes, method)
+    validated = validate_words(scheduler, training.sources, training.n_classes, method)
     scheduler.build([pooled])
     params = TransferParams(0, 0, 0, share_error=validated.share_error, accuracy_offset=validated.accuracy_offset)
     model = pooled_model(scheduler.require(pooled.result), pooled.result.key, params, method)

@@ -1,13 +1,18 @@
-"""What learning takes and gives for each target."""
+"""What training takes and gives for each target."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tollspark.core.progress import Progress
+from tollspark.execution.tasks import TaskScheduler
 from tollspark.learn.sample import UserLabels
+from tollspark.learn.settings import Method
 from tollspark.learn.views.external import ScoreTable
 from tollspark.model.pooled import Pooled
 from tollspark.model.target import TargetModel
 from tollspark.store.cache import Ref
-from tollspark.training.problems import Sampled, Sources
+from tollspark.training.problems import Problem, Sampled, Sources
+from tollspark.training.views.base import ViewPlan
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
 _LARGE_OVERLAP = 0.1
@@ -15,6 +20,8 @@ _LARGE_OVERLAP = 0.1
 
 @dataclass(frozen=True)
 class Target:
+    """A target's sample, and all that it may learn from."""
+
     sample: Sampled
     sources: Sources
     """The sources without the posts that this target also holds."""
@@ -24,12 +31,38 @@ class Target:
 
 @dataclass(frozen=True)
 class ModelRefs:
+    """Where the cache holds a model and its pooled classifier."""
+
     model: Ref[TargetModel]
     pooled: Ref[Pooled]
 
 
-def much_overlap(sources: Sources, remaining: Sources) -> bool:
-    return any(
-        name not in remaining or remaining[name].n_posts < (1 - _LARGE_OVERLAP) * source.n_posts
-        for name, source in sources.items()
-    )
+@dataclass(frozen=True)
+class Training:
+    """What the steps of training share: the targets that need a model, and the means to fit them."""
+
+    scheduler: TaskScheduler
+    sources: Sources
+    targets: Mapping[str, Target]
+    n_classes: int
+    method: Method
+    views: Sequence[ViewPlan]
+    progress: Progress
+
+    def problem(self, name: str) -> Problem:
+        """A target's word model, as a problem. No other view's settings are part of it, so they cost no retraining."""
+        return Problem(self.targets[name].sample, self.targets[name].sources, self.n_classes, self.method.words_only())
+
+    @property
+    def problems(self) -> list[Problem]:
+        """In the order of `targets`."""
+        return [self.problem(name) for name in self.targets]
+
+    def validation_sources(self, name: str) -> Sources:
+        """All sources, unless the target holds so much of one that validating on it would flatter the target."""
+        own = self.targets[name].sources
+        overlaps = any(
+            source not in own or own[source].n_posts < (1 - _LARGE_OVERLAP) * whole.n_posts
+            for source, whole in self.sources.items()
+        )
+        return own if overlaps else self.sources

@@ -1,35 +1,56 @@
 """Cross-source validation: groups of similar sources take turns as targets."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tollspark.execution.tasks import Task, TaskScheduler
-from tollspark.learn.adaptation import MIN_POSTS, adapt
+from tollspark.learn.adaptation import MIN_POSTS
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method
+from tollspark.learn.settings import Method, TransferSettings
 from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
+from tollspark.learn.views.word_adaptation import adapt_words
 from tollspark.learn.views.word_members import Member
 from tollspark.model.pooled import Pooled
 from tollspark.model.transfer import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
-from tollspark.training.problems import Problem, Sampled, Sources, profile, select, train
+from tollspark.training.problems import (
+    Problem,
+    Sampled,
+    Sources,
+    build_members,
+    build_profiles,
+    build_selections,
+    without_texts_of,
+)
 
 _HELD_OUT_SOURCES, _HELD_OUT_POSTS, _POOLED_POSTS = 15, 1500, 60_000
 
 
-def validate(scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method) -> TransferParams:
-    """The policy for these sources. It depends on no target, so it is cached apart from them."""
-    held_out = _draw(sources, method.seed)
-    if not method.transfer.validate_on_sources or len(held_out) < MIN_SOURCES:
+def validate_words(scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method) -> TransferParams:
+    """How much a word model should transfer from these sources, and how far to trust it."""
+    if not method.transfer.validate_on_sources or len(_draw(sources, method.seed)) < MIN_SOURCES:
         return unvalidated(method.transfer)
-    named = {name: source.ref for name, source in sources.items()}
-    ref = Ref(TransferParams, fingerprint(named, n_classes, method, code_version()))
+
+    def trials() -> list[Task]:
+        return [trial for _, trial in held_out_trials(scheduler, sources, n_classes, method)]
+
+    return chosen_params(scheduler, sources, (n_classes, method), trials, method.transfer)
+
+
+def chosen_params(
+    scheduler: TaskScheduler, sources: Sources, key: tuple, trials: Callable[[], list[Task]], settings: TransferSettings
+) -> TransferParams:
+    """The best amounts on a view's `trials`. They depend on the sources and `key` alone, and are cached by those."""
+    ref = Ref(TransferParams, fingerprint({name: source.ref for name, source in sources.items()}, key, code_version()))
     if not scheduler.cache.has(ref):
-        trials = [scheduler.require(trial) for _, trial in held_out_trials(scheduler, sources, n_classes, method)]
-        enough = len(trials) >= MIN_SOURCES
-        params = choose_params(trials, method.transfer) if enough else unvalidated(method.transfer)
-        scheduler.cache.write(ref, pack(params))
+        scheduler.build(tasks := trials())
+        done = [scheduler.require(task.result) for task in tasks]
+        scheduler.cache.write(
+            ref, pack(choose_params(done, settings) if len(done) >= MIN_SOURCES else unvalidated(settings))
+        )
     return scheduler.cache.load(ref)
 
 
@@ -48,8 +69,8 @@ def _problems(
     for name in names:
         head = scheduler.cache.load(sources[name].ref).head(_HELD_OUT_POSTS)
         heads[name] = Sampled(scheduler.cache.add_value(head), len(head))
-    profile(scheduler, [*sources.values(), *heads.values()], n_classes)
-    among = select(scheduler, [Problem(head, heads, n_classes, method) for head in heads.values()])
+    build_profiles(scheduler, [*sources.values(), *heads.values()], n_classes)
+    among = build_selections(scheduler, [Problem(head, heads, n_classes, method) for head in heads.values()])
     similarities = [scheduler.require(ref).similarities for ref in among]
     groups = group_similar(np.array([[row[name] for name in names] for row in similarities]))
 
@@ -58,30 +79,19 @@ def _problems(
     for group in groups:
         held = [names[index] for index in group]
         others = {name: source for name, source in sources.items() if name not in held}
-        rest = _without_twins(scheduler, others, [heads[name] for name in held])
+        rest = without_texts_of(scheduler.cache, others, [heads[name] for name in held])
         problems += [Problem(heads[name], rest, n_classes, method) for name in held if rest]
-    profile(scheduler, [source for problem in problems for source in problem.sources.values()], n_classes)
+    build_profiles(scheduler, [source for problem in problems for source in problem.sources.values()], n_classes)
     return problems
-
-
-def _without_twins(scheduler: TaskScheduler, sources: Sources, held_out: list[Sampled]) -> Sources:
-    """A held-out post that another source also holds would flatter the result."""
-    keys, remaining = np.concatenate([scheduler.cache.load(one.ref).keys for one in held_out]), {}
-    for name, source in sources.items():
-        sample = scheduler.cache.load(source.ref)
-        twins = np.isin(sample.keys, keys)
-        if not twins.all():
-            rest = scheduler.cache.add_value(sample.take(~twins)) if twins.any() else source.ref
-            remaining[name] = Sampled(rest, int((~twins).sum()))
-    return remaining
 
 
 def held_out_trials(
     scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method
-) -> list[tuple[Problem, Ref[Trial]]]:
+) -> list[tuple[Problem, Task]]:
+    """Each held-out source as a target, with its members trained, and the task that adapts a word model to it."""
     problems = _problems(scheduler, sources, _draw(sources, method.seed), n_classes, method)
-    selections = select(scheduler, problems)
-    members = train(scheduler, problems, selections)
+    selections = build_selections(scheduler, problems)
+    members = build_members(scheduler, problems, selections)
     tasks = [
         Task(
             "hold out",
@@ -91,11 +101,10 @@ def held_out_trials(
         )
         for problem, *parts in zip(problems, members, selections, strict=True)
     ]
-    scheduler.build(tasks)
-    return [(problem, task.result) for problem, task in zip(problems, tasks, strict=True)]
+    return list(zip(problems, tasks, strict=True))
 
 
 def _trial(held_out: Sample, pooled: Pooled, members: list[Member], selection: Selection, method: Method) -> Trial:
     linears = [member.linear for member in members]
-    adaptation = adapt(held_out.collection(), pooled, linears, selection.member_similarities, method)
-    return Trial(adaptation.outputs, held_out.labels, selection.expected_mix, pooled.class_mix)
+    adaptation = adapt_words(held_out.collection(), pooled, linears, selection.member_similarities, method)
+    return Trial(adaptation.found.outputs, held_out.labels, selection.expected_mix, pooled.class_mix)

@@ -16,6 +16,8 @@ _GRID, _MAX_ENUMERATED = 16, 5000
 
 
 class Candidate(NamedTuple):
+    """One labelling of the target: a member's ranking, and where it is cut."""
+
     member: int
     cuts: tuple[int, ...]
     """For each threshold, how many of the ranked posts fall below it."""

@@ -17,6 +17,8 @@ _LANES = (0,) * _BLOCK
 
 
 class Solution(NamedTuple):
+    """The candidates' weights, and the best `alpha` (u, K-1) for them."""
+
     weights: np.ndarray
     """d, one per candidate."""
     alpha: np.ndarray
@@ -25,6 +27,7 @@ class Solution(NamedTuple):
 
     @property
     def value(self) -> float:
+        """The weighted sum of the candidates' values."""
         return float(self.weights @ self.values)
 
 

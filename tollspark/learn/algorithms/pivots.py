@@ -23,10 +23,12 @@ def terms_of(rows: sparse.csr_matrix) -> sparse.csr_matrix:
 
 
 def words_of(rows: sparse.csr_matrix) -> sparse.csr_matrix:
+    """The entries of rows (n, N_FEATURES) that stand for single words."""
     return block_of(rows, FIRST_WORD, FIRST_PAIR)
 
 
 def presence(rows: sparse.csr_matrix) -> sparse.csr_matrix:
+    """The same rows with 1 for every entry."""
     parts = np.ones(rows.nnz, np.float32), rows.indices.copy(), rows.indptr.copy()
     return sparse.csr_matrix(parts, shape=rows.shape)
 
@@ -50,6 +52,7 @@ class PivotStatistics:
     def of(
         cls, terms: sparse.csr_matrix, labels: np.ndarray | None = None, n_classes: int = 0, min_count: int = 2
     ) -> "PivotStatistics":
+        """Count the terms that `min_count` posts of (n, terms) hold. With label ranks (n,), also by class."""
         columns, counts = column_counts(terms, min_count)
         by_class = np.zeros((len(columns), 0), np.float32)
         if labels is not None:
@@ -57,6 +60,7 @@ class PivotStatistics:
         return cls(terms.shape[0], columns, counts, by_class)
 
     def most_frequent(self, count: int) -> "PivotStatistics":
+        """The statistics of only the `count` most frequent terms."""
         kept = np.sort(np.argsort(-self.counts, kind="stable")[:count])
         return PivotStatistics(self.n_posts, self.terms[kept], self.counts[kept], self.counts_by_class[kept])
 

@@ -14,6 +14,8 @@ from tollspark.learn.algorithms.similarity import HSimilarity
 
 @dataclass(frozen=True)
 class Choice:
+    """A chosen source's index, and the share of its pivots that were new when it was taken."""
+
     source: int
     complementarity: float
     filled: bool = False

@@ -27,6 +27,7 @@ class Embedded:
     vectors: np.ndarray
 
     def take(self, which: np.ndarray | slice) -> "Embedded":
+        """Some of a source's posts, by a slice, indices or a mask."""
         return Embedded(self.keys[which], self.labels[which], self.vectors[which])
 
 
@@ -39,12 +40,14 @@ class Space:
 
     @classmethod
     def of(cls, vectors: np.ndarray) -> "Space":
+        """The space of these vectors (n, d), from a bounded part of them."""
         some = vectors[:: max(1, len(vectors) // _SPACE_POSTS)].astype(np.float32)
         mean, spread = some.mean(axis=0), (some.std(axis=0) + 1e-4) * np.float32(np.sqrt(some.shape[1]))
         some = (some - mean) / spread
         return cls(mean, np.linalg.eigh(some.T @ some)[1][:, ::-1] / spread[:, None])
 
     def rows(self, vectors: np.ndarray) -> np.ndarray:
+        """Vectors (n, d) as rows (n, 1 + d) of this space."""
         rows = np.ones((len(vectors), 1 + self.axes.shape[1]), np.float32)
         rows[:, 1:] = (vectors - self.mean) @ self.axes
         return rows
@@ -58,6 +61,8 @@ class Space:
 @stored("densepooled")
 @dataclass(frozen=True)
 class DensePooled:
+    """The classifier on all sources' vectors: its `weights` (1 + d, K) in `space`, and their class mix (K,)."""
+
     space: Space
     weights: np.ndarray
     class_mix: np.ndarray
@@ -92,6 +97,7 @@ def _mix_of(sources: Sequence[Embedded], n_classes: int) -> np.ndarray:
 
 
 def train_dense_pooled(sources: Sequence[Embedded], n_classes: int) -> DensePooled:
+    """One classifier on the labelled vectors of all these sources."""
     mix = _mix_of(sources, n_classes)
     vectors, truth, offsets = _stacked(sources, mix)
     space = Space.of(vectors)

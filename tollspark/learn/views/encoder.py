@@ -1,81 +1,114 @@
-"""Adapting in the encoder's space: its classifiers and the word model are the members of TOLL and MSIDA."""
+"""Adapting in an encoder's space, where its classifiers and the word model are the members."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from tollspark.learn.adaptation import MIN_POSTS, Outputs, run_toll, weigh_by_agreement
-from tollspark.learn.algorithms.msida import MSIDA
+from tollspark.encoder.runtime import EncoderSpec
+from tollspark.learn.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
 from tollspark.learn.profiles import Selection
+from tollspark.learn.quantification import offsets_for
 from tollspark.learn.settings import Method
-from tollspark.learn.views.dense_classifier import DensePooled, Embedded, train_dense_member
+from tollspark.learn.views.base import TargetPosts, ViewFit
+from tollspark.learn.views.dense_classifier import DensePooled, Embedded, fit_dense, train_dense_member
 from tollspark.model.decisions import centred
+from tollspark.model.predictor import Predictor
+from tollspark.model.transfer import TransferParams
+from tollspark.model.views.encoder import EncoderView, apply_head
 
-_WORDS, _POOLED = 0.35, 0.25
-_SIMILARITY_POWER = 4
-_TARGET_AXES = 128
+_WORDS_WEIGHT, _POOLED_WEIGHT = 0.35, 0.25
+_TARGET_AXES, _LABEL_PENALTY = 128, 1.0
 
 
 @dataclass(frozen=True)
 class DenseSources:
+    """The classifier on all sources' vectors, and the vectors of each group of sources that `selection` chose."""
+
     pooled: DensePooled
     groups: list[list[Embedded]]
     selection: Selection
 
 
-@dataclass(frozen=True)
-class DenseAdaptation:
-    outputs: Outputs
-    """`pooled` is the word model here, so that validation falls back on it where the encoder does not help."""
-    weights: np.ndarray
-    """Of the word model, the encoder's pooled classifier, then its classifier for each group of sources."""
-    ensemble: np.ndarray
-    self_trained: np.ndarray
-    """The dense parts of `outputs`, as weights in the pooled classifier's space; `taught` is the folds' mean."""
-    diagnostics: dict[str, Any] = field(default_factory=dict)
-
-
-def starting_weights(similarities: Sequence[float]) -> np.ndarray:
-    if not len(similarities):
-        return np.array([_WORDS, 1 - _WORDS])
-    sharpened = np.maximum(similarities, 1e-3) ** _SIMILARITY_POWER
-    return np.array([_WORDS, _POOLED, *((1 - _WORDS - _POOLED) * sharpened / sharpened.sum())])
-
-
-def adapt_dense(
+def adapt_encoder(
     target: Embedded,
     word_rows: sparse.csr_matrix,
     words: np.ndarray,
     sources: DenseSources,
     method: Method,
     known: np.ndarray | None = None,
-) -> DenseAdaptation:
-    """`words` (u, K) holds the word model's log-odds, and `known` (u,) given label ranks or NaN."""
+) -> tuple[Adaptation, np.ndarray]:
+    """Adapt with the word model's log-odds `words` (u, K) as the first member.
+
+    Also gives the weights (members - 1, 1 + d, K) of the others: the pooled classifier, then one for each group.
+    """
     pooled, adapts = sources.pooled, method.transfer.adapt and len(words) >= MIN_POSTS
     members = [train_dense_member(group, pooled) for group in sources.groups] if adapts else []
     heads, rows = np.array([pooled.weights, *members]), pooled.space.rows(target.vectors)
     log_odds = centred(np.array([words, *(rows @ heads)]))
-    weights = start = starting_weights(sources.selection.member_similarities if adapts else [])
-    diagnostics: dict[str, Any] = {"start": start.tolist()}
-    self_trained, self_trained_log_odds, vote = 0 * heads[0], 0 * log_odds[0], None
+    start = starting_weights([_WORDS_WEIGHT, _POOLED_WEIGHT], sources.selection.member_similarities if adapts else [])
+    if not adapts:
+        return replace(Adaptation.none(log_odds, start), diagnostics={"start": start.tolist()}), heads
+    own_rows = sparse.csr_matrix(rows[:, :_TARGET_AXES])
+    return adapt_members(log_odds, start, word_rows, own_rows, target.keys, method, known), heads
 
-    if adapts:
-        weights, agreement = weigh_by_agreement(start, log_odds[0], log_odds)
-        diagnostics["agreement"] = agreement.tolist()
-    if adapts and method.toll.enabled:
-        found, vote = run_toll(word_rows, log_odds, weights, agreement, method.toll, known)
-        weights = (1 - method.toll.influence) * weights + method.toll.influence * found
-        diagnostics["toll"] = found.tolist()
-    if adapts and method.msida.enabled:
-        settings, own, folds = method.msida, rows[:, :_TARGET_AXES], target.keys % method.msida.folds
-        msida = MSIDA(**settings.model_dump(exclude={"enabled", "folds"}), n_folds=settings.folds)
-        msida.fit(sparse.csr_matrix(own), log_odds, weights, vote, known, folds)
-        weights = msida.member_weights_ / msida.member_weights_.sum()
-        by_fold = msida.coef_ * msida.target_weight_ / msida.member_weights_.sum()
-        self_trained[: own.shape[1]] = by_fold.mean(axis=1)
-        self_trained_log_odds = np.tensordot(own, by_fold, axes=1)[np.arange(len(own)), folds]
-    outputs = Outputs(log_odds[0], np.tensordot(weights, log_odds, axes=1), self_trained_log_odds)
-    return DenseAdaptation(outputs, weights, np.tensordot(weights[1:], heads, axes=1), self_trained, diagnostics)
+
+@dataclass(frozen=True)
+class EncoderTrainer:
+    """An encoder's vectors of a target's `posts`, and what it learned from the sources and from holding them out."""
+
+    spec: EncoderSpec
+    posts: Embedded
+    sources: DenseSources
+    params: TransferParams
+
+    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+        """A head that stacks on the word model. The model's trust becomes what the two earned together."""
+        dense, params = self.sources.pooled, self.params.near(self.sources.selection.closeness)
+        vectors, alone = self.posts.vectors[target.used], dense.space.head(dense.weights)
+        # The word model has nothing to say in another language, so the encoder stands in for it there.
+        by_words, unaided = base.model.params, apply_head(alone, vectors)
+        words = np.where(target.foreign[:, None], unaided, target.log_odds(base) / by_words.temperature)
+        known = None if np.isnan(target.known).all() else target.known
+        posts = Embedded(target.keys, target.keys[:0], vectors)
+        found, heads = adapt_encoder(posts, target.rows, words, self.sources, method, known)
+
+        weights, log_odds = found.mixed_weights(params), found.outputs.calibrated(params)
+        head = np.tensordot(weights[1:], heads, axes=1)
+        if found.self_trained is not None:
+            head[: len(found.self_trained)] += params.self_training * found.self_trained.mean(axis=1)
+        rows, word_weight = dense.space.rows(vectors), params.temperature * weights[0]
+        correction = _correction(rows, log_odds, target.known, base.model.estimator.shares)
+        # Each sampled post keeps the log-odds of the target classifier that never saw it.
+        own, order = log_odds - word_weight * found.outputs.first_member + rows @ correction, np.argsort(target.keys)
+        view = EncoderView(
+            self.spec,
+            np.hstack([dense.space.head(params.temperature * head + correction), alone]),
+            word_weight / by_words.temperature,
+            target.keys[order],
+            np.hstack([own, unaided])[order],
+        )
+        trust = replace(params, members=by_words.members, self_training=by_words.self_training)
+        model = replace(base.model, params=replace(trust, gain=by_words.gain + params.gain))
+        warnings = ["encoder_did_not_help"] * (params.members == params.self_training == 0)
+        return ViewFit(view, _member_rows(found, weights, self.sources.selection.groups), warnings, model)
+
+
+def _correction(rows: np.ndarray, log_odds: np.ndarray, known: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Weights that move the encoder's classifier where the user's labels disagree with it."""
+    labelled, correction = ~np.isnan(known), np.zeros((rows.shape[1], len(shares)), np.float32)
+    if labelled.any():
+        posterior, truth = log_odds + offsets_for(log_odds, shares), np.eye(len(shares))[known[labelled].astype(int)]
+        correction[1:] = fit_dense(rows[labelled], truth, _LABEL_PENALTY, posterior[labelled])[1:]
+    return correction
+
+
+def _member_rows(found: Adaptation, weights: np.ndarray, groups: list[list[str]]) -> list[dict[str, Any]]:
+    names = ["words", "encoder: pooled", *(f"encoder: {' + '.join(group)}" for group in groups)]
+    columns = {"agreement": "agreement", "start_weight": "start", "toll_weight": "toll"}
+    return [
+        {"name": names[member], "final_weight": float(weight)}
+        | {column: found.diagnostics[key][member] for column, key in columns.items() if key in found.diagnostics}
+        for member, weight in enumerate(weights)
+    ]

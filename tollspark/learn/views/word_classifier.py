@@ -1,6 +1,7 @@
 """Source classifiers. Their log-odds are free of the sources' class mix: they treat the classes as equally likely."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -37,6 +38,30 @@ def scaled_columns(rows: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     rarity = (np.log((n_posts + 1) / (counts + 1)) + 1) / (np.log(max(n_posts, 300) / 100) + 2)
     scales = _BLOCK_SCALES[np.searchsorted(_BLOCK_STARTS, columns, side="right")]
     return columns, (scales * np.where(columns < FIRST_GRAM, 1, rarity)).astype(np.float32)
+
+
+class ScaledRows(NamedTuple):
+    """The `columns` (d,) that are worth fitting, their `scales` (d,), and the `rows` (n, d) in those terms."""
+
+    columns: np.ndarray
+    scales: np.ndarray
+    rows: sparse.csr_matrix
+
+    def linear(self, weights: np.ndarray) -> Linear:
+        """Weights (d, ...) that were fitted on `rows`, as a model over the whole feature space."""
+        return Linear(self.columns, weights * self.scales.reshape(-1, *[1] * (weights.ndim - 1)))
+
+
+def scaled_rows(rows: sparse.csr_matrix) -> ScaledRows:
+    """Rows (n, N_FEATURES) as a design matrix, by `scaled_columns`."""
+    columns, scales = scaled_columns(rows)
+    return ScaledRows(columns, scales, ColumnIndex.of(columns, N_FEATURES).select(rows, scales))
+
+
+def fit_correction(rows: sparse.csr_matrix, wanted: np.ndarray, penalty: float, offsets: np.ndarray) -> Linear:
+    """What to add to the log-odds `offsets` (n, K), so that these rows get the `wanted` probabilities (n, K)."""
+    design = scaled_rows(rows)
+    return design.linear(fit_logistic(design.rows, wanted, penalty, offsets))
 
 
 def _class_contrast(rows: sparse.csr_matrix, labels: np.ndarray, n_classes: int) -> np.ndarray:

@@ -25,11 +25,14 @@ _LANGUAGE_SHARE, _LANGUAGE_POSTS = 0.05, 2000
 @stored("member")
 @dataclass(frozen=True)
 class Member:
+    """A source-target pair's classifier, and the columns of its pivots, most informative first."""
+
     linear: Linear
     pivots: np.ndarray
 
 
 def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settings: MemberSettings) -> Pooled:
+    """One classifier on at most `n_posts` of the sources, with their vocabulary and languages."""
     samples = pool(sources, n_posts, max(_POOLED_BYTES_PER_POST * n_posts, 2 * _PAIR_BYTES))
     linear, _ = train_classifier([sample.collection() for sample in samples], n_classes, settings)
     labels = np.concatenate([sample.labels for sample in samples])
@@ -57,5 +60,6 @@ def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settin
 
 
 def train_member(sources: Sequence[Sample], target: Sample, n_classes: int, settings: MemberSettings) -> Member:
+    """A classifier on these sources, and on the features that they share with the target."""
     parts = [sample.collection() for sample in pool(sources, _PAIR_POSTS, _PAIR_BYTES)]
     return Member(*train_classifier(parts, n_classes, settings, target.head(_PAIR_POSTS, _PAIR_BYTES).collection()))

@@ -15,7 +15,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
-from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system, is_local, literal_uri
 from tollspark.inputs.cleaning import COUNTS, POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema

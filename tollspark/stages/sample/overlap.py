@@ -13,7 +13,7 @@ from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.sample.draw import Samples
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
-from tollspark.training.problems import Sampled, Sources
+from tollspark.training.problems import Sources, without_texts
 
 
 @stored("overlap")
@@ -25,10 +25,8 @@ class Overlap:
     def sources_for(self, target: str, sources: Sources, cache: Cache) -> Sources:
         remaining = dict(sources)
         for name, keys in self.keys.get(target, {}).items():
-            if name in remaining:
-                sample = cache.load(remaining.pop(name).ref)
-                if len(rest := sample.take(~np.isin(sample.keys, keys))):
-                    remaining[name] = Sampled(cache.add_value(rest), len(rest))
+            if name in remaining and (rest := without_texts(cache, remaining.pop(name), np.array(keys))):
+                remaining[name] = rest
         return remaining
 
 

@@ -17,6 +17,8 @@ from tollspark.training.targets import Target
 
 @dataclass(frozen=True)
 class Plan:
+    """The samples that training reads, on the sources' scale."""
+
     scale: Scale
     sources: Sources
     targets: Mapping[str, Target]

@@ -1,21 +1,13 @@
-"""What a job does for an encoder and outside members before any model is built or used."""
-
-from collections.abc import Iterable, Mapping
+"""Finding the targets' posts that outside tables score."""
 
 from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError
-from tollspark.execution.shipping import ship
 from tollspark.learn.views.external import ScoreTable
-from tollspark.model.predictor import specs_of
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
-from tollspark.store.cache import Ref, fingerprint
-from tollspark.training.combine import Pretrained
-from tollspark.training.refit import Assignment
-from tollspark.training.saved_models import Models
-from tollspark.training.targets import Target
-from tollspark.training.views.table import MAX_SCORES, read_scores, score_table
+from tollspark.store.cache import Ref
+from tollspark.training.score_tables import MAX_SCORES, read_scores, score_table
 
 
 def match_tables(job: Job, targets: Posts) -> list[dict[str, Ref[ScoreTable]]]:
@@ -41,23 +33,3 @@ def _match_table(job: Job, targets: Posts, path: str) -> dict[str, Ref[ScoreTabl
             f"{len(unused):,} of the {len(scores):,} scores in {path} name no post of this run's targets."
         )
     return {name: job.cache.add_value(score_table(path, sorted(own), job.config.seed)) for name, own in found.items()}
-
-
-def prepare_members(job: Job, targets: Mapping[str, Target], n_classes: int) -> dict[str, dict[str, str]]:
-    """Returns what each target's basis gains: a member's content can change while its name stays."""
-    if not job.config.has_other_members:
-        return {}
-    pretrained = Pretrained.of(job.config, n_classes, job.cache)
-    for spec in pretrained.specs:
-        spec.read(["A model that cannot run is refused now, and not after training."])
-    ship(job.spark.sparkContext, [spec.checkpoint for spec in pretrained.specs])
-    shared = [spec.checkpoint.digest for spec in pretrained.specs], pretrained.exported
-    return {name: {"members_changed": fingerprint(shared, target.tables)} for name, target in targets.items()}
-
-
-def prepare_saved(job: Job, assignments: Iterable[Assignment]) -> None:
-    """Saved models name their pretrained models, and do not hold them."""
-    joined = (one for one in assignments if "members_changed" in one.entry.basis)
-    joints = (Models(one.read).target(one.entry.model_id).joint for one in joined)
-    if checkpoints := {spec.checkpoint for joint in joints if joint for spec in specs_of(joint)}:
-        ship(job.spark.sparkContext, checkpoints)

@@ -17,11 +17,12 @@ from threadpoolctl import threadpool_limits
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, table_schema
 from tollspark.execution.spark import balanced
-from tollspark.fs.files import FileInfo, file_system, is_local, literal_uri, walk
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system, is_local, literal_uri, walk
 from tollspark.fs.local import LocalFiles, parquet_writer
 from tollspark.model.batch import STATUSES, Batch
-from tollspark.model.predictor import SCORERS, predict_jointly
 from tollspark.model.target import Prediction
+from tollspark.model.views.base import SCORERS
 from tollspark.stages.columns import numbered
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
@@ -71,15 +72,14 @@ def predict_by_collection(
     collections: pa.ChunkedArray,
     model_ids: Mapping[str, str],
     models: Models,
-    texts: pa.ChunkedArray | None = None,
-) -> Iterator[tuple[str, np.ndarray, Prediction, np.ndarray]]:
-    """Each collection's name, its rows in the batch, its model's prediction for them, and what scored each."""
+    use_budget: bool = True,
+) -> Iterator[tuple[str, np.ndarray, Prediction]]:
+    """Each collection's name, its rows in the batch, and its model's prediction for them."""
     encoded = collections.combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     groups = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     for name, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
-        model, pooled = models.open(model_ids[name])
-        yield name, rows, *predict_jointly(model, pooled, batch, texts, rows)
+        yield name, rows, models.open(model_ids[name]).predict(batch, rows, use_budget=use_budget)
 
 
 @dataclass(frozen=True)
@@ -124,10 +124,9 @@ class Scorer:
         batch, places = Batch(posts["text"], posts["lang"].combine_chunks()), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
-        predictions = predict_by_collection(batch, posts["collection"], self.model_ids, models, posts["text"])
-        for name, rows, found, scorers in predictions:
+        for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
             probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
-            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, scorers
+            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, found.scored_by
         starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
         return {
             "run_id": pa.repeat(self.run_id, len(posts)),
@@ -202,11 +201,13 @@ def count_changed_labels(
         for table in merged(batches):
             batch = Batch(table["text"])
             pairs = zip(
-                *(predict_by_collection(batch, table["collection"], ids, models) for ids in (old, new)), strict=True
+                *(
+                    predict_by_collection(batch, table["collection"], ids, models, use_budget=False)
+                    for ids in (old, new)
+                ),
+                strict=True,
             )
-            changed = {
-                name: int((before.ranks != after.ranks).sum()) for (name, _, before, _), (_, _, after, _) in pairs
-            }
+            changed = {name: int((before.ranks != after.ranks).sum()) for (name, _, before), (_, _, after) in pairs}
             yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
 
     counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text")

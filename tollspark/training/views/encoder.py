@@ -1,102 +1,117 @@
-"""The encoder's side of the sources: their vectors, its pooled classifier, and its cross-source validation."""
+"""The encoder: the vectors of sources and targets, its classifier on all sources, and its validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.execution.tasks import Task, TaskScheduler
+from tollspark.execution.tasks import Call, Task, TaskScheduler
 from tollspark.learn.collection import quotas
-from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, unvalidated
-from tollspark.learn.views.dense_classifier import DensePooled, Embedded, train_dense_pooled
-from tollspark.learn.views.encoder import DenseSources, adapt_dense
+from tollspark.learn.validation import MIN_SOURCES, Trial, unvalidated
+from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
+from tollspark.learn.views.encoder import DenseSources, EncoderTrainer, adapt_encoder
 from tollspark.model.transfer import TransferParams
-from tollspark.store.cache import Ref, code_version, fingerprint
-from tollspark.store.codec import pack
+from tollspark.model.views.encoder import EncoderView
+from tollspark.store.cache import Cache, Ref
 from tollspark.training.embedding import embed_samples, embedded_ref
 from tollspark.training.problems import Problem, Sampled, Sources
-from tollspark.training.validation import held_out_trials, validate
+from tollspark.training.targets import Training
+from tollspark.training.validation import chosen_params, held_out_trials, validate_words
+from tollspark.training.views.base import ViewPlan
 
 
-@dataclass(frozen=True)
-class SourceEncoder:
-    spec: EncoderSpec
-    limit: int
-    """How many posts it reads of each source."""
+class EncoderPlan(ViewPlan):
+    """Finds the model in `encoder.model`."""
 
-    @classmethod
-    def of(cls, spec: EncoderSpec, sources: Sources, n_posts: int) -> "SourceEncoder":
-        sizes = np.array([source.n_posts for source in sources.values()])
-        return cls(spec, n_posts if sizes.sum() <= n_posts else int(quotas(sizes, n_posts).max()))
+    view = EncoderView
 
-    def head(self, source: Sampled) -> Sampled:
+    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
+        self.spec = EncoderSpec.of(method.encoder)
+        self.specs = [self.spec]
+
+    @staticmethod
+    def is_on(method: Method) -> bool:
+        """Whether `encoder.model` is set."""
+        return method.encoder.model is not None
+
+    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
+        """One per target, once the encoder has read its posts and its sources, and has been validated on those."""
+        scheduler, vectors, found = training.scheduler, _SourceVectors(self.spec, training), {}
+        problems = {name: training.problem(name) for name in posts}
+        vectors.prepare(list(problems.values()), list(posts.values()))
+        for name, problem in problems.items():
+            params = scheduler.cache.add_value(_validate(vectors, training.validation_sources(name), problem))
+            arguments = self.spec, embedded_ref(self.spec, posts[name]), vectors.sources_of(problem), params
+            found[name] = [Call("encoder", EncoderTrainer, arguments)]
+        return found
+
+
+class _SourceVectors:
+    def __init__(self, spec: EncoderSpec, training: Training) -> None:
+        sizes = np.array([source.n_posts for source in training.sources.values()])
+        n_posts = training.method.encoder.source_posts
+        self.scheduler: TaskScheduler = training.scheduler
+        self.spec, self.limit = spec, n_posts if sizes.sum() <= n_posts else int(quotas(sizes, n_posts).max())
+
+    def prepare(self, problems: Sequence[Problem], targets: Sequence[Sampled]) -> None:
+        """Read the problems' sources and these targets, and train on all of each problem's sources."""
+        sources = [self._head(source) for problem in problems for source in problem.sources.values()]
+        embed_samples(self.scheduler, self.spec, [*sources, *targets])
+        self.scheduler.build(self._pooled(problem) for problem in problems)
+
+    def sources_of(self, problem: Problem) -> Call:
+        """Makes the DenseSources of a prepared problem."""
+        selection = problem.selection.result
+        groups = [self._refs(problem, group) for group in self.scheduler.require(selection).groups]
+        return Call("sources", DenseSources, (self._pooled(problem).result, groups, selection))
+
+    def _head(self, source: Sampled) -> Sampled:
         return Sampled(source.ref, min(source.n_posts, self.limit))
 
-    def vectors(self, problem: Problem, names: Sequence[str]) -> list[Ref[Embedded]]:
-        return [embedded_ref(self.spec, self.head(problem.sources[name])) for name in names]
+    def _refs(self, problem: Problem, names: Sequence[str]) -> list[Ref[Embedded]]:
+        return [embedded_ref(self.spec, self._head(problem.sources[name])) for name in names]
 
-    def pooled(self, problem: Problem) -> Task:
-        cost = sum(self.head(source).n_posts for source in problem.sources.values())
-        return Task(
-            "train on vectors",
-            train_dense_pooled,
-            (self.vectors(problem, sorted(problem.sources)), problem.n_classes),
-            cost,
-        )
-
-    def prepare(self, scheduler: TaskScheduler, problems: Sequence[Problem], targets: Sequence[Sampled]) -> None:
-        sources = [self.head(source) for problem in problems for source in problem.sources.values()]
-        embed_samples(scheduler, self.spec, [*sources, *targets])
-        scheduler.build(self.pooled(problem) for problem in problems)
-
-    def arguments(self, scheduler: TaskScheduler, problem: Problem) -> list:
-        """What a task needs to make its DenseSources."""
-        selection = problem.selection.result
-        groups = [self.vectors(problem, group) for group in scheduler.require(selection).groups]
-        return [self.pooled(problem).result, groups, selection]
+    def _pooled(self, problem: Problem) -> Task:
+        cost = sum(self._head(source).n_posts for source in problem.sources.values())
+        arguments = self._refs(problem, sorted(problem.sources)), problem.n_classes
+        return Task("train on vectors", train_dense_pooled, arguments, cost)
 
 
-def validate_encoder(
-    scheduler: TaskScheduler, encoder: SourceEncoder, sources: Sources, n_classes: int, method: Method
-) -> TransferParams:
-    """How far to move from the word model to the ensemble with the encoder. `method` is the word model's."""
+def _validate(vectors: _SourceVectors, sources: Sources, problem: Problem) -> TransferParams:
+    """How far to move from the word model to the ensemble with the encoder."""
+    scheduler, n_classes, method = vectors.scheduler, problem.n_classes, problem.method
     # Without adaptation the encoder's pooled classifier still joins in, so its amounts are not the settings'.
     settings = method.transfer.model_copy(update={"adapt": True, "members": 1.0})
-    words = validate(scheduler, sources, n_classes, method)
+    words = validate_words(scheduler, sources, n_classes, method)
     if words.n_held_out < MIN_SOURCES:
         return unvalidated(settings)
-    named = {name: source.ref for name, source in sources.items()}
-    ref = Ref(
-        TransferParams, fingerprint(encoder.spec.identity, encoder.limit, named, n_classes, method, code_version())
-    )
-    if not scheduler.cache.has(ref):
+
+    def trials() -> list[Task]:
         held_out, params = held_out_trials(scheduler, sources, n_classes, method), scheduler.cache.add_value(words)
-        encoder.prepare(scheduler, [problem for problem, _ in held_out], [problem.target for problem, _ in held_out])
+        scheduler.build(trial for _, trial in held_out)
+        vectors.prepare([one for one, _ in held_out], [one.target for one, _ in held_out])
         tasks = []
-        for problem, trial in held_out:
-            posts = problem.target.ref, embedded_ref(encoder.spec, problem.target)
-            arguments = (*posts, trial, params, *encoder.arguments(scheduler, problem), method)
-            tasks.append(Task("hold out", _trial, arguments, problem.target.n_posts))
-        scheduler.build(tasks)
-        scheduler.cache.write(ref, pack(choose_params([scheduler.require(task.result) for task in tasks], settings)))
-    return scheduler.cache.load(ref)
+        for one, trial in held_out:
+            posts = one.target.ref, embedded_ref(vectors.spec, one.target)
+            arguments = *posts, trial.result, params, vectors.sources_of(one), method
+            tasks.append(Task("hold out with the encoder", _trial, arguments, one.target.n_posts))
+        return tasks
+
+    return chosen_params(
+        scheduler, sources, (n_classes, method, vectors.spec.identity, vectors.limit), trials, settings
+    )
 
 
 def _trial(
-    held_out: Sample,
-    vectors: Embedded,
-    words: Trial,
-    params: TransferParams,
-    pooled: DensePooled,
-    groups: list[list[Embedded]],
-    selection: Selection,
-    method: Method,
+    held_out: Sample, vectors: Embedded, words: Trial, params: TransferParams, sources: DenseSources, method: Method
 ) -> Trial:
-    sources, rows = DenseSources(pooled, groups, selection), held_out.collection().rows
     log_odds = words.outputs.mixed(params.members, params.self_training)
-    found = adapt_dense(vectors, rows, log_odds, sources, method)
-    return Trial(found.outputs, words.labels, words.expected_mix, words.source_mix)
+    return replace(
+        words, outputs=adapt_encoder(vectors, held_out.collection().rows, log_odds, sources, method)[0].outputs
+    )
+
+
+PLAN = EncoderPlan

@@ -1,0 +1,67 @@
+"""Setting a model's probabilities and shares for its target, with the user's labels where there are some."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tollspark.learn.algorithms.logistic import fit_logistic
+from tollspark.learn.collection import Collection
+from tollspark.learn.quantification import offsets_for, powered_by_labels
+from tollspark.learn.sample import UserLabels
+from tollspark.learn.views.word_classifier import scaled_rows
+from tollspark.model.batch import OK
+from tollspark.model.decisions import softmax
+from tollspark.model.linear import Linear, fold
+from tollspark.model.pooled import Pooled
+from tollspark.model.shares import ShareEstimator
+from tollspark.model.target import TargetModel
+from tollspark.text.features import INTERCEPT
+
+_LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
+
+
+def learn_from_labels(
+    model: TargetModel,
+    target: Collection,
+    log_odds: np.ndarray,
+    known: np.ndarray,
+    user_labels: UserLabels,
+    shares: np.ndarray,
+) -> tuple[TargetModel, np.ndarray, np.ndarray]:
+    """Correct the model where the labels disagree with it, and the shares by the labels drawn at random.
+
+    `log_odds` is (u, K) and `known` (u,). Also gives the new shares (K,) and their error (K,).
+    """
+    n_classes, labelled = len(shares), np.flatnonzero(~np.isnan(known))
+    drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[user_labels.random]))
+    posterior, error = log_odds + offsets_for(log_odds, shares), model.estimator.error
+
+    # Posts chosen for their text, as the informative ones are, do not bias a fit of label given text.
+    design = scaled_rows(target.rows)
+    rows = design.rows
+    truth = np.eye(n_classes)[known[labelled].astype(int)]
+    correction = fit_logistic(rows[labelled], truth, _LABEL_PENALTY, posterior[labelled])
+    corrected = log_odds + rows @ correction
+    if len(drawn) >= MIN_RANDOM_LABELS:
+        shares, error = powered_by_labels(shares, error, softmax(posterior), drawn, known[drawn].astype(int))
+    else:
+        shares = softmax(posterior + rows @ correction).mean(axis=0)
+
+    # Dividing the posterior by the shares gives class-balanced log-odds again. On short scales, which are judged by
+    # F1, some of the mix is left in: now that it is known, that keeps rare classes from being over-predicted.
+    divided = (0.75 if n_classes <= 3 else 1) * np.log(shares + 0.01)
+    balance = Linear(np.array([INTERCEPT], np.int32), (offsets_for(corrected, shares) - divided)[None])
+    own = fold([(1, model.own), (1, design.linear(correction)), (1, balance)])
+    order = np.argsort(user_labels.posts.keys)
+    model = replace(model, own=own, user_keys=user_labels.posts.keys[order], user_ranks=user_labels.posts.labels[order])
+    return model, shares, error
+
+
+def calibrated(
+    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, shares: np.ndarray, error: np.ndarray
+) -> TargetModel:
+    """The model with offsets and an estimator that give `shares` (K,), from its sample's log-odds (u, K) and keys."""
+    offsets = offsets_for(log_odds, shares)
+    model = replace(model, probability_offsets=offsets, label_offsets=model.params.lean(shares, pooled.class_mix))
+    prediction = model.decide(log_odds, keys, np.full(len(keys), OK))
+    return replace(model, estimator=ShareEstimator.around(shares, prediction.ranks, prediction.probabilities, error))
