@@ -15,15 +15,17 @@ NO_TEXT = pa.scalar(None, pa.string())
 
 
 def as_mask(flags: pa.Array) -> np.ndarray:
+    """Turn Arrow booleans into a NumPy mask of shape (n,), in which null is False."""
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def fits(strings: pa.Array, pattern: str) -> np.ndarray:
+    """Mark, with shape (n,), the strings in which an RE2 pattern is found."""
     return as_mask(pc.match_substring_regex(strings, pattern))
 
 
 def as_strings(values: pa.Array, repairs: Counter[str] | None = None) -> pa.Array:
-    """Any column as valid UTF-8. Whole numbers keep every digit."""
+    """Give any column as valid UTF-8, counting mended values in `repairs`. Whole numbers keep every digit."""
     kind = values.type
     if pa.types.is_dictionary(kind):
         return as_strings(values.dictionary_decode(), repairs)
@@ -53,7 +55,7 @@ def as_strings(values: pa.Array, repairs: Counter[str] | None = None) -> pa.Arra
 
 
 def changed(strings: pa.Array, rows: np.ndarray, change: Callable[[str], str | None]) -> pa.Array:
-    """The strings, with a Python function applied to the marked rows only."""
+    """Apply a Python function to only those strings that the mask `rows`, of shape (n,), marks."""
     if not rows.any():
         return strings
     new = pa.array([change(text) for text in strings.filter(rows).to_pylist()], pa.string())
@@ -61,7 +63,7 @@ def changed(strings: pa.Array, rows: np.ndarray, change: Callable[[str], str | N
 
 
 def distinct(strings: pa.Array) -> tuple[list[Any], np.ndarray]:
-    """The different values, None among them, and each row's place in that list."""
+    """Give the different values, None among them, and each row's place in that list, with shape (n,)."""
     encoded = strings.dictionary_encode(null_encoding="encode")
     return encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
 

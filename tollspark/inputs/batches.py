@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,8 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 @dataclass
 class RawBatch:
+    """Records before cleaning: `positions` has shape (n,), and each of `fields` has n values."""
+
     unit: str
     """What positions count, such as "line"."""
     positions: np.ndarray
@@ -50,19 +52,29 @@ class Builder:
         self.repairs: Counter[str] = Counter()
         self.empty_pages = self.characters = 0
 
-    @property
-    def full(self) -> bool:
-        return len(self._values) + len(self._broken) >= MAX_ROWS or self.characters >= MAX_CHARACTERS
+    def batches(self, records: Iterable[tuple[Any, ...]], add: Callable[..., None]) -> Iterator[RawBatch]:
+        """Call `add` with each record's parts, and give a batch whenever it has filled this builder, and at the end."""
+        for record in records:
+            add(*record)
+            if len(self._values) + len(self._broken) >= MAX_ROWS or self.characters >= MAX_CHARACTERS:
+                yield self.take()
+        yield self.take()
 
-    def add(self, position: int, values: dict[str, Any], record: Any) -> None:
+    def add(self, position: int, values: dict[str, Any] | str, record: Any) -> None:
+        """Keep a post's fields and the record that it came from. A string is the reason for filtering it instead."""
+        if isinstance(values, str):
+            self.filtered[values] += 1
+            return
         self._positions.append(position)
         self._values.append(values)
         self._records.append(record)
 
     def reject(self, position: int, reason: str, record: Any) -> None:
+        """Keep a record that could not be parsed, for the rejects table."""
         self._broken.append((position, reason, as_raw(record)))
 
     def take(self) -> RawBatch:
+        """Give all that was gathered as one batch of string columns, and start empty again."""
         values, records = self._values, self._records
         fields = {name: self._strings([one.get(name) for one in values]) for name in set().union(*values)}
         batch = RawBatch(
@@ -82,14 +94,16 @@ class Builder:
 
 
 def as_string(value: Any) -> str:
+    """Spell a parsed value as a cell would hold it: 4.0 is 4, lists are JSON, and MongoDB's wrappers are removed."""
+    if isinstance(value, int):
+        return str(value).lower()
     if isinstance(value, dict) and len(value) == 1 and next(iter(value)) in ("$numberLong", "$date", "$oid"):
         return as_string(next(iter(value.values())))
-    if isinstance(value, bool | dict | list):
+    if isinstance(value, dict | list):
         return json.dumps(value, ensure_ascii=False, default=str)
-    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        return str(int(value))
-    return str(value)
+    return str(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value)
 
 
 def as_raw(record: Any) -> str:
+    """Spell a record for the rejects table, as valid UTF-8 that is cut at `MAX_RAW` characters."""
     return as_string(record).rstrip("\r\n")[:MAX_RAW].encode("utf-8", "backslashreplace").decode()

@@ -16,7 +16,7 @@ from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, dist
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.fields import clean_ids, cut_texts, is_blank, language_code, repair_texts, repost_marks
-from tollspark.inputs.file_plan import INGESTED, FilePlan
+from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.matching import matches
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
@@ -35,6 +35,8 @@ _REJECTED = [_FATES.index("empty_text"), _FATES.index("label_off_scale")]
 
 @dataclass(frozen=True)
 class Rules:
+    """What all files of one role must meet: the settings, the chosen collections and the types of kept columns."""
+
     role: str
     settings: InputSettings
     collections: tuple[str, ...] = ()
@@ -43,24 +45,12 @@ class Rules:
 
     @property
     def schema(self) -> pa.Schema:
-        """Of the staged rows. A post's `id` is null where it must be derived; a tally is JSON in `raw`."""
-        texts = (
-            "unit",
-            "collection",
-            "id",
-            "source_id",
-            "text",
-            "label",
-            "lang",
-            "first_id",
-            "version",
-            "reason",
-            "raw",
-        )
+        """The staged rows' schema. A post's `id` is null where it must be derived; counts are JSON in `raw`."""
+        texts = "unit collection id source_id text label lang first_id version reason raw"
         return pa.schema(
             [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_())]
             + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
-            + [(name, pa.string()) for name in texts]
+            + [(name, pa.string()) for name in texts.split()]
             + [(f"kept_{place}", kind) for place, kind in enumerate(self.kept_types.values())]
         )
 
@@ -78,7 +68,7 @@ class Cleaner:
         self.counter: Counter[tuple[str, str, str]] = Counter()
 
     def stage(self, batches: Iterable[RawBatch]) -> Iterator[pa.RecordBatch]:
-        """The staged rows, and last their tally. Bad input travels to the driver in the tally, as a message."""
+        """Give the staged rows, and last a row of counts, in which bad input travels to the driver as a message."""
         try:
             for batch in batches:
                 yield from self._clean(batch)
@@ -113,13 +103,8 @@ class Cleaner:
         self.counter.update({("repair", "", name): count for name, count in batch.repairs.items()})
         self.counter["note", "", "empty_pages"] += batch.empty_pages
 
-    def _strings(self, batch: RawBatch, name: str) -> pa.Array:
-        if name in batch.fields:
-            return as_strings(batch.fields[name], batch.repairs)
-        return pa.repeat(pa.scalar(self._plan.constants.get(name), pa.string()), len(batch.positions))
-
     def _sort_out(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
-        columns, spelled = self._columns(batch), self._strings(batch, "label")
+        columns, spelled = self._columns(batch), self._plan.strings(batch, "label")
         columns["label"] = by_value(spelled, lambda label: canonical(self._mapped(label)), pa.string())
         fates = self._fates(columns, spelled)
         self._count(columns["collection"], spelled, fates)
@@ -137,23 +122,23 @@ class Cleaner:
 
     def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
         plan, size = self._plan, len(batch.positions)
-        columns = {name: self._strings(batch, name) for name in ("id", "text", "is_repost", "first_id", "version")}
+        columns = {name: plan.strings(batch, name) for name in ("id", "text", "is_repost", "first_id", "version")}
         if "long_text" in batch.fields:
-            long_texts = self._strings(batch, "long_text")
+            long_texts = plan.strings(batch, "long_text")
             columns["text"] = pc.if_else(is_blank(long_texts), columns["text"], long_texts)
         if "source_id" in batch.fields:
-            columns["source_id"] = self._strings(batch, "source_id")
-        named = pa.nulls(size, pa.string()) if plan.input_name else self._strings(batch, "collection")
+            columns["source_id"] = plan.strings(batch, "source_id")
+        named = pa.nulls(size, pa.string()) if plan.input_name else plan.strings(batch, "collection")
         columns["collection"] = by_value(named, lambda name: (name or "").strip() or plan.collection, pa.string())
-        columns["lang"] = by_value(self._strings(batch, "lang"), language_code, pa.string())
-        times = batch.fields["created_at"] if "created_at" in batch.fields else self._strings(batch, "created_at")
+        columns["lang"] = by_value(plan.strings(batch, "lang"), language_code, pa.string())
+        times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
         columns["created_at"] = parse_times(times, plan.options.time_zone, plan.day_first)
         if columns["created_at"].null_count > times.null_count:
             unread = as_strings(times.filter(columns["created_at"].is_null()))
             batch.repairs["unreadable_time"] += int((~is_blank(unread)).sum())
         for place, (name, kind) in enumerate(self._rules.kept_types.items()):
             typed = kind != pa.string() and KEPT + name in batch.fields
-            values = batch.fields[KEPT + name] if typed else self._strings(batch, KEPT + name)
+            values = batch.fields[KEPT + name] if typed else plan.strings(batch, KEPT + name)
             columns[f"kept_{place}"] = values.cast(kind, safe=False)
             self.counter["note", "", KEPT + name] += size - values.null_count
         return columns | {"unit": pa.repeat(batch.unit, size), "position": pa.array(batch.positions, pa.int64())}
@@ -199,9 +184,8 @@ class Cleaner:
         for code, count in zip(*(part.tolist() for part in np.unique(combined, return_counts=True)), strict=True):
             pair, fate = divmod(code, len(_FATES))
             name, label = names[pair // len(spellings)], spellings[pair % len(spellings)]
-            self.counter["rejected" if fate in _REJECTED else "filtered" if fate else "usable", name, _FATES[fate]] += (
-                count
-            )
+            outcome = "rejected" if fate in _REJECTED else "filtered" if fate else "usable"
+            self.counter[outcome, name, _FATES[fate]] += count
             if label is not None and _FATES[fate] in ("", "ignored_label", "label_off_scale"):
                 self._count_label(name, label.strip()[:100], _FATES[fate], count)
 
@@ -226,15 +210,13 @@ class Cleaner:
         from tollspark.text.features import text_keys
 
         settings, texts = self._rules.settings, columns["text"]
-        if self._plan.layout == INGESTED:
+        if self._plan.layout.cleaned:
             ids, source_ids = columns["id"], columns["source_id"]
         else:
             texts = repair_texts(texts, repairs)
             own_ids, ruined = clean_ids(columns["id"])
-            ids, source_ids = (
-                pc.if_else(ruined, NO_TEXT, own_ids),
-                pc.coalesce(columns.get("source_id", NO_TEXT), own_ids),
-            )
+            ids = pc.if_else(ruined, NO_TEXT, own_ids)
+            source_ids = pc.coalesce(columns.get("source_id", NO_TEXT), own_ids)
             repairs["ruined_id"] += int(ruined.sum())
             repairs["missing_id"] += own_ids.null_count
         texts = cut_texts(texts, settings.max_text_length, repairs)

@@ -32,11 +32,12 @@ _ENDINGS = {"label": "sentiment", "text": "text"}
 
 @functools.lru_cache(maxsize=4096)
 def fold(name: str) -> str:
+    """Drop a name's case, spaces and punctuation, so that its spellings compare equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def find(names: Sequence[str], wanted: str | int) -> str | None:
-    """The column at a position, or of a name: as spelled, or else in any case and spacing."""
+    """Give the column at a position from 1, or of a name: as spelled, or else in any case and spacing."""
     if isinstance(wanted, int):
         return names[wanted - 1] if wanted <= len(names) else None
     if wanted in names:
@@ -45,7 +46,7 @@ def find(names: Sequence[str], wanted: str | int) -> str | None:
 
 
 def choose(names: Sequence[str], mapping: Columns, keep: Sequence[str] = ()) -> dict[str, str]:
-    """Each field's column: the mapped one where the file has it, else one of the usual names."""
+    """Give each field's column: the mapped one where the file has it, else one of the usual names."""
     wishes = mapping.model_dump(exclude_none=True)
     chosen = {field: name for field, wish in wishes.items() if (name := find(names, wish))}
     free = {fold(name): name for name in reversed(names) if name not in chosen.values()}

@@ -53,6 +53,7 @@ class Destination:
             self._files.delete(self._unfinished)
 
     def publish(self, ingested: Ingested, settings: InputSettings) -> None:
+        """Put the written tables in place of any earlier ones, and write the manifest last."""
         for table in _TABLES if self.workplace != self._folder else ():
             if os.path.exists(f"{self._folder}/{table}"):
                 self._files.delete(f"{self.workplace}/old_{table}")

@@ -18,7 +18,7 @@ _ENTITY = r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
 _MOJIBAKE = "[Â-ßâãïð][\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”„†‡•…‰‹›€™]"
 _NOTHING = r"^(?i:|nan|null|none|n/?a|<na>|#n/a|\\n)$"
 _RUINED_ID = r"^(-?\d[.,]\d+[eE]\+?\d\d|\d[eE]\+\d\d|\d{16,}[.,]0+)$"
-_DRESSED_ID = r"""^(="[^"]*"|'\d+|\d{1,15}[.,]0+)$"""
+_DRESSED_ID = r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$"""
 _LANGUAGES = {
     "english": "en", "spanish": "es", "french": "fr", "german": "de", "portuguese": "pt", "italian": "it",
     "dutch": "nl", "japanese": "ja", "chinese": "zh", "russian": "ru", "arabic": "ar", "eng": "en",
@@ -45,16 +45,14 @@ def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:
     if not suspect.any():
         return texts
     some = texts.filter(suspect)
-    for name, pattern, repair in (
-        ("mojibake", _MOJIBAKE, _undo_mojibake),
-        ("html_entities", _ENTITY, _decode_entities),
-    ):
+    for name, pattern, repair in ("mojibake", _MOJIBAKE, _undo_mojibake), ("html_entities", _ENTITY, _decode_entities):
         before, some = some, changed(some, fits(some, pattern), repair)
         repairs[name] += int(as_mask(pc.not_equal(before, some)).sum())
     return pc.replace_with_mask(texts, pa.array(suspect), some)
 
 
 def cut_texts(texts: pa.Array, limit: int, repairs: Counter[str]) -> pa.Array:
+    """Cut texts to `limit` characters, and count in `repairs` those that were longer."""
     if not as_mask(pc.greater(pc.binary_length(texts), limit)).any():
         return texts
     repairs["text_truncated"] += int(as_mask(pc.greater(pc.utf8_length(texts), limit)).sum())
@@ -62,6 +60,7 @@ def cut_texts(texts: pa.Array, limit: int, repairs: Counter[str]) -> pa.Array:
 
 
 def is_blank(texts: pa.Array) -> np.ndarray:
+    """Mark, with shape (n,), the texts that are null or hold only spaces and invisible characters."""
     return ~fits(texts, r"[^\s\p{Z}\x{feff}\x{200b}\x00]")
 
 
@@ -72,23 +71,24 @@ def _digits_if_intact(text: str) -> str:
 
 
 def clean_ids(ids: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The ids as the file means them, and which of them a spreadsheet or a float has ruined."""
+    """Give the ids as the file means them, and a mask, shape (n,), of those that a spreadsheet or float ruined."""
     ids = pc.utf8_trim_whitespace(ids)
     odd = fits(ids, f"{_NOTHING}|{_DRESSED_ID}|{_RUINED_ID}")
     if not odd.any():
         return ids, odd
     # People write ="123" or '123 to protect an id from a spreadsheet.
-    bare = pc.replace_substring_regex(ids, r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$""", r"\1\2\3")
+    bare = pc.replace_substring_regex(ids, _DRESSED_ID, r"\1\2\3")
     bare = changed(bare, fits(bare, r"^\d{16,30}[.,]0+$"), _digits_if_intact)
     return pc.if_else(fits(bare, _NOTHING), NO_TEXT, bare), fits(bare, _RUINED_ID)
 
 
 def language_code(text: str | None) -> str | None:
-    """`en` for en-GB, EN or English."""
+    """Give a language as its bare code, such as `en` for en-GB, EN or English, or None if there is none."""
     found = re.search(r"[a-z]{2,}", unicodedata.normalize("NFKC", text or "").lower())
     return None if found is None or found[0] in ("nan", "null", "none") else _LANGUAGES.get(found[0], found[0])
 
 
 def repost_marks(marks: pa.Array, texts: pa.Array) -> pa.Array:
+    """Mark the posts whose repost column says anything but no, or whose text starts with `RT @`."""
     marked = by_value(marks, lambda mark: (mark or "").strip().lower() not in _NO, pa.bool_())
     return pc.or_(marked, pc.starts_with(texts, "RT @").fill_null(False))

@@ -6,6 +6,10 @@ from typing import Literal
 import pyarrow as pa
 
 from tollspark.fs.base import FileInfo
+from tollspark.inputs.arrays import as_strings
+from tollspark.inputs.batches import RawBatch
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.layouts.base import JSON, Layout
 from tollspark.inputs.settings import ReadOptions
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
@@ -13,6 +17,8 @@ Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a delimited file separates and quotes its fields."""
+
     delimiter: str
     quotes: bool = True
     padded: bool = False
@@ -23,12 +29,13 @@ class Dialect:
 
 @dataclass
 class FilePlan:
+    """How to read one file, or one member of a zip. `sniff` and `plan_files` fill in a blank one."""
+
     file: FileInfo
     options: ReadOptions
     keep: tuple[str, ...] = ()
     format: Format = "csv"
-    layout: str | None = None
-    """The tool or platform whose layout this is."""
+    layout: Layout = field(default_factory=Layout)
     compression: str | None = None
     member: str | None = None
     """The file inside a zip."""
@@ -50,12 +57,15 @@ class FilePlan:
     spark_can_read: bool = True
     long_texts: dict[int, list[str]] = field(default_factory=dict)
     """An account archive's long posts, by the second they were written."""
+    is_supplement: bool = False
+    """The file holds no posts, only `long_texts` for the input's other files."""
     input_name: str | None = None
     default_collection: str = ""
     day_first: bool | None = None
 
     @property
     def name(self) -> str:
+        """The path by which messages and rejects name the file."""
         return f"{self.file.path}/{self.member}" if self.member else self.file.path
 
     @property
@@ -65,7 +75,21 @@ class FilePlan:
 
     @property
     def splits_at_lines(self) -> bool:
+        """Whether a reader can start at any byte, so that several tasks can share the file."""
         return self.format == "jsonl" and self.encoding == "utf-8" and not self.compression
 
+    @property
+    def is_json(self) -> bool:
+        """Whether records are JSON objects, whose keys may differ from those in the file's head."""
+        return self.format in JSON
 
-INGESTED, TWARC_CSV, SEMEVAL = "tollspark posts", "twarc-csv", "SemEval"
+    @property
+    def wishes(self) -> dict[str, str]:
+        """The names and paths that the settings ask for, by field, kept columns included."""
+        return self.options.columns.by_name() | {KEPT + name: name for name in self.keep}
+
+    def strings(self, batch: RawBatch, name: str) -> pa.Array:
+        """Give a field of a batch's records as strings. One that they lack is its partition's value, or null."""
+        if name in batch.fields:
+            return as_strings(batch.fields[name], batch.repairs)
+        return pa.repeat(pa.scalar(self.constants.get(name), pa.string()), len(batch.positions))

@@ -8,7 +8,7 @@ _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 
 def alternatives(pattern: str) -> list[str]:
-    """The patterns that `{a,b}` stands for."""
+    """Expand every `{a,b}` in a glob, and give the plain globs that it stands for."""
     found = _ALTERNATIVES.search(pattern)
     if found is None:
         return [pattern]
@@ -17,5 +17,5 @@ def alternatives(pattern: str) -> list[str]:
 
 
 def matches(name: str, globs: Sequence[str]) -> bool:
-    """Whether a name is one of the globs or fits one, case-sensitively. Without globs, every name does."""
+    """Say whether a name is one of the globs or fits one, case-sensitively. Without globs, every name does."""
     return not globs or name in globs or any(fnmatchcase(name, one) for glob in globs for one in alternatives(glob))

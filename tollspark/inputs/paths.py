@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
@@ -27,6 +28,8 @@ _LITTER = re.compile(r"~\$.*|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ResolvedInput:
+    """An input with the files that its path stands for, in sorted order."""
+
     spec: InputSpec
     files: list[FileInfo]
     collection: str
@@ -36,13 +39,19 @@ class ResolvedInput:
 
 
 def resolve(specs: "list[InputSpec] | tuple[InputSpec, ...]") -> list[ResolvedInput]:
-    """Expand each input to its files."""
-    try:
+    """Expand each input to its files, and refuse one that has none."""
+    with readable():
         return [_resolve(spec) for spec in specs]
+
+
+@contextmanager
+def readable() -> Iterator[None]:
+    """Turn a failure to list or open a file into an error that names it."""
+    try:
+        yield
     except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename}: {error.strerror}. Check the path and its permissions."
-        ) from None
+        cause = f"{error.filename or error}: {error.strerror or 'no such file'}"
+        raise InputError(f"Cannot read {cause}. Check the path and its permissions.") from None
 
 
 def _resolve(spec: InputSpec) -> ResolvedInput:
@@ -64,7 +73,8 @@ def _resolve(spec: InputSpec) -> ResolvedInput:
             if root.name == "posts":
                 manifest = manifest or read_manifest(system, root.path.removesuffix("/posts"))
             maps += manifest.get("label_maps", []) if manifest else []
-            found = _holding_posts(found)
+            paths = set(post_files([file.path for file in found]))
+            found = [file for file in found if file.path in paths]
         files |= {file.path: file for file in found}
     if not files:
         raise InputError(f"{spec.path} holds no files (names that begin with . or _ are skipped). Check the path.")
@@ -75,20 +85,15 @@ def _is_shown(name: str) -> bool:
     return not name.startswith((".", "_")) and not _LITTER.fullmatch(name)
 
 
-def _holding_posts(files: list[FileInfo]) -> list[FileInfo]:
-    paths = set(post_files([file.path for file in files]))
-    return [file for file in files if file.path in paths]
-
-
 def post_files(paths: list[str]) -> list[str]:
-    """Of a folder's or zip's files, those to read. An X account archive holds many others beside its posts."""
+    """Give those of a folder's or zip's paths to read. An X account archive holds many files beside its posts."""
     shown = [path for path in paths if _is_shown(path.rsplit("/", 1)[-1])]
     archives = tuple(path[: found.end(1)] for path in shown if (found := re.search(r"(^|/)data/account\.js$", path)))
     return [path for path in shown if not path.startswith(archives) or _ARCHIVED_POSTS.search(path)]
 
 
 def read_manifest(system: FileSystem, folder: str) -> dict[str, Any] | None:
-    """The manifest that `tollspark ingest` wrote in this folder, if it did."""
+    """Give the manifest that `tollspark ingest` wrote in a folder, or None if it wrote none."""
     try:
         manifest = json.loads(system.read(f"{folder}/{MANIFEST}"))
     except (OSError, ValueError):
@@ -117,7 +122,7 @@ def _last_part(path: str, exact: FileInfo | None) -> str:
 
 
 def partition_values(path: str) -> dict[str, str | None]:
-    """The columns that Hive-style folders directly above a file give it, such as `collection=007`."""
+    """Give the columns that Hive-style folders directly above a file add to it, such as `collection=007`."""
     values: dict[str, str | None] = {}
     for folder in reversed(path.split("/")[:-1]):
         key, equals, value = folder.partition("=")
@@ -128,7 +133,7 @@ def partition_values(path: str) -> dict[str, str | None]:
 
 
 def refuse_overlap(folder: str, inputs: Sequence[ResolvedInput]) -> None:
-    """Results among the inputs would be read as posts the next time, or replace them. `folder` is absolute."""
+    """Refuse an absolute output folder that overlaps an input, which it would replace or become part of."""
     output = PurePosixPath(folder)
     for one in inputs:
         system = file_system(one.spec.path)

@@ -1,4 +1,4 @@
-"""The layouts of all inputs' files, checked before any Spark job starts."""
+"""The plans of all inputs' files, checked before any Spark job starts."""
 
 import difflib
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ import pyarrow as pa
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.columns import KEPT, choose, find
-from tollspark.inputs.file_plan import INGESTED, SEMEVAL, FilePlan
-from tollspark.inputs.paths import ResolvedInput, partition_values
-from tollspark.inputs.reading import read
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.paths import ResolvedInput, partition_values, readable
+from tollspark.inputs.reading import read_file
 from tollspark.inputs.settings import Columns, InputSettings, InputSpec
-from tollspark.inputs.sniffing import ARCHIVED_NOTES, sniff
+from tollspark.inputs.sniffing import sniff
 from tollspark.inputs.times import date_orders
 
 _DATES_TO_SEARCH = 500_000
@@ -21,16 +21,11 @@ _DATES_TO_SEARCH = 500_000
 def plan_files(
     inputs: Sequence[ResolvedInput], role: str, settings: InputSettings, whole: bool = True
 ) -> list[FilePlan]:
-    """Unless the inputs are the `whole` role, a column that the settings name may be in none of them."""
+    """Give a checked plan for every file. Unless the inputs are the `whole` role, a mapped column may be in none."""
     if not inputs:
         raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in the configuration.")
-    try:
+    with readable():
         groups = [(one.spec, _plans(one, settings)) for one in inputs]
-    except OSError as error:
-        raise InputError(
-            f"Cannot read {error.filename or error}: {error.strerror or 'no such file'}. Check the path and its "
-            "permissions."
-        ) from None
     check(groups, role, settings if whole else settings.model_copy(update={"columns": Columns(), "keep_columns": ()}))
     return [plan for _, plans in groups for plan in plans]
 
@@ -46,11 +41,10 @@ def _plans(one: ResolvedInput, settings: InputSettings) -> list[FilePlan]:
         )
         with system.open(file.path) as stream:
             plans += sniff(stream, blank)
-    notes = [plan for plan in plans if plan.layout == ARCHIVED_NOTES]
-    plans = [plan for plan in plans if plan.layout != ARCHIVED_NOTES]
+    long_texts = {second: texts for plan in plans for second, texts in plan.long_texts.items()}
+    plans = [plan for plan in plans if not plan.is_supplement]
     if not plans:
         raise InputError(f"{one.spec.path} only completes the posts in tweets.js. Give both, as a folder or glob.")
-    long_texts = {second: texts for note in notes for second, texts in note.long_texts.items()}
     for plan in plans:
         plan.long_texts = long_texts
         _add_partitions(plan)
@@ -59,8 +53,7 @@ def _plans(one: ResolvedInput, settings: InputSettings) -> list[FilePlan]:
 
 
 def _add_partitions(plan: FilePlan) -> None:
-    values = partition_values(plan.file.path)
-    wishes = {field: wish for field, wish in plan.options.columns if isinstance(wish, str)}
+    values, wishes = partition_values(plan.file.path), plan.options.columns.by_name()
     for field, name in choose(list(values), Columns(**wishes), plan.keep).items():
         if field != "text" and (field not in plan.columns or find([name], wishes.get(field, ""))):
             plan.constants[field], plan.columns[field] = values[name], name
@@ -78,17 +71,15 @@ def _date_orders(plan: FilePlan) -> set[bool | None]:
     if plan.options.day_first is not None:
         return {plan.options.day_first}
     kind = plan.types.get(plan.columns.get("created_at", ""), pa.string())
-    from_platform = plan.format in ("json", "jsonl") and plan.layout
-    if "created_at" not in plan.columns or pa.types.is_temporal(kind) or from_platform:
+    if "created_at" not in plan.columns or pa.types.is_temporal(kind) or (plan.is_json and plan.layout.fixed):
         return set()
     orders: set[bool | None] = set()
     searched = 0
-    with file_system(plan.file.path).open(plan.file.path) as stream:
-        for batch in read(stream, plan):
-            orders |= date_orders(batch.fields["created_at"]) if "created_at" in batch.fields else set()
-            searched += len(batch.positions)
-            if orders != {None} or searched >= _DATES_TO_SEARCH:
-                break
+    for batch in read_file(plan):
+        orders |= date_orders(batch.fields["created_at"]) if "created_at" in batch.fields else set()
+        searched += len(batch.positions)
+        if orders != {None} or searched >= _DATES_TO_SEARCH:
+            break
     return orders
 
 
@@ -100,7 +91,7 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
     for field, wish in settings.columns:
         heirs = [plan for spec, plans in groups if getattr(spec.columns, field) is None for plan in plans]
         # A platform's layout is fixed, so a default that is meant for other files need not fit it.
-        if any(plan.layout in (None, SEMEVAL) for plan in heirs):
+        if not all(plan.layout.fixed for plan in heirs):
             _require_mapped(heirs, Columns(**{field: wish}), role, "input.columns")
     for plan in everything:
         if plan.names and "text" not in plan.columns:
@@ -110,16 +101,16 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
                 f"in --set input.columns.text=NAME{hint}. If it holds no posts, leave it out of the input."
             )
     for spec, plans in groups:
-        tables = [plan for plan in plans if plan.names and plan.format not in ("json", "jsonl")]
+        tables = [plan for plan in plans if plan.names and not plan.is_json]
         if role == "sources" and len(tables) == len(plans) and not any("label" in one.columns for one in tables):
             raise no_labels(spec.path, tables[0])
     for name in settings.keep_columns if role == "targets" else ():
-        if not any(KEPT + name in plan.columns or plan.format in ("json", "jsonl") for plan in everything):
+        if not any(KEPT + name in plan.columns or plan.is_json for plan in everything):
             raise _unknown_column(everything[0], name, "input.keep_columns")
 
 
 def _require_mapped(plans: list[FilePlan], mapping: Columns, role: str, section: str) -> None:
-    plans = [plan for plan in plans if plan.names and plan.layout != INGESTED]
+    plans = [plan for plan in plans if plan.names and not plan.layout.cleaned]
     for field, wish in mapping:
         needless = (field == "label" and role == "targets") or (
             field == "collection" and all(plan.input_name for plan in plans)
@@ -139,6 +130,7 @@ def _unknown_column(plan: FilePlan, wish: str | int, setting: str) -> InputError
 
 
 def no_labels(path: str, plan: FilePlan) -> InputError:
+    """Build the error for a source without labels, which lists the columns that it does have."""
     return InputError(
         f"{path} has no labels, and sources need them; its columns are {_listed(plan.names)}. Name the label "
         "column, as in --set input.columns.label=NAME, or give this input as a target."
@@ -150,7 +142,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def kept_types(plans: Sequence[FilePlan], names: Sequence[str]) -> dict[str, pa.DataType]:
-    """Each kept column's type: its own where all files agree on a simple one, else string."""
+    """Give each kept column's type: its own where all files agree on a simple one, else string."""
     kinds = {}
     for name in names:
         holders = [plan for plan in plans if KEPT + name in plan.columns]

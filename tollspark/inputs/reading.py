@@ -1,10 +1,11 @@
-"""Reading a file, or a piece of one, once its layout is known."""
+"""Reading a file, or a piece of one, once its plan is known."""
 
 import io
 import itertools
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from tollspark.fs.files import file_system
 from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.delimited import read_delimited
@@ -28,6 +29,7 @@ class Piece(NamedTuple):
 
 
 def pieces_of(plan: FilePlan, file: int, size: int = PIECE_BYTES) -> list[Piece]:
+    """Split the file at this index into pieces of about `size` bytes, where its format allows."""
     total = plan.file.size
     if plan.splits_at_lines and total > size:
         return [Piece(file, min(size, total - start), start, start + size) for start in range(0, total, size)]
@@ -41,13 +43,26 @@ def pieces_of(plan: FilePlan, file: int, size: int = PIECE_BYTES) -> list[Piece]
     return pieces
 
 
-def seekable_content(stream: BinaryIO, plan: FilePlan) -> BinaryIO:
+def unpacked(stream: BinaryIO, plan: FilePlan) -> Unpacked:
+    """Rewind a file, and give its content without the compression."""
     stream.seek(0)
-    return io.BytesIO(Unpacked(stream, plan.compression, plan.member).read()) if plan.compression else stream
+    return Unpacked(stream, plan.compression, plan.member)
+
+
+def seekable_content(stream: BinaryIO, plan: FilePlan) -> BinaryIO:
+    """Give the content for a reader that seeks, which takes a copy in memory if the file is compressed."""
+    stream.seek(0)
+    return io.BytesIO(unpacked(stream, plan).read()) if plan.compression else stream
+
+
+def read_file(plan: FilePlan) -> Iterator[RawBatch]:
+    """Open a plan's file on its own file system, and give all its records."""
+    with file_system(plan.file.path).open(plan.file.path) as stream:
+        yield from read(stream, plan)
 
 
 def read(stream: BinaryIO, plan: FilePlan, start: int = 0, end: int | None = None) -> Iterator[RawBatch]:
-    """The records of a piece. Every line belongs to the piece in which it starts."""
+    """Give the records of a piece, by default of the whole file. A line belongs to the piece in which it starts."""
     stream.seek(0)
     if plan.format == "parquet":
         yield from read_parquet(seekable_content(stream, plan), plan, start, end)
@@ -60,7 +75,7 @@ def read(stream: BinaryIO, plan: FilePlan, start: int = 0, end: int | None = Non
         numbered = lines if start else zip(itertools.count(1), (line for _, line in lines))
         yield from read_json_lines(numbered, plan, "byte" if start else "line")
     else:
-        content = Unpacked(stream, plan.compression, plan.member)
+        content = unpacked(stream, plan)
         text = as_text(content, plan.encoding or "utf-8")
         yield from read_delimited(text, plan) if plan.format == "csv" else read_json(text, plan)
         if content.damage:

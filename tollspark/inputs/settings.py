@@ -55,6 +55,10 @@ class Columns(Settings):
     is_repost: Column = None
     """True, or an id, where the post is a retweet."""
 
+    def by_name(self) -> dict[str, str]:
+        """Give the fields that are set to a name, a path or "", and leave out positions."""
+        return {field: wish for field, wish in self if isinstance(wish, str)}
+
 
 class ReadOptions(Settings):
     """What `[input]` sets for all inputs, and each input may set for itself."""

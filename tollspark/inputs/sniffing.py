@@ -10,14 +10,11 @@ from tollspark.core.errors import InputError
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.delimited import describe_delimited
 from tollspark.inputs.formats.excel import describe_workbook
-from tollspark.inputs.formats.json import archived_long_texts, describe_json, json_format
+from tollspark.inputs.formats.json import describe_json, json_format
 from tollspark.inputs.formats.parquet import describe_parquet
 from tollspark.inputs.paths import post_files
-from tollspark.inputs.reading import seekable_content
-from tollspark.inputs.streams import Unpacked, as_text, compression_of, encoding_of, mend_bytes
-from tollspark.inputs.times import parse_time
-
-ARCHIVED_NOTES = "X archive, long posts"
+from tollspark.inputs.reading import seekable_content, unpacked
+from tollspark.inputs.streams import as_text, compression_of, encoding_of, mend_bytes
 
 _HEAD = 1 << 17
 _UNREAD = {
@@ -28,7 +25,7 @@ _UNREAD = {
 
 
 def sniff(stream: BinaryIO, plan: FilePlan) -> list[FilePlan]:
-    """A file's layout; for a zip, one for each file in it."""
+    """Give a file's plan, filled in from a blank one; for a zip, one for each file in it."""
     compression = compression_of(stream.read(16))
     if compression != "zip":
         return [_describe(stream, replace(plan, compression=compression))]
@@ -49,13 +46,8 @@ def sniff(stream: BinaryIO, plan: FilePlan) -> list[FilePlan]:
     return plans
 
 
-def _unpacked(stream: BinaryIO, plan: FilePlan) -> Unpacked:
-    stream.seek(0)
-    return Unpacked(stream, plan.compression, plan.member)
-
-
 def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
-    head = io.BufferedReader(_unpacked(stream, plan)).read(_HEAD)
+    head = io.BufferedReader(unpacked(stream, plan)).read(_HEAD)
     for magic, advice in _UNREAD.items():
         if magic.match(head):
             raise InputError(f"{plan.name} is {advice}.")
@@ -68,25 +60,12 @@ def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
     else:
         plan.encoding = plan.options.encoding or encoding_of(head, plan.name)
         try:
-            _describe_text(stream, plan)
+            opening = mend_bytes(as_text(unpacked(stream, plan), plan.encoding).read(_HEAD))
+            plan.format = json_format(opening) or "csv"
+            if plan.is_json:
+                describe_json(plan, as_text(unpacked(stream, plan), plan.encoding), opening)
+            else:
+                describe_delimited(plan, opening)
         except UnicodeError as error:
             raise InputError(f"{plan.name} is not {plan.encoding}: {error}. Check input.encoding.") from None
     return plan
-
-
-def _describe_text(stream: BinaryIO, plan: FilePlan) -> None:
-    def text() -> io.TextIOWrapper:
-        return as_text(_unpacked(stream, plan), plan.encoding or "utf-8")
-
-    head = mend_bytes(text().read(_HEAD))
-    kind = json_format(head)
-    if head.startswith("window.YTD.note_tweet"):
-        plan.format, plan.layout = "json", ARCHIVED_NOTES
-        for time, long_text in archived_long_texts(text(), plan):
-            if isinstance(long_text, str) and (micros := parse_time(str(time), None, None)):
-                plan.long_texts.setdefault(micros // 1_000_000, []).append(long_text)
-    elif kind:
-        plan.format = "json" if kind == "json" else "jsonl"
-        describe_json(plan, text())
-    else:
-        describe_delimited(plan, head)

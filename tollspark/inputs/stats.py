@@ -1,4 +1,4 @@
-"""The driver's account of an ingest: adds up the executors' tallies, and judges them."""
+"""The driver's account of an ingest: adds up the executors' counts, and judges them."""
 
 import json
 from collections import Counter
@@ -29,22 +29,17 @@ _WARNED_REPAIRS = {
 }
 
 
-def _by_name(counters: Iterable[FileCounter], *kinds: str) -> Counter[str]:
+def _by_name(counters: Iterable[FileCounter], *kinds: str, place: int = 2) -> Counter[str]:
     counts: Counter[str] = Counter()
     for counter in counters:
-        for (kind, _, name), count in counter.items():
-            if kind in kinds and count:
-                counts[name] += count
+        for key, count in counter.items():
+            if key[0] in kinds and count:
+                counts[key[place]] += count
     return counts
 
 
-def _collections(counters: Iterable[FileCounter], *kinds: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for counter in counters:
-        for (kind, collection, _), count in counter.items():
-            if kind in kinds and collection and count:
-                counts[collection] += count
-    return counts
+def _collections(counters: Iterable[FileCounter], *kinds: str) -> dict[str, int]:
+    return {name: count for name, count in _by_name(counters, *kinds, place=1).items() if name}
 
 
 def _counts(counters: Sequence[FileCounter]) -> Counts:
@@ -74,9 +69,12 @@ def _reasons(counts: Counter[str]) -> str:
 
 
 class IngestStats:
+    """The sum of every file's staged counts. Building it settles the scale, and raises InputError for bad input."""
+
     def __init__(self, plans: Sequence[FilePlan], rules: Rules, staged: Iterable[tuple[int, str]]) -> None:
         self._plans, self._rules = plans, rules
         self._counters: list[FileCounter] = [Counter() for _ in plans]
+        self._files = list(zip(plans, self._counters, strict=True))
         for file, counts in staged:
             self._counters[file].update({(what, where, name): n for what, where, name, n in json.loads(counts)})
         if errors := _by_name(self._counters, "error"):
@@ -87,11 +85,17 @@ class IngestStats:
         self.check()
 
     @property
+    def _existing(self) -> list[str]:
+        return sorted(_collections(self._counters, "usable", "rejected", "filtered"))
+
+    @property
     def has_edits(self) -> bool:
+        """Whether any post is a later version of another, so that versions must be merged."""
         return bool(_by_name(self._counters, "note")["edited"])
 
     @property
     def has_rejects(self) -> bool:
+        """Whether the rejects table will have a row."""
         return bool(_by_name(self._counters, "rejected", "broken"))
 
     @property
@@ -109,34 +113,29 @@ class IngestStats:
         self._counters[file][outcome, collection, reason] += count
 
     def note_repair(self, file: int, name: str, count: int) -> None:
+        """Count repairs that were made to the posts of the file at this index after staging."""
         self._counters[file]["repair", "", name] += count
 
     def _require_posts_in_every_file(self) -> None:
-        for plan, counter in zip(self._plans, self._counters, strict=True):
+        for plan, counter in self._files:
             counts = _counts([counter])
             # A search that found nothing leaves an empty page, and Spark leaves empty parts.
             expected = counter["note", "", "empty_pages"] or (plan.file.name.startswith("part-") and not counts.read)
-            no_posts = counts.rejected + sum(
-                counter["filtered", "", name] for name in ("not_a_post", "repeated_header")
-            )
-            off_scale = _by_name([counter], "rejected")["label_off_scale"]
-            if counts.read == no_posts - off_scale and not expected:
-                unusable = _by_name([counter], "rejected", "broken", "filtered")
-                cause = (
-                    f"none of its {counts.read:,} records is one ({_reasons(unusable)})" if unusable else "it is empty"
-                )
+            unusable = _by_name([counter], "rejected", "broken", "filtered")
+            no_posts = counts.rejected + unusable["not_a_post"] + unusable["repeated_header"]
+            if counts.read == no_posts - unusable["label_off_scale"] and not expected:
+                cause = f"none of its {counts.read:,} records is one ({_reasons(unusable)})"
                 raise InputError(
-                    f"{plan.name} holds no posts: {cause}. Leave it out of the input, or check its format and "
-                    "input.columns.text."
+                    f"{plan.name} holds no posts: {cause if unusable else 'it is empty'}. Leave it out of the input, "
+                    "or check its format and input.columns.text."
                 )
 
     def _require_matching_globs(self) -> None:
-        existing = sorted(_collections(self._counters, "usable", "rejected", "filtered"))
         for glob in self._rules.collections:
-            if not any(matches(name, [glob]) for name in existing):
+            if not any(matches(name, [glob]) for name in self._existing):
                 raise InputError(
                     f"--{self._rules.role[:-1]}-collections {glob!r} matches no collection in {self._inputs()}. The "
-                    f"collections are: {some(existing) or 'none'}. Names are case-sensitive."
+                    f"collections are: {some(self._existing) or 'none'}. Names are case-sensitive."
                 )
 
     def _inputs(self) -> str:
@@ -144,12 +143,13 @@ class IngestStats:
 
     def _settle_scale(self) -> Scale | None:
         sources: dict[tuple[str, str], Counter[str]] = {}
-        for plan, counter in zip(self._plans, self._counters, strict=True):
+        for plan, counter in self._files:
             for (kind, collection, label), count in counter.items():
                 if kind == "label":
                     sources.setdefault((plan.name, collection), Counter())[label] += count
         if not sources:
-            if self._has_only("unlabelled"):
+            labelled = _by_name(self._counters, "label_off_scale", "ignored_label")
+            if _by_name(self._counters, "filtered")["unlabelled"] and not labelled:
                 raise no_labels(self._inputs(), self._plans[0])
             return None
         self._require_few_rejects()
@@ -167,20 +167,15 @@ class IngestStats:
             )
         return scale
 
-    def _has_only(self, reason: str) -> bool:
-        labelled = _by_name(self._counters, "label_off_scale", "ignored_label")
-        return bool(_by_name(self._counters, "filtered")[reason]) and not labelled
-
     def check(self) -> None:
         """Refuse an ingest that lost too much, or kept nothing."""
         self._require_few_rejects()
         if not _counts(self._counters).kept:
             lost = _by_name(self._counters, "rejected", "broken", "filtered")
-            existing = sorted(_collections(self._counters, "usable", "rejected", "filtered"))
             raise InputError(
                 f"No {self._rules.role[:-1]} posts are left of {self._inputs()} ({_reasons(lost) or 'all are empty'}). "
-                f"The collections are: {some(existing) or 'none'}. Check the paths, the collection globs and the "
-                f"filters under [input].{self._label_advice()}"
+                f"The collections are: {some(self._existing) or 'none'}. Check the paths, the collection globs and "
+                f"the filters under [input].{self._label_advice()}"
             )
 
     def _require_few_rejects(self) -> None:
@@ -212,15 +207,14 @@ class IngestStats:
         )
 
     def summary(self) -> Ingested:
+        """Give the totals, a description of each file and the warnings, as the manifest stores them."""
         spellings = self.spellings
         return Ingested(
             counts=_counts(self._counters),
             collections=dict(sorted(_collections(self._counters, "usable").items())),
             emptied=self._emptied(),
             scale=list(self.scale.values) if self.scale else None,
-            files=[
-                self._file(plan, counter, spellings) for plan, counter in zip(self._plans, self._counters, strict=True)
-            ],
+            files=[self._file(plan, counter, spellings) for plan, counter in self._files],
             warnings=list(self._warnings()),
         )
 
@@ -229,31 +223,26 @@ class IngestStats:
         fates = dict.fromkeys(_by_name([counter], "ignored_label"), "(filtered)")
         fates |= dict.fromkeys(_by_name([counter], "label_off_scale"), "(rejected)")
         mapping = {old: new for kind, old, new in sorted(counter) if kind == "mapping"}
+        labels = {old: fates.get(new) or spellings.get(canonical(new) or "", new) for old, new in mapping.items()}
+        columns = {field: name for field, name in plan.columns.items() if field != "collection" or not plan.input_name}
         return FileSummary(
             path=plan.name,
             format="tsv" if plan.dialect and plan.dialect.delimiter == "\t" else plan.format,
-            flavour=plan.layout,
+            flavour=plan.layout.name,
             compression=plan.compression,
             encoding=plan.encoding,
             delimiter=plan.dialect.delimiter if plan.dialect else None,
             sheet=plan.sheet,
-            columns={
-                field: name for field, name in plan.columns.items() if field != "collection" or not plan.input_name
-            },
+            columns=columns,
             collection=names[0] if len(names) == 1 else None,
             n_collections=len(names),
-            label_mapping={
-                old: fates.get(new) or spellings.get(canonical(new) or "", new) for old, new in mapping.items()
-            },
+            label_mapping=labels,
             counts=_counts([counter]),
         )
 
     def _where(self, name: str, *kinds: str) -> tuple[int, str]:
         """How often something was counted, and in which files."""
-        counts = {
-            plan.name: _by_name([counter], *kinds)[name]
-            for plan, counter in zip(self._plans, self._counters, strict=True)
-        }
+        counts = {plan.name: _by_name([counter], *kinds)[name] for plan, counter in self._files}
         return sum(counts.values()), some((file for file, count in counts.items() if count), 3)
 
     def _warnings(self) -> Iterator[str]:
@@ -270,9 +259,7 @@ class IngestStats:
         if not is_source and (settings.since or settings.until):
             notices.append(("note", "without_time", "posts have no time, and were kept despite since or until"))
         if settings.languages:
-            notices.append(
-                ("note", "without_language", "posts name no language, and were kept despite input.languages")
-            )
+            notices += [("note", "without_language", "posts name no language, and were kept despite input.languages")]
         for kind, name, text in notices:
             count, files = self._where(name, kind)
             if count:
@@ -284,13 +271,13 @@ class IngestStats:
             yield f"These collections have no post, or every post was rejected or filtered: {some(emptied)}."
 
     def _emptied(self) -> list[str]:
-        present = set(_collections(self._counters, "usable", "rejected", "filtered"))
+        present = set(self._existing)
         present |= {name for name, counters in self._by_input().items() if not _counts(counters).read}
         lost = present - self._rules.excluded - _collections(self._counters, "usable").keys()
         return sorted(name for name in lost if matches(name, self._rules.collections))
 
     def _by_input(self) -> dict[str, list[FileCounter]]:
         inputs: dict[str, list[FileCounter]] = {}
-        for plan, counter in zip(self._plans, self._counters, strict=True):
+        for plan, counter in self._files:
             inputs.setdefault(plan.input_name or plan.default_collection, []).append(counter)
         return inputs

@@ -8,6 +8,7 @@ import lzma
 import re
 import zipfile
 import zlib
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -21,17 +22,12 @@ _MAGIC = {
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd"),
     "zip": re.compile(rb"PK(\x03\x04|\x05\x06)"),
 }
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BAD_BYTES = re.compile("[\udc80-\udcff]+")
 _WINDOWS = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
 
 
 def compression_of(head: bytes) -> str | None:
+    """Name the compression that a file's first bytes show, or give None for a plain file."""
     return next((name for name, magic in _MAGIC.items() if magic.match(head)), None)
 
 
@@ -45,15 +41,19 @@ class Unpacked(io.RawIOBase):
         if compression == "zip":
             self._read = zipfile.ZipFile(stream).open(member or "").read1  # type: ignore[attr-defined]  # noqa: SIM115
         elif compression == "zstd":
-            self._read = pa.CompressedInputStream(pa.PythonFile(_Unclosed(stream), "r"), "zstd").read
+            # Arrow closes a stream that it wraps, and ours belongs to the caller.
+            unclosed = SimpleNamespace(read=stream.read, closed=False, close=lambda: None)
+            self._read = pa.CompressedInputStream(pa.PythonFile(unclosed, "r"), "zstd").read
         elif compression:
             opener: Any = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[compression]
             self._read = opener(stream).read1
 
     def readable(self) -> bool:
+        """Tell `io.BufferedReader` that it may read this stream."""
         return True
 
     def readinto(self, buffer: Any) -> int:
+        """Fill a buffer and give the number of bytes, which is 0 at the end and after damage."""
         try:
             content = b"" if self.damage else self._read(len(buffer))
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
@@ -64,22 +64,10 @@ class Unpacked(io.RawIOBase):
         return len(content)
 
 
-class _Unclosed:
-    """Arrow closes a stream that it wraps, and ours belongs to the caller."""
-
-    closed = False
-
-    def __init__(self, stream: BinaryIO) -> None:
-        self.read = stream.read
-
-    def close(self) -> None:
-        pass
-
-
 def encoding_of(head: bytes, name: str) -> str:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
+    """Tell a file's encoding from its first bytes. Refuse it by `name` if it is binary or in an unknown one."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
+        return "utf-32" if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)) else "utf-16"
     even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
     if max(even, odd) > len(head[:4096]) / 8 and min(even, odd) < max(even, odd) / 8:
         return "utf-16-be" if even > odd else "utf-16-le"
@@ -103,7 +91,7 @@ def encoding_of(head: bytes, name: str) -> str:
 
 
 def as_text(content: Unpacked, encoding: str) -> io.TextIOWrapper:
-    """Text with every kind of line end as \\n. Bad UTF-8 stays for `mend_bytes`."""
+    """Decode content, with every kind of line end as \\n. Bad UTF-8 stays for `mend_bytes`."""
     buffered = io.BufferedReader(content, 1 << 16)
     if encoding in ("utf-8", "utf-8-sig"):
         return io.TextIOWrapper(buffered, "utf-8-sig", "surrogateescape")

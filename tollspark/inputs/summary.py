@@ -8,10 +8,8 @@ def _counted(counts: Counts) -> list[str]:
     parts = [f"{counts.read:,} read", f"{counts.kept:,} kept"]
     for outcome, reasons in counts.reasons.items():
         parts.append(f"{sum(reasons.values()):,} {outcome} ({_itemised(reasons)})")
-    return [
-        f"counts      {', '.join(parts)}",
-        *([f"repairs     {_itemised(counts.repairs)}"] if counts.repairs else []),
-    ]
+    repairs = [f"repairs     {_itemised(counts.repairs)}"] if counts.repairs else []
+    return [f"counts      {', '.join(parts)}", *repairs]
 
 
 def _itemised(counts: dict[str, int]) -> str:
@@ -32,7 +30,7 @@ def _describe_file(file: FileSummary) -> list[str]:
 
 
 def describe(ingested: Ingested, each_file: bool = True) -> str:
-    """Plain text: how each file was read, then the totals and warnings."""
+    """Give plain text that says how each file was read, and then the totals and warnings."""
     lines = [line for file in ingested.files if each_file for line in _describe_file(file)]
     totals = [f"collections {some([f'{name} ({count:,})' for name, count in ingested.collections.items()])}"]
     if ingested.scale:

@@ -28,6 +28,7 @@ class AmbiguousDate(Exception):
 
 
 def micros_of(moment: datetime) -> int:
+    """Give the microseconds from 1970 to a time that has a zone."""
     return (moment - _EPOCH) // timedelta(microseconds=1)
 
 
@@ -39,7 +40,7 @@ def _order(first: int, mark: str, second: int) -> bool | None:
 
 
 def date_orders(values: pa.Array) -> set[bool | None]:
-    """What these dates say about their order; None stands for those that could be read both ways."""
+    """Give what a column says of its dates: True for day first, False for month first, None for either."""
     found = pc.extract_regex(as_strings(values), _SHORT_DATE).drop_null()
     dates = pa.Table.from_struct_array(found).group_by(["first", "mark", "second"], use_threads=False).aggregate([])
     numbers = [(int(date["first"]), date["mark"], int(date["second"])) for date in dates.to_pylist()]
@@ -80,7 +81,7 @@ def _from_words(text: str, day_first: bool | None) -> datetime | None:
 
 
 def parse_time(text: str | None, zone: str | None, day_first: bool | None) -> int | None:
-    """One time in any spelling; None if it is none."""
+    """Give one time in any spelling as microseconds, or None if it is no time. `zone` serves where it names none."""
     text = " ".join((text or "").split())
     if not text or len(text) > 80:
         return None
@@ -109,7 +110,7 @@ def _from_timestamps(values: pa.Array, zone: str | None) -> pa.Array:
 
 
 def parse_times(values: pa.Array, zone: str | None, day_first: bool | None) -> pa.Array:
-    """A column of times. The spellings that machines write are parsed as a whole."""
+    """Give a column of times as int64 microseconds. The spellings that machines write are parsed as a whole."""
     if pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         micros = _from_timestamps(values, zone)
     else:

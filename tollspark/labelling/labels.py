@@ -32,7 +32,7 @@ Post = Mapping[str, Any]
 
 
 def reference(collection: str, post_id: str) -> str:
-    """Names a post in a way that no spreadsheet alters, once it follows `random-` or `informative-`."""
+    """Give a name for a post that no spreadsheet alters, once it follows `random-` or `informative-`."""
     return hashlib.sha256(f"{collection}{SEPARATOR}{post_id}".encode()).hexdigest()[:16]
 
 
@@ -42,13 +42,15 @@ def _loose(name: str) -> str:
 
 
 def keys_of(collection: str, post_id: str) -> tuple[str, ...]:
-    """Every `Label.key` that could name this post."""
+    """Give every `Label.key` that could name this post."""
     plain = SEPARATOR + _loose(post_id)
     return reference(collection, post_id), _loose(collection) + plain, plain
 
 
 @dataclass(frozen=True)
 class Label:
+    """One row of a user's labels, as its file spells it."""
+
     collection: str
     """Empty where the file names none."""
     id: str
@@ -62,18 +64,21 @@ class Label:
 
     @property
     def key(self) -> str:
+        """What `keys_of` gives for the post that this label names."""
         return self.id[-16:] if self.part else _loose(self.collection) + SEPARATOR + _loose(self.id)
 
 
 @dataclass(frozen=True)
 class Match:
+    """A post with the rank of its label on the scale, and the part of the sample that it came from, if any."""
+
     post: Post
     rank: int
     part: str | None
 
 
 def labels_in(fields: Mapping[str, pa.Array], collection: str | None = None) -> Iterator[Label]:
-    """From the columns `id`, `label` and perhaps `collection`. Rows with a blank label are passed over."""
+    """Give the labels in the columns `id`, `label` and perhaps `collection`, passing over blank ones."""
     if "label" not in fields:
         return
     values = as_strings(fields["label"]).to_pylist()
@@ -86,7 +91,7 @@ def labels_in(fields: Mapping[str, pa.Array], collection: str | None = None) -> 
 
 
 def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit: int = MAX_LABELS) -> list[Label]:
-    """From files in any format that posts can have. They need no text."""
+    """Read up to `limit` labels from files in any format that posts can have. They need no text."""
     labels: list[Label] = []
     for one in inputs:
         for file in one.files:
@@ -101,13 +106,14 @@ def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit:
 
 
 def require_few(count: int, limit: int = MAX_LABELS) -> None:
+    """Refuse more labels than the driver should hold."""
     if count > limit:
         raise InputError(f"There are over {limit:,} labels, which is the limit. Give fewer, or give them as a source.")
 
 
 def label_columns(settings: InputSettings) -> Columns:
-    """The user's own column names apply where a file has them. Positions were meant for other files."""
-    return Columns(**{field: wish for field, wish in settings.columns if wish and isinstance(wish, str)})
+    """Give the user's column names for files of labels, without positions, which were meant for other files."""
+    return Columns(**{field: wish for field, wish in settings.columns.by_name().items() if wish})
 
 
 def _read_file(blank: FilePlan) -> Iterator[Label]:
@@ -130,7 +136,7 @@ def _read_file(blank: FilePlan) -> Iterator[Label]:
 def match_labels(
     labels: Sequence[Label], posts: Iterable[Post], scale: Scale, settings: InputSettings
 ) -> tuple[list[Match], list[str]]:
-    """Each usable label with its post, and warnings about the others. `posts` is read once, and not kept."""
+    """Give each usable label with its post, and warnings about the others. `posts` is read once, and not kept."""
     wanted, candidates = {label.key for label in labels}, defaultdict(list)
     for post in posts:
         for key in wanted.intersection(keys_of(post["collection"], post["id"])):

@@ -19,6 +19,8 @@ Span = tuple[float, float]
 
 @dataclass
 class Proposal:
+    """A scale, lowest label first, with what brings each source to it and any doubt for the user to check."""
+
     scale: list[Any]
     maps: list[dict[str, str]]
     """One for each source, empty where it needs none."""
@@ -28,6 +30,7 @@ class Proposal:
 
 
 def propose(sources: Sequence[Survey]) -> Proposal:
+    """Give the scale that the sources share, or else one of polarities with a label map for each source."""
     counts = [usable_labels(source.label_counts) for source in sources]
     everything = sum(counts, Counter())
     if not any(has_known_order(canonical(label) or "") for label in everything):
@@ -49,11 +52,12 @@ def propose(sources: Sequence[Survey]) -> Proposal:
 
 
 def usable_labels(counts: Counter[str]) -> Counter[str]:
+    """Drop the labels that are ignored by default, such as "irrelevant", from these counts."""
     return Counter({label: count for label, count in counts.items() if canonical(label) not in _USUALLY_IGNORED})
 
 
 def own_labels(counts: Counter[str]) -> list[str]:
-    """A source's labels in canonical form, without strays."""
+    """Give a source's labels in canonical form, without the rare ones that fit no scale."""
     keys = sorted(usual_spellings(counts))
     known = [key for key in keys if has_known_order(key)]
     if len(known) < 2:
@@ -65,7 +69,7 @@ def own_labels(counts: Counter[str]) -> list[str]:
 
 
 def span_of(labels: Sequence[str]) -> Span | None:
-    """None for words."""
+    """Give the ends of the scale that numeric labels suggest, or None if they are words."""
     try:
         numbers = [float(label) for label in labels]
     except ValueError:

@@ -2,19 +2,17 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
 from tollspark.fs.files import file_system, is_local
-from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.planning import no_labels, plan_files
-from tollspark.inputs.reading import read
+from tollspark.inputs.reading import read_file
 from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
 from tollspark.inputs.sniffing import sniff
 from tollspark.inputs.times import date_orders
@@ -26,6 +24,8 @@ _MAX_LABELS = 1000
 
 @dataclass
 class Survey:
+    """What reading an input showed. It is not `complete` if reading stopped at the limit on records."""
+
     input: ResolvedInput
     """With the columns that had to be guessed."""
     plans: list[FilePlan]
@@ -38,25 +38,24 @@ class Survey:
 
     @property
     def label_counts(self) -> Counter[str]:
+        """How often each label occurs, over all files and collections."""
         return sum(self.labels.values(), Counter())
 
 
 def surveys(one: ResolvedInput, role: str) -> list[Survey]:
-    """One for the input, or one for each file where no choice of columns suits them all."""
+    """Give one survey of the input, or one of each file where no choice of columns suits them all."""
     try:
         whole = _survey(one, role)
     except InputError:
         if len(one.files) < 2:
             raise
         return survey_each_file(one, role)
-    labelled = {
-        "label" in plan.columns for plan in whole.plans if plan.format in ("csv", "xlsx", "parquet") and plan.names
-    }
+    labelled = {"label" in plan.columns for plan in whole.plans if plan.names and not plan.is_json}
     return survey_each_file(one, role) if role == "sources" and len(labelled) > 1 else [whole]
 
 
 def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
-    """Each as an input of its own, whose posts stay in their collections."""
+    """Survey each file as an input of its own, whose posts stay in their collections."""
     found = []
     for file in one.files:
         relative = is_local(one.spec.path) and not os.path.isabs(os.path.expanduser(one.spec.path))
@@ -79,15 +78,11 @@ def _survey(one: ResolvedInput, role: str) -> Survey:
         one = replace(one, spec=one.spec.model_copy(update={"columns": Columns(**guessed)}))
         plans = plan_files([one], role, InputSettings())
     found = Survey(one, plans)
-    for plan in plans:
+    for plan, batch in ((each, batch) for each in plans for batch in read_file(each)):
+        _note(found, plan, batch, role)
         if found.n_records >= _MAX_RECORDS[role]:
             found.complete = False
             break
-        for batch in _batches(plan):
-            _note(found, plan, batch, role)
-            if found.n_records >= _MAX_RECORDS[role]:
-                found.complete = False
-                break
     if not found.n_records:
         raise InputError(f"{one.spec.path} holds no posts. Check the path, or leave it out.")
     if role == "sources" and not found.label_counts:
@@ -95,22 +90,11 @@ def _survey(one: ResolvedInput, role: str) -> Survey:
     return found
 
 
-def _batches(plan: FilePlan) -> Iterator[RawBatch]:
-    with file_system(plan.file.path).open(plan.file.path) as stream:
-        yield from read(stream, plan)
-
-
-def _values(plan: FilePlan, batch: RawBatch, name: str) -> list[str | None]:
-    if name in batch.fields:
-        return as_strings(batch.fields[name]).to_pylist()
-    return [plan.constants.get(name)] * len(batch.positions)
-
-
 def _note(found: Survey, plan: FilePlan, batch: RawBatch, role: str) -> None:
     found.n_records += len(batch.positions)
     if plan.day_first is None and "created_at" in batch.fields:
         found.unclear_dates |= None in date_orders(batch.fields["created_at"])
-    pairs = Counter(zip(_values(plan, batch, "collection"), _values(plan, batch, "label"), strict=True))
+    pairs = Counter(zip(*(plan.strings(batch, name).to_pylist() for name in ("collection", "label")), strict=True))
     for (name, label), count in pairs.items():
         found.collections.add(collection := plan.input_name or (name or "").strip() or plan.collection)
         if role == "sources" and label is not None and canonical(label) is not None:
@@ -131,8 +115,9 @@ def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str]:
     if not free:
         return {}
     everything = {"text": free[0]} | plan.columns | {KEPT + name: name for name in free}
-    batch = next(_batches(replace(plan, keep=tuple(free), columns=everything)), None)
-    values = {name: Counter(filter(None, _values(plan, batch, KEPT + name))) if batch else Counter() for name in free}
+    batch = next(read_file(replace(plan, keep=tuple(free), columns=everything)), None)
+    cells = {name: plan.strings(batch, KEPT + name).to_pylist() for name in free} if batch else {}
+    values = {name: Counter(filter(None, cells.get(name, ()))) for name in free}
     guessed, words = {}, {name: sum(len(text.split()) - 1 for text in values[name]) for name in free}
     if "text" not in plan.columns and max(words.values()) > 0:
         guessed["text"] = max(words, key=words.__getitem__)

@@ -21,6 +21,7 @@ _OFTEN_CHANGED = {
 
 
 def starting_config(sources: Sequence[ResolvedInput], targets: Sequence[ResolvedInput]) -> str:
+    """Survey the inputs, and give TOML text in which each doubt has a comment that starts with `CHECK`."""
     labelled = [part for one in sources for found in surveys(one, "sources") for part in _split_by_scale(found)]
     proposal = propose(labelled)
     lines = ["# A starting point from `tollspark init`. Relative paths start at the folder that tollspark is run in."]
@@ -63,7 +64,7 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
     spec, first = found.input.spec, found.plans[0]
     yield from ["", f"[[{role}]]", f"path = {_toml(spec.path)}"]
     yield from [f"name = {_toml(spec.name)}"] if spec.name else []
-    kind = ", ".join(filter(None, [first.format, first.layout, first.compression, first.encoding]))
+    kind = ", ".join(filter(None, [first.format, first.layout.name, first.compression, first.encoding]))
     yield _comment(f"{'' if found.complete else 'Over '}{found.n_records:,} records; {kind}")
     yield _comment(f"Collections: {_few(sorted(found.collections))}")
     yield _comment(f"Columns: {', '.join(f'{field} = {name}' for field, name in first.columns.items())}")
@@ -75,7 +76,7 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
         yield f"label_map = {_toml(label_map)}"
     if found.unclear_dates:
         yield from [f"{CHECK} the dates fit either order. Set true if 01/02 is in February.", "day_first = false"]
-    if "created_at" in first.columns and not first.layout:
+    if "created_at" in first.columns and not first.layout.name:
         yield '# time_zone = "UTC"  # the zone of times that name none'
 
 

@@ -106,12 +106,12 @@ def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
 
 
 def describe_delimited(plan: FilePlan, head: str) -> None:
-    """Fill in the layout's dialect, header and columns."""
+    """Fill in the plan's dialect, header and columns."""
     lines, options = io.StringIO(head).readlines()[:_SAMPLE_LINES], plan.options
 
     def fitness(dialect: Dialect) -> tuple[int, bool, float]:
         rows = _sample(lines, dialect)
-        header = find_header(rows, options)
+        header = find_header(rows, plan)
         width = len(trimmed(header[0][1])) if header else usual_width(rows)
         even = sum(len(trimmed(cells)) == width for _, cells in rows) / max(len(rows), 1)
         return header[1] if header else 0, width > 1 and even > 0.6, even if width > 1 or header else 0
@@ -146,18 +146,20 @@ def _dialect(lines: list[str], delimiter: str, quotes: bool | None) -> Dialect:
 
 
 def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
+    """Give the rows below the header, repairing or rejecting those with the wrong number of fields."""
     assert plan.dialect
-    builder = Builder("line")
+    builder, dialect = Builder("line"), plan.dialect
     mapper, width = RowMapper(plan, builder), len(plan.names)
     text_place = plan.names.index(plan.columns["text"])
-    for line, cells, raw, sound in _records(_mended(text, builder), plan.dialect, width):
+
+    def add(line: int, cells: list[str], raw: str, sound: bool) -> None:
         if line <= plan.header_line:
-            continue
+            return
         builder.characters += len(raw)
         if len(cells) > width:
             cells = cells[:width] + trimmed(cells[width:])
         if len(cells) > width and text_place == width - 1:
-            cells[text_place:] = [plan.dialect.delimiter.join(cells[text_place:])]
+            cells[text_place:] = [dialect.delimiter.join(cells[text_place:])]
             builder.repairs["unquoted_delimiter"] += 1
         if len(cells) > width:
             builder.reject(line, "too_many_fields", raw)
@@ -169,9 +171,8 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
             if not sound:
                 builder.repairs["stray_quote"] += 1
             mapper.add(line, cells, raw)
-        if builder.full:
-            yield builder.take()
-    yield builder.take()
+
+    return builder.batches(_records(_mended(text, builder), dialect, width), add)
 
 
 def _mended(text: TextIO, builder: Builder) -> Iterator[str]:

@@ -45,7 +45,7 @@ def _rows(sheet: Any) -> Iterator[Row]:
 
 
 def describe_workbook(plan: FilePlan, stream: BinaryIO) -> None:
-    """Fill in the layout's sheet, header and columns."""
+    """Fill in the plan's sheet, header and columns."""
     heads = {
         sheet.title: list(itertools.islice(_rows(sheet), _SAMPLE_ROWS)) for sheet in _open(stream, plan).worksheets
     }
@@ -54,7 +54,7 @@ def describe_workbook(plan: FilePlan, stream: BinaryIO) -> None:
         titles = [title] if (title := find(list(heads), wanted) or find(list(heads), str(wanted))) else []
     else:
         filled = [title for title, rows in heads.items() if rows]
-        titles = [title for title in filled if find_header(heads[title], plan.options)] or filled or list(heads)[:1]
+        titles = [title for title in filled if find_header(heads[title], plan)] or filled or list(heads)[:1]
     if len(titles) != 1:
         cause = "has several sheets that could hold the posts" if titles else f"has no sheet {plan.options.sheet!r}"
         raise InputError(f"{plan.name} {cause}. Set input.sheet to one of: {', '.join(titles or heads)}.")
@@ -64,12 +64,13 @@ def describe_workbook(plan: FilePlan, stream: BinaryIO) -> None:
 
 
 def read_workbook(stream: BinaryIO, plan: FilePlan) -> Iterator[RawBatch]:
+    """Give the rows below the header of the plan's sheet, with formulas as their saved values."""
     builder = Builder("row")
     mapper = RowMapper(plan, builder)
-    for number, cells in _rows(_open(stream, plan)[plan.sheet]):
+
+    def add(number: int, cells: list[str]) -> None:
         if number > plan.header_line:
             builder.characters += sum(map(len, cells))
             mapper.add(number, cells, cells)
-        if builder.full:
-            yield builder.take()
-    yield builder.take()
+
+    return builder.batches(_rows(_open(stream, plan)[plan.sheet]), add)

@@ -4,15 +4,16 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from pydantic_core import from_json
 
 from tollspark.core.errors import InputError
 from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch
-from tollspark.inputs.columns import KEPT, choose
-from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.layouts.platforms import RecordMapper, dig, is_page, layout_of
+from tollspark.inputs.file_plan import FilePlan, Format
+from tollspark.inputs.formats.json_records import Broken, RecordMapper
+from tollspark.inputs.layouts import x
+from tollspark.inputs.layouts.base import dig
 from tollspark.inputs.streams import mend_bytes
 
 _SCRIPT = re.compile(r"\s*window\.[\w.]+\s*=")
@@ -23,15 +24,11 @@ _CHUNK = 1 << 18
 _SAMPLE = 200
 # Not strict, since people's files hold tabs and line ends inside strings.
 _DECODER = json.JSONDecoder(strict=False)
-_PLATFORM_COLUMNS = {
-    "Jetstream": {"text": "commit.record.text", "id": "commit.rkey", "created_at": "commit.record.createdAt"},
-    "Bluesky": {"text": "record.text", "id": "uri", "created_at": "record.createdAt"},
-    "Mastodon": {"text": "content", "id": "uri", "created_at": "created_at"},
-}
 
 
-class Broken(NamedTuple):
-    raw: str
+def _too_long(name: str, what: str) -> InputError:
+    advice = "Save its posts as a plain array, or one to a line."
+    return InputError(f"{name} {what} of over {MAX_RECORD >> 20} MB. {advice}")
 
 
 def _parse_line(line: str | bytes, builder: Builder) -> list[Any]:
@@ -71,10 +68,7 @@ class _Document:
     def _read_more(self) -> bool:
         waiting = len(self._buffer) - self._place
         if waiting > MAX_RECORD:
-            raise InputError(
-                f"{self._name} holds a single JSON value of over {MAX_RECORD >> 20} MB. Save its posts as a plain "
-                "array, or one to a line."
-            )
+            raise _too_long(self._name, "holds a single JSON value")
         chunk = self._text.read(max(_CHUNK, waiting))
         mended = mend_bytes(chunk)
         if mended is not chunk:
@@ -112,8 +106,8 @@ class _Document:
         return Broken(self._buffer[start : min(self._place, start + MAX_RAW)])
 
 
-def json_format(head: str) -> str | None:
-    """ "json", "jsonl", or None for a text that is neither."""
+def json_format(head: str) -> Format | None:
+    """Tell from a text's head whether it is "json" or "jsonl", and give None if it is neither."""
     lines = [line for line in head.split("\n", 40)[:40] if line.strip()]
     whole = sum(bool(re.fullmatch(r'\{\s*".*\}', line.rstrip())) for line in lines)
     opens = _SCRIPT.match(head) or _OPENING.match(head)
@@ -134,75 +128,39 @@ def _values(text: TextIO, plan: FilePlan, builder: Builder) -> Iterator[tuple[in
 def _line_values(lines: Iterable[tuple[int, Any]], plan: FilePlan, builder: Builder) -> Iterator[tuple[int, Any]]:
     for position, line in lines:
         if len(line) > MAX_RECORD:
-            raise InputError(
-                f"{plan.name} has a line of over {MAX_RECORD >> 20} MB. Save its posts as a plain array, or one "
-                "to a line."
-            )
+            raise _too_long(plan.name, "has a line")
         builder.characters += len(line)
         for value in _parse_line(line, builder):
             yield position, value
 
 
-def _batches(values: Iterable[tuple[int, Any]], plan: FilePlan, builder: Builder) -> Iterator[RawBatch]:
-    mapper = RecordMapper(plan, builder)
-    for position, value in values:
-        if isinstance(value, Broken):
-            builder.reject(position, "invalid_json", value.raw)
-        else:
-            mapper.add(position, value)
-        if builder.full:
-            yield builder.take()
-    yield builder.take()
-
-
 def read_json(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
+    """Give the records of a whole file, as lines or as a document."""
     builder = Builder("line" if plan.format == "jsonl" else "record")
-    return _batches(_values(text, plan, builder), plan, builder)
+    return builder.batches(_values(text, plan, builder), RecordMapper(plan, builder).add)
 
 
 def read_json_lines(lines: Iterable[tuple[int, bytes]], plan: FilePlan, unit: str) -> Iterator[RawBatch]:
-    """Read some of a file's lines, each with its position."""
+    """Give the records of some of a file's lines. Each line comes with its position, which counts `unit`."""
     builder = Builder(unit)
-    return _batches(_line_values(lines, plan, builder), plan, builder)
+    return builder.batches(_line_values(lines, plan, builder), RecordMapper(plan, builder).add)
 
 
-def archived_long_texts(text: TextIO, plan: FilePlan) -> Iterator[tuple[Any, Any]]:
-    """The time and text of each long post in an archive's `note-tweet.js`."""
-    for value in _Document(text, plan.name, Builder("record")):
-        yield dig(value, "noteTweet", "createdAt"), dig(value, "noteTweet", "core", "text")
-
-
-def describe_json(plan: FilePlan, text: TextIO) -> None:
-    """Fill in the layout's flavour and columns from the first records."""
+def describe_json(plan: FilePlan, text: TextIO, head: str) -> None:
+    """Fill in the plan's layout and columns from the first records. `head` is how the text begins."""
     builder = Builder("record")
     mapper = RecordMapper(plan, builder)
     values = (value for _, value in _values(text, plan, builder) if not isinstance(value, Broken))
+    if head.startswith(x.LONG_POSTS_OPENING):
+        plan.is_supplement, plan.long_texts = True, x.long_texts_in(values)
+        return
     found = (one for value in itertools.islice(values, _SAMPLE) for one in mapper.records(value))
-    sample = [(record, page) for record, page, _ in itertools.islice(found, _SAMPLE) if isinstance(record, dict)]
-    wishes = {field: wish for field, wish in plan.options.columns if isinstance(wish, str)}
-    wishes |= {KEPT + name: name for name in plan.keep}
-    paths = [path for path in wishes.values() if any(dig(record, *path.split(".")) is not None for record, _ in sample)]
-    plan.names = tuple(dict.fromkeys([*(key for record, _ in sample for key in record), *paths]))
-    plan.columns = choose(plan.names, plan.options.columns, plan.keep)
-    layouts = [layout for record, page in sample if (layout := _layout(record, page))]
-    plan.layout = layouts[0] if layouts else "X API v2 pages" if builder.empty_pages and not sample else None
-    plan.columns |= _PLATFORM_COLUMNS.get(plan.layout or "", {})
-    plan.columns |= {field: wish for field, wish in wishes.items() if wish in paths and "." in wish}
-    for field, key in (("collection", "collection"), ("label", "labels")):
-        if any(dig(page, "tollspark", key) for _, page in sample):
-            plan.columns[field] = f"tollspark.{key}"
-
-
-def _layout(record: dict[str, Any], page: dict[str, Any]) -> str | None:
-    if platform := layout_of(record):
-        return platform
-    if "id_str" in record:
-        return "X archive" if "tweet" in record else "X API v1.1"
-    if str(record.get("_type")).startswith("snscrape"):
-        return "snscrape"
-    if "id" in record and "text" in record:
-        if is_page(page) and (len(page) > 1 or "edit_history_tweet_ids" in record):
-            return "X API v2 pages"
-        if "conversation_id" in record or "edit_history_tweet_ids" in record or "__twarc" in record:
-            return "X API v2"
-    return None
+    sample = [(record, context) for record, context in itertools.islice(found, _SAMPLE) if isinstance(record, dict)]
+    records = [record for record, _ in sample]
+    paths = [path for path in plan.wishes.values() if any(dig(one, *path.split(".")) is not None for one in records)]
+    named = (layout for one in sample if (layout := mapper.match(*one)[0]).name)
+    plan.layout = next(named, x.ApiV2Pages() if builder.empty_pages and not sample else plan.layout)
+    plan.names = tuple(dict.fromkeys([*(key for record in records for key in record), *paths]))
+    plan.columns = plan.layout.columns(plan.names, plan)
+    plan.columns |= {field: wish for field, wish in plan.wishes.items() if wish in paths and "." in wish}
+    plan.columns |= x.collected_columns([context.page for _, context in sample])

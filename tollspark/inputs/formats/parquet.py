@@ -1,6 +1,7 @@
 """Parquet, and any other table that arrives as Arrow batches."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
@@ -8,10 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.batches import MAX_CHARACTERS, RawBatch, as_raw
-from tollspark.inputs.columns import choose
-from tollspark.inputs.file_plan import INGESTED, FilePlan
-from tollspark.inputs.settings import POST_COLUMNS, Columns
+from tollspark.inputs.arrays import as_strings
+from tollspark.inputs.batches import MAX_CHARACTERS, Builder, RawBatch, as_raw
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.layouts.base import Context, Layout
+from tollspark.inputs.layouts.registry import choose_layout
 
 _MAX_ROWS = 32_768
 
@@ -24,14 +27,10 @@ def _flat(table: pa.Table) -> pa.Table:
 
 
 def describe_schema(plan: FilePlan, schema: pa.Schema) -> None:
-    """Fill in the layout's columns and their types."""
+    """Fill in the plan's columns and their types."""
     flat = _flat(pa.Table.from_batches([], schema)).schema
     plan.names, plan.types = tuple(flat.names), dict(zip(flat.names, flat.types, strict=True))
-    if set(POST_COLUMNS) <= set(plan.names):
-        plan.layout = INGESTED
-        plan.columns = choose(plan.names, Columns(text="text", id="id"), plan.keep) | {"source_id": "source_id"}
-    else:
-        plan.columns = choose(plan.names, plan.options.columns, plan.keep)
+    choose_layout(plan)
 
 
 def _damaged(plan: FilePlan, error: Exception) -> InputError:
@@ -40,6 +39,7 @@ def _damaged(plan: FilePlan, error: Exception) -> InputError:
 
 
 def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
+    """Fill in the plan's columns and row groups from the footer, and whether Spark can read its types."""
     try:
         file = pq.ParquetFile(stream)
     except (pa.ArrowException, OSError) as error:
@@ -51,11 +51,13 @@ def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
 
 
 def needed_columns(plan: FilePlan, top_level: Sequence[str]) -> list[str]:
-    wanted = plan.columns.values()
+    """Give the top-level columns that must be loaded for the plan, so that the others are never read."""
+    wanted = [*plan.columns.values(), *plan.layout.extras]
     return [top for top in top_level if any(name == top or name.startswith(top + ".") for name in wanted)]
 
 
 def as_batch(table: pa.Table, plan: FilePlan, positions: np.ndarray) -> RawBatch:
+    """Pick the plan's fields from a table of n rows, whose row numbers are `positions`, of shape (n,)."""
     flat = _flat(table)
     names = {field: name for field, name in plan.columns.items() if name in flat.column_names}
     fields = {field: flat.column(flat.column_names.index(name)).combine_chunks() for field, name in names.items()}
@@ -63,7 +65,16 @@ def as_batch(table: pa.Table, plan: FilePlan, positions: np.ndarray) -> RawBatch
     def raw(row: int) -> str:
         return as_raw({name: _value(fields[field][row]) for field, name in names.items()})
 
-    return RawBatch("row", positions, fields, raw)
+    if type(plan.layout).posts is Layout.posts:  # Whole columns will do.
+        return RawBatch("row", positions, fields, raw)
+    builder, context = Builder("row"), Context(plan, {})
+    cells = pa.table({name: as_strings(flat[name].combine_chunks(), builder.repairs) for name in flat.column_names})
+    for row, record in enumerate(cells.to_pylist()):
+        for post in plan.layout.posts(record, {field: record[name] for field, name in names.items()}, context):
+            builder.add(row, post, record)
+    batch = builder.take()
+    typed = {field: column.take(batch.positions) for field, column in fields.items() if field.startswith(KEPT)}
+    return replace(batch, positions=positions[batch.positions], fields=batch.fields | typed)
 
 
 def _value(scalar: pa.Scalar) -> object:
@@ -74,7 +85,7 @@ def _value(scalar: pa.Scalar) -> object:
 
 
 def read_parquet(stream: BinaryIO, plan: FilePlan, first: int = 0, end: int | None = None) -> Iterator[RawBatch]:
-    """The rows of the row groups from `first` up to `end`."""
+    """Give the rows of the row groups from `first` up to `end`, numbered as in the whole file."""
     try:
         file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
         columns = needed_columns(plan, file.schema_arrow.names)

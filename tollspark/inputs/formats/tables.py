@@ -9,8 +9,10 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import canonical, has_known_order
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import choose, fold
-from tollspark.inputs.file_plan import SEMEVAL, TWARC_CSV, FilePlan
-from tollspark.inputs.settings import ReadOptions
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.layouts.base import Context
+from tollspark.inputs.layouts.registry import candidates, choose_layout
+from tollspark.inputs.settings import Columns
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that start there."""
@@ -21,7 +23,7 @@ _TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].{4,24})?|\w{3} \w{3} \d\
 
 
 def trimmed(cells: Sequence[str]) -> list[str]:
-    """Without the empty cells at the end."""
+    """Give a row's cells without the empty ones at its end."""
     end = len(cells)
     while end and not cells[end - 1].strip():
         end -= 1
@@ -29,20 +31,22 @@ def trimmed(cells: Sequence[str]) -> list[str]:
 
 
 def usual_width(rows: Sequence[Row]) -> int:
+    """Give the most frequent number of cells in a row, not counting empty ones at its end."""
     widths = Counter(len(trimmed(cells)) for _, cells in rows)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def find_header(rows: Sequence[Row], options: ReadOptions) -> tuple[Row, int] | None:
-    """The row that names the text column and most others, and how many it names."""
+def find_header(rows: Sequence[Row], plan: FilePlan) -> tuple[Row, int] | None:
+    """Give the row that has a layout's signature, or else names the text column and most others, and their number."""
     best: tuple[Row, int] | None = None
-    widest = 0
+    widest, options = 0, plan.options
+    # A position would fit any row, and a sentence that ends in "text" is no name.
+    named = options.columns.by_name()
     for row in rows[:_TITLE_ROWS] if options.header is not False else []:
         cells = trimmed(row[1])
-        # A position would fit any row, and a sentence that ends in "text" is no name.
-        named = {field for field, wish in options.columns if isinstance(wish, str)}
-        by_name = options.columns.model_copy(update={field: None for field, _ in options.columns if field not in named})
-        found = choose([cell for cell in cells if len(cell.split()) <= 3 or named], by_name)
+        if any(layout.fields for layout in candidates([cell.strip() for cell in cells], plan.format)):
+            return row, len(cells)
+        found = choose([cell for cell in cells if len(cell.split()) <= 3 or named], Columns(**named))
         has_text = "text" in found or (isinstance(options.columns.text, int) and found)
         # A post may consist of one word such as "review"; but nothing as wide as a header stands above it.
         if has_text and (len(found) > 1 or len(cells) > widest) and (best is None or len(found) > best[1]):
@@ -52,29 +56,26 @@ def find_header(rows: Sequence[Row], options: ReadOptions) -> tuple[Row, int] | 
 
 
 def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
-    """Fill in the layout's header and columns from a table's first rows."""
+    """Fill in the plan's header and columns from a table's first rows."""
     options, width = plan.options, usual_width(rows)
-    found = find_header(rows, options)
+    found = find_header(rows, plan)
     first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
     if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
         plan.header_line, cells = found[0] if found else first
         names = [cell.strip().lstrip("\ufeff") for cell in trimmed(cells)]
         plan.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
-        plan.columns = choose(plan.names, options.columns, plan.keep)
-        if "referenced_tweets.retweeted.id" in plan.names:
-            plan.layout = TWARC_CSV
+        choose_layout(plan)
         for name in plan.columns.values():
-            if [fold(other) for other in plan.names].count(fold(name)) > 1:
+            if plan.names.count(name) > 1:
                 _choose_among_namesakes(plan, name)
     else:
         plan.names = tuple(f"column {place}" for place in range(1, width + 1))
         plan.columns = choose(plan.names, options.columns, plan.keep)
         _guess_columns(plan, [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width])
+        choose_layout(plan)
 
 
 def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
-    if plan.names.count(name) == 1:
-        return
     places = [place for place, other in enumerate(plan.names, 1) if other == name]
     field = next(field for field, column in plan.columns.items() if column == name)
     if not isinstance(getattr(plan.options.columns, field, None), int):
@@ -83,7 +84,7 @@ def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
             f"position, such as input.columns.{field}={places[0]}."
         )
     plan.names = tuple(f"{name} ({place})" if place in places else own for place, own in enumerate(plan.names, 1))
-    plan.columns = choose(plan.names, plan.options.columns, plan.keep)
+    plan.columns = plan.layout.columns(plan.names, plan)
 
 
 def _is_label(cell: str) -> bool:
@@ -122,33 +123,28 @@ def _guess_columns(plan: FilePlan, rows: list[list[str]]) -> None:
         assign("id", counters[:1])
     assign("label", [name for name in labels if name in free and (name not in counters or len(rows) <= 11)])
     assign("text", sorted(free, key=lambda name: -sum(len(cell.split()) for cell in set(cells[name]))))
-    places = [plan.columns.get(field) for field in ("id", "label", "text")]
-    if places == ["column 1", "column 3", "column 4"]:
-        assign("collection", [name for name in free if name == "column 2"])
-    if places in (["column 1", "column 3", "column 4"], ["column 1", "column 2", "column 3"]):
-        plan.layout = SEMEVAL
 
 
 class RowMapper:
     """Adds a table's rows to a builder."""
 
     def __init__(self, plan: FilePlan, builder: Builder) -> None:
-        self._plan, self._builder = plan, builder
+        self._plan, self._builder, self._context = plan, builder, Context(plan, {})
         self._places = {field: plan.names.index(name) for field, name in plan.columns.items() if name in plan.names}
-        self._text = self._places["text"]
+        self._extras = [(name, plan.names.index(name)) for name in plan.layout.extras if name in plan.names]
+        self._text, self._width, self._posts = self._places["text"], len(plan.names), plan.layout.posts
 
     def add(self, line: int, cells: list[str], raw: Any) -> None:
-        plan, text = self._plan, cells[self._text] if self._text < len(cells) else ""
-        if plan.header_line and text == plan.names[self._text] and self._is_header(cells):
-            self._builder.filtered["repeated_header"] += 1
-        elif plan.layout == SEMEVAL and text == "Not Available":
-            # The download script's mark for a tweet that has been deleted.
-            self._builder.filtered["text_not_available"] += 1
-        else:
-            values = {field: cells[place] or None for field, place in self._places.items() if place < len(cells)}
-            if plan.layout == TWARC_CSV:
-                values |= {key: old.replace("\\n", "\n") for key in ("text", "long_text") if (old := values.get(key))}
-            self._builder.add(line, values, raw)
+        """Add the posts of the row that starts at a line. `raw` is what the rejects table would show of it."""
+        if len(cells) < self._width:
+            cells = cells + [""] * (self._width - len(cells))
+        if self._plan.header_line and cells[self._text] == self._plan.names[self._text] and self._is_header(cells):
+            self._builder.add(line, "repeated_header", raw)
+            return
+        values = {field: cells[place] or None for field, place in self._places.items()}
+        record = {name: cells[place] for name, place in self._extras} if self._extras else {}
+        for post in self._posts(record, values, self._context):
+            self._builder.add(line, post, raw)
 
     def _is_header(self, cells: list[str]) -> bool:
         names = self._plan.names

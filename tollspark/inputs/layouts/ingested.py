@@ -1,0 +1,18 @@
+"""The posts that `tollspark ingest` wrote."""
+
+from collections.abc import Sequence
+
+from tollspark.inputs.columns import choose
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.layouts.base import TYPED, Layout
+from tollspark.inputs.settings import POST_COLUMNS, Columns
+
+
+class IngestedPosts(Layout):
+    """Posts that are clean already, and keep their ids and texts."""
+
+    name, signature, formats, fixed, cleaned = "tollspark posts", POST_COLUMNS, TYPED, True, True
+
+    def columns(self, names: Sequence[str], plan: FilePlan) -> dict[str, str]:
+        """Give the table's own columns, since the user's mapping was meant for the files that it came from."""
+        return choose(names, Columns(text="text", id="id"), plan.keep) | {"source_id": "source_id"}
