@@ -1,5 +1,6 @@
 """What holds the project together: generated files, the direction of imports, and the manual's examples."""
 
+import ast
 import re
 import shlex
 import tomllib
@@ -15,6 +16,11 @@ from tollspark.config import Config, load_config
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What Spark Connect lacks. `F.broadcast` is only a hint for joins.
+CLASSIC_SPARK = {
+    "SparkContext", "sparkContext", "RDD", "rdd", "Broadcast", "parallelize", "py4j",
+    "_sc", "_jvm", "_jsc", "_jdf", "_jc", "_jsparkSession", "_gateway",
+}  # fmt: skip
 
 
 def test_generated_files_are_current():
@@ -24,6 +30,16 @@ def test_generated_files_are_current():
 
 def test_imports_follow_the_layers():
     assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
+
+
+def test_only_the_executor_the_hadoop_file_system_and_the_session_touch_the_spark_context_or_the_jvm():
+    assert _modules_naming(CLASSIC_SPARK) == {"execution/executor.py", "fs/hadoop.py", "session.py"}
+
+
+def test_no_stage_asks_where_its_files_are():
+    asking = _modules_naming({"is_local", "open_to_workers", "LocalFiles", "HadoopFiles"})
+    assert "execution/executor.py" in asking
+    assert not [name for name in asking if name.startswith(("stages/", "training/", "evaluation/", "pipeline"))]
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)
@@ -45,6 +61,18 @@ def test_the_manual_uses_real_keys_options_and_pages(page):
         command = command.commands[words[0]] if isinstance(command, click.Group) else command
         options = {option for parameter in command.params for option in parameter.opts} | {"--help"}
         assert {word for word in words if word.startswith("--")} <= options, line
+
+
+def _modules_naming(words):
+    """The package's modules that have one of these as a name, an attribute or an import."""
+    package = ROOT / "tollspark"
+    return {
+        path.relative_to(package).as_posix()
+        for path in package.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        for _, value in ast.iter_fields(node)
+        if isinstance(value, str) and not isinstance(node, ast.Constant) and words.intersection(value.split("."))
+    }
 
 
 def _code(text):

@@ -12,7 +12,6 @@ from tollspark.stages.aggregate.tables import write_report_tables, write_tables
 from tollspark.stages.ingest import roles
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
-from tollspark.stages.preflight import check_job
 from tollspark.stages.publish import manifest as publishing
 from tollspark.stages.request import Request
 from tollspark.stages.sample.plan import sample_collections
@@ -80,5 +79,5 @@ def _job(spark: SparkSession, request: Request, progress: Progress) -> Iterator[
     output = Output(request.output)
     with output.new_run(request.as_of) as folder:
         job = Job(spark, request, output, folder, progress)
-        job.warnings += check_job(spark, request)
+        job.preflight()
         yield job

@@ -92,10 +92,25 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     spark = builder.getOrCreate()
     context = spark.sparkContext
     context.setLogLevel(os.environ.get("TOLLSPARK_SPARK_LOG", "OFF" if not submitted() else "ERROR"))
-    if str(context.master).startswith("local") and not context.getConf().contains(_PARTITIONS):
+    if on_one_machine(spark) and not context.getConf().contains(_PARTITIONS):
         # The default of 200 is made for clusters; on one machine it costs seconds for each shuffle.
         spark.conf.set(_PARTITIONS, str(4 * context.defaultParallelism))
     return spark
+
+
+def master(spark: "SparkSession") -> str:
+    """Where the session's executors run, such as `local[*]` or `yarn`."""
+    return str(spark.sparkContext.master)
+
+
+def on_one_machine(spark: "SparkSession") -> bool:
+    """Whether the executors run on the driver's machine, and so see its temporary folders."""
+    return master(spark).startswith("local")
+
+
+def running_java(spark: "SparkSession") -> str:
+    """The version of the Java that the session runs on, such as `17`."""
+    return spark.sparkContext._jvm.System.getProperty("java.specification.version")  # type: ignore[union-attr]
 
 
 def has_sql_settings(spark: "SparkSession") -> bool:
@@ -108,7 +123,7 @@ def own_session(callers: "SparkSession") -> "SparkSession":
     context, own = callers.sparkContext, callers.newSession()
     chosen = {row.key for row in callers.sql("SET").collect()}
     settings = {key: callers.conf.get(key) or "" for key in chosen if key.startswith("fs.") or key == _PARTITIONS}
-    if str(context.master).startswith("local"):
+    if on_one_machine(callers):
         settings.setdefault(_PARTITIONS, str(4 * context.defaultParallelism))
     for key, value in (settings | SQL_SETTINGS).items():
         own.conf.set(key, value)

@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +21,13 @@ from benchmarks.speed.measure import verdict
 from tollspark import pipeline
 from tollspark.config import load_config
 from tollspark.core.progress import Progress
+from tollspark.execution.executor import Executor, transformed
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
 from tollspark.session import spark_session
 from tollspark.stages.ingest.posts import load_posts
 from tollspark.stages.request import Request
-from tollspark.stages.score.scorer import Scorer, model_reader, write_scored, write_through_spark
+from tollspark.stages.score.scorer import ENCODING, Scorer, model_reader
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output, find_run
 
@@ -91,7 +91,7 @@ def _tollspark(data: Path, work: Path, targets: Path, sizes: dict[str, int]) -> 
     run = find_run(str(work / "model"))
     entries = run.manifest.models
     ids, read = {name: entry.model_id for name, entry in entries.items()}, [(run, entry) for entry in entries.values()]
-    return Scorer(run.id, ids, model_reader(spark_session(), read), run.scale, sizes)
+    return Scorer(run.id, ids, model_reader(Executor(spark_session()), read), run.scale, sizes)
 
 
 def _to_parquet(transform: Transform) -> Callable[[DataFrame], Write]:
@@ -121,10 +121,15 @@ def scoring(data: Path, work: Path, scale: float) -> None:
         _seconds(writer(few), work)
         return frame.count() / _seconds(writer(frame), work)
 
+    def through_spark(frame: DataFrame) -> Write:
+        return transformed(frame, scorer.transform).write.options(**ENCODING.spark_options).parquet
+
     ours = {
-        "tollspark through mapInArrow, as on HDFS": rate(lambda frame: partial(write_through_spark, frame, scorer)),
+        "tollspark through mapInArrow, as on HDFS": rate(through_spark),
         "tollspark on local files": n_posts
-        / _seconds(lambda folder: write_scored(spark, scorer, f"{posts.folder}/posts", folder), work),
+        / _seconds(
+            lambda folder: Executor(spark).transform(scorer.transform, f"{posts.folder}/posts", folder, ENCODING), work
+        ),
     }
     empty = rate(_to_parquet(_empty_pass))
     peers = {

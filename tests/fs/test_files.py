@@ -14,7 +14,7 @@ import pytest
 
 from tests.synthetic import posts
 from tollspark.core.errors import InputError
-from tollspark.execution.spark import OnExecutors
+from tollspark.execution.executor import Executor
 from tollspark.fs.files import file_system
 from tollspark.learn.sample import Sample
 from tollspark.store.cache import Cache
@@ -121,7 +121,7 @@ def test_executors_compute_the_same_from_a_cache_that_python_cannot_open(spark, 
     for cache in (Cache(f"{mount}/hadoop"), Cache(str(tmp_path / "local"))):
         samples = [Sample.of(pa.chunked_array([posts(20, topic)[0]]), posts(20, topic)[1]) for topic in "abc"]
         tasks = [profile_task(Sampled(cache.add_value(sample), 20), 2) for sample in samples]
-        assert OnExecutors(spark)(tasks, cache) == []
+        assert Executor(spark).run(tasks, cache) == []
         stored.append([cache.read(task.result) for task in tasks])
     assert stored[0] == stored[1]
     assert len(set(stored[0])) == 3

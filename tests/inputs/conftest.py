@@ -1,3 +1,4 @@
+import json
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -23,7 +24,8 @@ def staged(*inputs, role="targets", collections=(), excluded=(), piece_size=1 <<
             with open(plan.file.path, "rb") as stream:
                 batches += Cleaner(plan, file, rules).stage(read(stream, plan, piece.start, piece.end))
     rows = pa.Table.from_batches(batches).to_pylist()
-    summary = IngestStats(plans, rules, [(row["file"], row["raw"]) for row in rows if row["kind"] == COUNTS]).summary()
+    counts = [(row["file"], *one) for row in rows if row["kind"] == COUNTS for one in json.loads(row["raw"])]
+    summary = IngestStats(plans, rules, counts).summary()
     posts = [row for row in rows if row["kind"] == POST]
     return SimpleNamespace(
         **dict(summary),

@@ -9,7 +9,8 @@ import pytest
 from tests.pipeline.team import exit_code
 from tollspark import packing
 from tollspark.core.errors import InputError
-from tollspark.stages.preflight import check_executors, compare
+from tollspark.execution.executor import Executor
+from tollspark.execution.preflight import check_executors, compare
 
 HEALTHY = {"host": "node1", "python": "python3", "code": "abc", "paths": {}, "libraries": {"numpy": "2.0"}}
 
@@ -41,7 +42,7 @@ def test_doctor_finds_that_java_is_missing(tmp_path):
 
 def test_an_input_that_the_executors_lack_is_named(spark, tmp_path):
     with pytest.raises(InputError, match=r"cannot read .*elsewhere\.csv"):
-        check_executors(spark, inputs=[str(tmp_path / "elsewhere.csv")])
+        check_executors(Executor(spark), inputs=[str(tmp_path / "elsewhere.csv")])
 
 
 @pytest.mark.parametrize(

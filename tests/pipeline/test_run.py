@@ -13,9 +13,10 @@ import pytest
 from tests import synthetic
 from tests.sample_run import QUICK, SOURCES, TARGETS, tollspark
 from tollspark.analysis.tables import schemas
+from tollspark.execution.executor import transformed
 from tollspark.learn.sample import sample_order
 from tollspark.stages.sample.draw import order
-from tollspark.stages.score.scorer import Scorer, scored_frame
+from tollspark.stages.score.scorer import Scorer
 from tollspark.store.output import find_run
 
 STARS = [1, 2, 4, 5]
@@ -128,7 +129,8 @@ def test_scoring_through_spark_and_from_one_matrix_agrees_with_the_run(spark, ou
     (table,) = (output / "cache/v1").glob("targets-*/posts")
     ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
     scorer = Scorer(run.id, ids, run.read_model, run.scale, {"007": 10**6, "a/b": 30}, ["a.b"])
-    rows = scored_frame(spark.read.parquet(str(table)).repartition(3), scorer).sort("collection", "id").collect()
+    posts = spark.read.parquet(str(table)).repartition(3)
+    rows = transformed(posts, scorer.transform).sort("collection", "id").collect()
     expected = scores(output)
     assert [row.label for row in rows] == expected["label"].tolist()
     np.testing.assert_allclose([row.score for row in rows], expected["score"], atol=1e-5)

@@ -1,19 +1,27 @@
 import gzip
 import json
 import random
+from collections import Counter
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tollspark.cli import main
+from tollspark.config import load_config
+from tollspark.core.errors import InputError
+from tollspark.execution import readers
+from tollspark.fs.local import LocalFiles
+from tollspark.inputs.cleaning import COUNTS
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
-from tollspark.stages.ingest import deduplicate as copies
-from tollspark.stages.ingest import direct_write as bypass
-from tollspark.stages.ingest import reading
+from tollspark.stages.ingest import cleaning, counts, deduplicate, direct_write
+from tollspark.stages.ingest.roles import read_targets
 from tollspark.stages.ingest.tables import REJECT_COLUMNS, ingest, ingest_frame
+from tollspark.stages.request import Request
+from tollspark.store.cache import Cache
 
 REPEATS = [
     {"id": "1", "text": "alone", "label": 1},
@@ -75,8 +83,8 @@ def test_repeated_ids_are_settled_whatever_the_order_files_or_role(spark, tmp_pa
     shuffled = random.Random(0).sample(REPEATS, len(REPEATS))
     for part in range(3):
         write_lines(tmp_path / "acme" / f"{part}.jsonl", shuffled[part::3])
-    monkeypatch.setattr(copies, "_MAX_LISTED", 1)
-    monkeypatch.setattr(reading, "_TASK_BYTES", 100)
+    monkeypatch.setattr(deduplicate, "_MAX_LISTED", 1)
+    monkeypatch.setattr(readers, "_TASK_BYTES", 100)
     run(spark, [tmp_path / "acme"], "targets", tmp_path / "t")
     only_as_target = {("3", "tied", None), ("7", "stray", None)}
     assert set(table(tmp_path / "t", "posts", "id", "text", "lang")) == set(as_source) | only_as_target
@@ -95,7 +103,7 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
     write_lines(tmp_path / "in" / "2.jsonl", [{"id": "last", "text": "in a file without repeats", "label": "Good"}])
     results = []
     for smallest in (10**9, 0):
-        monkeypatch.setattr(bypass, "MIN_BYTES", smallest)
+        monkeypatch.setattr(direct_write, "MIN_BYTES", smallest)
         found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
         parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
         assert any(part.name == "part-2-0-0.parquet" for part in parts) == (smallest == 0)
@@ -114,8 +122,8 @@ def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch)
         columns = {"id": [number, number + 1], "text": [unit, ""], "date": pa.array([0, 0], pa.timestamp(unit, "UTC"))}
         pq.write_table(pa.table(columns), folder / f"{unit}.parquet")
     results = []
-    for is_local in (True, False):
-        monkeypatch.setattr(reading, "is_local", lambda path, answer=is_local: answer)
+    for open_to_workers in (True, False):
+        monkeypatch.setattr(LocalFiles, "open_to_workers", open_to_workers)
         found = run(spark, [folder.parent], "targets", tmp_path / "out [x]")
         results.append(
             [
@@ -126,6 +134,47 @@ def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch)
         )
     assert results[0] == results[1]
     assert (found.collections, found.counts.rejected) == ({"007": 5}, 3)
+
+
+def test_the_driver_gets_one_count_however_many_pieces_a_file_has_and_only_so_many_counts(spark, monkeypatch):
+    raws = [json.dumps([["usable", "acme", "", 2**40], ["rejected", 'é"', "empty_text", n]]) for n in range(300)]
+    staged = spark.createDataFrame([(COUNTS, 0, raw) for raw in raws], "kind int, file int, raw string")
+    plans = [SimpleNamespace(name="posts.csv")]
+    expected = [(0, "rejected", 'é"', "empty_text", sum(range(300))), (0, "usable", "acme", "", 300 * 2**40)]
+    monkeypatch.setattr(counts, "_COUNTS_PER_FILE", 1)
+    monkeypatch.setattr(counts, "_MAX_COUNTS", 1)
+    assert counts.summed_counts(staged, plans) == expected
+    monkeypatch.setattr(counts, "_MAX_COUNTS", 0)
+    with pytest.raises(InputError, match=r"posts\.csv.*input\.columns\.collection"):
+        counts.summed_counts(staged, plans)
+
+
+@pytest.mark.parametrize("with_unplannable", [False, True])
+def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatch, with_unplannable):
+    fine, old = ({"text": "fine", "created_at": day} for day in ("2026-03-01", "2020-01-01"))
+    records = {"a": [fine], "blank": [fine, *[{"text": " "}] * 3], "b": [fine], "stopped": [old], "unchosen": [fine]}
+    paths = [write_lines(tmp_path / f"{name}.jsonl", own) for name, own in records.items()]
+    if with_unplannable:
+        paths.insert(0, tmp_path / "cut.parquet")
+        paths[0].write_bytes(b"PAR1 and no more")
+    passes, read_files = [], cleaning.read_files
+
+    def counted(executor, plans, *others):
+        passes.append([plan.default_collection for plan in plans])
+        return read_files(executor, plans, *others)
+
+    monkeypatch.setattr(cleaning, "read_files", counted)
+    inputs, config = (
+        resolve([InputSpec.parse(str(path)) for path in paths]),
+        load_config(None, ["input.since=2026-01-01"]),
+    )
+    request = Request(config, str(tmp_path / "out"), inputs, target_collections=("[abcs]*",))
+    posts, failed = read_targets(spark, Cache(request.cache_folder), request)
+    assert (posts.ingested.collections, posts.ingested.emptied) == ({"a": 1, "b": 1}, ["stopped"])
+    assert failed.keys() == ({"blank", "cut"} if with_unplannable else {"blank"})
+    assert "75.0%" in failed["blank"]
+    assert len(passes) == 2
+    assert Counter(passes[0] + passes[1]) == {"a": 2, "b": 2, "stopped": 2, "unchosen": 2, "blank": 1}
 
 
 def test_a_callers_frame_and_session_are_left_alone(spark, tmp_path):

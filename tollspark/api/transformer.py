@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.api.runs import PathLike, open_run
 from tollspark.core.errors import InputError
-from tollspark.execution.shipping import ship
-from tollspark.stages.columns import quoted
+from tollspark.execution.columns import quoted
+from tollspark.execution.executor import Executor
 
 _RESULT = "label {}, label_rank int, score float, probabilities array<float>, confidence float, status string"
 
@@ -56,13 +56,13 @@ class SentimentTransformer(Transformer, HasInputCol, HasOutputCol, DefaultParams
         collection = self.getOrDefault(self.collection) if self.isSet(self.collection) else None
         model = open_run(self.getOrDefault(self.run)).model(collection)
         if not (words_only := self.getOrDefault(self.words_only)):
-            ship(dataset.sparkSession.sparkContext, [spec.checkpoint for spec in model._predictor().specs])
-        sent = dataset.sparkSession.sparkContext.broadcast(model)
+            Executor(dataset.sparkSession).share_checkpoints([spec.checkpoint for spec in model._predictor().specs])
+        sent = Executor(dataset.sparkSession).share(model)
 
         def predict(batches: Iterator[pd.Series]) -> Iterator[pd.DataFrame]:
             with threadpool_limits(1):
                 for texts in batches:
-                    yield sent.value.predict(texts.tolist(), words_only=words_only).to_pandas()
+                    yield sent().predict(texts.tolist(), words_only=words_only).to_pandas()
 
         label = {int: "long", float: "double"}.get(type(model.scale[0]), "string")
         scorer = F.pandas_udf(predict, _RESULT.format(label))  # type: ignore[call-overload]

@@ -54,16 +54,16 @@ def command(config: "Config", sources: tuple[str, ...], targets: tuple[str, ...]
 
 
 def _spark() -> str:
-    from tollspark.session import spark_session
+    from tollspark.session import master, running_java, spark_session
 
     spark = spark_session()
-    java = spark.sparkContext._jvm.System.getProperty("java.specification.version")  # type: ignore[union-attr]
+    java = running_java(spark)
     release = tuple(map(int, spark.version.split(".")[:2]))
     if release < (3, 5):
         raise InputError(f"This is Spark {spark.version}. Use 3.5 or later.")
     if release < (4, 0) and float(java) >= 21:
         raise InputError(f"Spark {spark.version} cannot use Arrow on Java {java}. Point JAVA_HOME at Java 17.")
-    return f"{spark.version} on Java {java}, master {spark.sparkContext.master}"
+    return f"{spark.version} on Java {java}, master {master(spark)}"
 
 
 def _readable(found: "list[ResolvedInput]", inputs: "list[ResolvedInput]") -> str:
@@ -82,7 +82,7 @@ def _readable(found: "list[ResolvedInput]", inputs: "list[ResolvedInput]") -> st
 
 
 def _writable(config: "Config", output: str, inputs: "list[ResolvedInput]", folders: list[str]) -> str:
-    from tollspark.stages.preflight import marked
+    from tollspark.execution.preflight import marked
     from tollspark.stages.request import Request
     from tollspark.store.output import Output
 
@@ -98,9 +98,10 @@ def _writable(config: "Config", output: str, inputs: "list[ResolvedInput]", fold
 
 
 def _executors(folders: list[str], inputs: "list[ResolvedInput]") -> str:
+    from tollspark.execution.executor import Executor
+    from tollspark.execution.preflight import check_executors
     from tollspark.session import spark_session
-    from tollspark.stages.preflight import check_executors
 
-    found = check_executors(spark_session(), folders, [one.files[-1].path for one in inputs])
+    found = check_executors(Executor(spark_session()), folders, [one.files[-1].path for one in inputs])
     same = "Python, code and paths" if folders or inputs else "Python and code"
     return " ".join([f"same {same} on {', '.join(found.hosts)}.", *found.warnings])

@@ -29,6 +29,7 @@ def _load_code() -> None:
 
 
 def start_spark(request: Request) -> "SparkSession":
+    """The job's session, sized for its input. The pipeline's code is loaded while the JVM starts."""
     if not submitted():
         java_version()  # A refusal should not wait for the compiler.
     import pyspark.sql  # noqa: F401  # Two threads importing it at once can deadlock.

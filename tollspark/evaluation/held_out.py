@@ -18,12 +18,14 @@ from tollspark.core.scale import Scale
 from tollspark.evaluation.baselines import MIN_POSTS, baselines
 from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
+from tollspark.execution.executor import Executor
 from tollspark.execution.tasks import Call, Task
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.model.batch import UNSUPPORTED_LANGUAGE
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import Prediction
+from tollspark.session import on_one_machine
 from tollspark.stages.ingest.posts import load_posts
 from tollspark.stages.ingest.roles import MAX_COLLECTIONS
 from tollspark.stages.job import scheduler_for
@@ -55,7 +57,8 @@ def evaluate_sources(
             sources = draw_samples(cache, posts, method).sampled()
         groups = hold_out_groups({name: one.n_posts for name, one in sources.items()}, globs, n_folds, method.seed)
         scale = Scale(tuple(posts.ingested.scale or ()))
-        training = start_training(spark, scheduler_for(spark, config, cache), sources, scale, method, progress)
+        executor = Executor(spark)
+        training = start_training(executor, scheduler_for(executor, config, cache), sources, scale, method, progress)
         evaluation = evaluate_groups(training, groups, scale)
     evaluation.notes += posts.ingested.warnings
     if rejected := posts.ingested.counts.rejected:
@@ -69,7 +72,7 @@ def evaluate_sources(
 
 @contextmanager
 def _workplace(spark: SparkSession, folder: str) -> Iterator[Cache]:
-    if not folder and not str(spark.sparkContext.master).startswith("local"):
+    if not folder and not on_one_machine(spark):
         raise InputError("On a cluster, evaluate needs a folder that the executors can reach. Give --output DIR.")
     with ExitStack() as stack:
         parent = folder or stack.enter_context(tempfile.TemporaryDirectory(prefix="tollspark-"))

@@ -1,11 +1,12 @@
 """Choosing the file system of a path, and what works alike on all of them."""
 
 import re
+from collections.abc import Iterable
 
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.fs.local import LocalFiles
 
-__all__ = ["FileInfo", "FileSystem", "file_system", "is_local", "literal_uri", "walk"]
+__all__ = ["FileInfo", "FileSystem", "file_system", "file_systems", "is_local", "literal_uri", "walk"]
 
 _SCHEME = re.compile(r"^([A-Za-z][A-Za-z0-9+.-]+):/")
 
@@ -24,6 +25,13 @@ def file_system(path: str) -> FileSystem:
     from tollspark.session import spark_session
 
     return HadoopFiles(spark_session(), path)
+
+
+def file_systems(paths: Iterable[str]) -> dict[str, FileSystem]:
+    """The file system of each path. Opening one can take calls to the JVM, so paths in one folder share it."""
+    folders = {path: path.rpartition("/")[0] for path in paths}
+    opened = {folder: file_system(path) for folder, path in {one: path for path, one in folders.items()}.items()}
+    return {path: opened[folder] for path, folder in folders.items()}
 
 
 def walk(files: FileSystem, folder: str) -> list[FileInfo]:

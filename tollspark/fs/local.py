@@ -6,17 +6,13 @@ import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 from urllib.parse import unquote
 
 from tollspark.fs.base import FileInfo, FileSystem, partial_name
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
 
 
 def _plain(path: str) -> str:
@@ -32,20 +28,6 @@ def _drop_checksums(*paths: str) -> None:
     for path in map(Path, map(_plain, paths)):
         with suppress(OSError):  # There is none, or the name is too long to have one.
             path.with_name(f".{path.name}.crc").unlink()
-
-
-@contextmanager
-def parquet_writer(
-    path: str, schema: "pa.Schema", few_values: Sequence[str], filtered_on: Sequence[str]
-) -> "Iterator[pq.ParquetWriter]":
-    """The file appears whole or not at all, so a task may be retried or run twice."""
-    import pyarrow.parquet as pq
-
-    with (
-        LocalFiles().create(path) as stream,
-        pq.ParquetWriter(stream, schema, use_dictionary=few_values, write_statistics=filtered_on) as writer,
-    ):
-        yield writer
 
 
 class LocalFiles(FileSystem):

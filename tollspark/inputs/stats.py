@@ -1,6 +1,5 @@
 """The driver's account of an ingest: adds up the executors' counts, and judges them."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -71,12 +70,14 @@ def _reasons(counts: Counter[str]) -> str:
 class IngestStats:
     """The sum of every file's staged counts. Building it settles the scale, and raises InputError for bad input."""
 
-    def __init__(self, plans: Sequence[FilePlan], rules: Rules, staged: Iterable[tuple[int, str]]) -> None:
+    def __init__(
+        self, plans: Sequence[FilePlan], rules: Rules, counts: Iterable[tuple[int, str, str, str, int]]
+    ) -> None:
         self._plans, self._rules = plans, rules
         self._counters: list[FileCounter] = [Counter() for _ in plans]
         self._files = list(zip(plans, self._counters, strict=True))
-        for file, counts in staged:
-            self._counters[file].update({(what, where, name): n for what, where, name, n in json.loads(counts)})
+        for file, what, collection, name, count in counts:
+            self._counters[file][what, collection, name] += count
         if errors := _by_name(self._counters, "error"):
             raise InputError(min(errors))
         self._require_posts_in_every_file()

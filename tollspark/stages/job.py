@@ -7,7 +7,8 @@ from pyspark.sql import SparkSession
 
 from tollspark.config import Config
 from tollspark.core.progress import Progress
-from tollspark.execution.spark import OnExecutors
+from tollspark.execution.executor import Executor
+from tollspark.execution.preflight import check_executors
 from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.stages.request import Request
 from tollspark.store.cache import Cache
@@ -15,15 +16,16 @@ from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 
 
-def scheduler_for(spark: SparkSession, config: Config, cache: Cache) -> TaskScheduler:
-    executors = OnExecutors(spark)
-    return TaskScheduler(
-        cache, executors, executors if config.run.adapt_on == "executors" else OnDriver(config.run.driver_threads)
-    )
+def scheduler_for(executor: Executor, config: Config, cache: Cache) -> TaskScheduler:
+    """A scheduler that trains on the executors, and adapts where `run.adapt_on` says."""
+    adapter = executor.run if config.run.adapt_on == "executors" else OnDriver(config.run.driver_threads)
+    return TaskScheduler(cache, executor.run, adapter)
 
 
 @dataclass
 class Job:
+    """One run in progress: its request, folders, cache and executor, and what has gone wrong so far."""
+
     spark: SparkSession
     request: Request
     output: Output
@@ -37,6 +39,14 @@ class Job:
     def __post_init__(self) -> None:
         self.config = self.request.config
         self.cache = Cache(self.request.cache_folder)
-        self.scheduler = scheduler_for(self.spark, self.config, self.cache)
+        self.executor = Executor(self.spark)
+        self.scheduler = scheduler_for(self.executor, self.config, self.cache)
         earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
         self.previous = self.output.run(earlier[-1]) if earlier else None
+
+    def preflight(self) -> None:
+        """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""
+        if self.executor.is_cluster:
+            folders = [self.request.output, self.request.cache_folder]
+            inputs = [file.path for one in self.request.files for file in one.files[-1:]]
+            self.warnings += check_executors(self.executor, folders, inputs).warnings

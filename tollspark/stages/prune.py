@@ -16,6 +16,8 @@ _LEFTOVER_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class Pruning:
+    """What pruning removed, or in a dry run would remove."""
+
     removed: dict[str, int]
     """Runs, each with the number of posts that go with it."""
     spared: dict[str, int]
@@ -25,6 +27,7 @@ class Pruning:
 
 
 def prune(output: Output, config: Config, drop_posts: bool = False, dry_run: bool = False) -> Pruning:
+    """Removes expired runs and unused cache entries. A run with the last copy of a post needs `drop_posts`."""
     if not dry_run:
         output.recover()
     states, latest = history.states(output), output.latest()

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Request:
+    """A job's configuration, inputs and output folder, as the command or the API gave them."""
+
     config: Config
     output: str
     targets: "list[ResolvedInput] | DataFrame"
@@ -28,6 +30,7 @@ class Request:
 
     @property
     def cache_folder(self) -> str:
+        """`run.cache`, or by default a folder in the output."""
         return self.config.run.cache or f"{self.output}/cache"
 
     @property
@@ -51,6 +54,7 @@ class Request:
 
     @property
     def n_bytes(self) -> int:
+        """The size of all input files together."""
         return sum(file.size for one in self.files for file in one.files)
 
     def check_folders(self) -> None:

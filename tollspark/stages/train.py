@@ -3,12 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-from pyspark.sql import SparkSession
-
 from tollspark.core.messages import some
 from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale
-from tollspark.execution.shipping import ship
+from tollspark.execution.executor import Executor
 from tollspark.execution.tasks import TaskScheduler
 from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.stages.ingest.posts import Posts
@@ -54,7 +52,7 @@ class Refits:
 
 def plan_refits(job: Job, plan: Plan) -> Refits:
     """Compare each target's inputs with those of its last model."""
-    training = start_training(job.spark, job.scheduler, plan.sources, plan.scale, job.config.method(), job.progress)
+    training = start_training(job.executor, job.scheduler, plan.sources, plan.scale, job.config.method(), job.progress)
     training, holders = (
         replace(training, targets=plan.targets),
         last_holders(job.output, job.run.id, plan.targets.keys()),
@@ -76,14 +74,14 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
 
 
 def start_training(
-    spark: SparkSession, scheduler: TaskScheduler, sources: Sources, scale: Scale, method: Method, progress: Progress
+    executor: Executor, scheduler: TaskScheduler, sources: Sources, scale: Scale, method: Method, progress: Progress
 ) -> Training:
     """A training without targets yet, whose pretrained models are checked and on their way to the executors."""
     views = plan_views(method, len(scale), scheduler.cache)
     specs = [spec for view in views for spec in view.specs]
     for spec in specs:
         spec.read(["A model that cannot run is refused now, and not after training."])
-    ship(spark.sparkContext, [spec.checkpoint for spec in specs])
+    executor.share_checkpoints([spec.checkpoint for spec in specs])
     return Training(scheduler, sources, {}, len(scale), method, views, progress)
 
 
@@ -137,7 +135,7 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
     _note_older_methods(job, assigned)
     with_views = (one for one in assigned.values() if "members_changed" in one.entry.basis)
     specs = (spec for one in with_views for spec in Models(one.read).open(one.entry.model_id).specs)
-    ship(job.spark.sparkContext, [spec.checkpoint for spec in specs])
+    job.executor.share_checkpoints([spec.checkpoint for spec in specs])
     return Assignments(saved.scale, assigned, fallback)
 
 

@@ -9,9 +9,9 @@ from pyspark.sql import functions as F
 
 from tollspark.analysis.scored_target import EarlierRun, ScoredTarget
 from tollspark.core.scale import Scale
+from tollspark.execution.columns import conformed, quoted
 from tollspark.stages.aggregate.sample import sample_scores
 from tollspark.stages.aggregate.sums import aggregate_scores
-from tollspark.stages.columns import conformed, quoted
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.score.run import changed_labels

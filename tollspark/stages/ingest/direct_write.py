@@ -1,25 +1,23 @@
-"""Large local target files go round the JVM, which would take longer to write their posts than Python to clean them.
+"""Large target files go round the JVM, which would take longer to write their posts than Python to clean them.
 
 Executors write parts of the final table for each piece of input. Spark reads the parts only to look for repeated ids,
 and a part is written again only if it holds some.
 """
 
 import functools
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from tollspark.fs.files import literal_uri, walk
-from tollspark.fs.local import LocalFiles, parquet_writer
+from tollspark.execution.executor import Executor
+from tollspark.execution.parts import Encoding, Parts
 from tollspark.inputs.arrays import by_value
 from tollspark.inputs.cleaning import POST, Rules
 from tollspark.inputs.reading import Piece
@@ -33,10 +31,18 @@ _FEW_VALUES = ["collection", "label", "lang"]
 
 
 @dataclass(frozen=True)
-class Bypass:
-    folder: str
+class DirectWrite:
+    """The parts that tasks write during one ingest, in a scratch folder until every check has passed."""
+
+    parts: Parts
     rules: Rules
     min_bytes: int = field(default_factory=lambda: MIN_BYTES)
+
+    @classmethod
+    def into(cls, executor: Executor, folder: str, rules: Rules) -> "DirectWrite | None":
+        """Writes in this scratch folder. None for sources, and where the executor offers no way round the JVM."""
+        parts = executor.parts(folder, Encoding(_FEW_VALUES, _FEW_VALUES))
+        return cls(parts, rules) if parts and rules.role == "targets" else None
 
     @functools.cached_property
     def _schema(self) -> pa.Schema:
@@ -63,8 +69,8 @@ class Bypass:
                     rows = rows.filter(plain)
                 if len(rows) and room <= 0:
                     stack.close()
-                    path = f"{self.folder}/part-{piece.file}-{piece.start}-{number}.parquet"
-                    writer = stack.enter_context(parquet_writer(path, self._schema, _FEW_VALUES, _FEW_VALUES))
+                    name = f"part-{piece.file}-{piece.start}-{number}.parquet"
+                    writer = stack.enter_context(self.parts.writer(name, self._schema))
                     number, room = number + 1, _PART_TEXT_BYTES
                 if len(rows):
                     rows = rows.append_column("label_rank", pa.nulls(len(rows), pa.int32()))
@@ -73,10 +79,10 @@ class Bypass:
 
     def added_to(self, staged: DataFrame) -> DataFrame:
         """The diverted posts as staged rows again, with their `part`, and their row in it for `position`."""
-        if not self._parts():
+        if not self.parts.sizes():
             return staged
         reader = staged.sparkSession.read.schema(from_arrow_schema(self._schema))
-        parts = reader.parquet(literal_uri(LocalFiles(), self.folder))
+        parts = reader.parquet(self.parts.uri)
         parts = parts.select("*", "_metadata.file_name", "_metadata.row_index")
         parts = parts.toDF(*self._staged_names, "part", "position").drop("label_rank")
         file = F.split("part", "-")[1].cast("int")
@@ -85,24 +91,29 @@ class Bypass:
 
     def move_to(self, spark: SparkSession, folder: str, settled: DataFrame | None, labels: Mapping[str, str]) -> None:
         """Put the parts in the posts table, with `labels` respelled, and without the rows that Spark has `settled`."""
-        if not (parts := self._parts()):
+        if not (names := set(self.parts.sizes())):
             return
-        # A row for each part, so that one without repeated ids gets its labels too.
-        changes = spark.createDataFrame([(part, None) for part in parts if labels], "part string, position long")
-        if settled is not None:
-            changes = changes.union(settled.where(F.col("part").isNotNull()).select("part", "position"))
-        rewritten = []
-        if labels or settled is not None:
-            by_part = changes.repartition(len(parts), "part").groupBy("part").agg(F.collect_list("position"))
-            rewritten = by_part.rdd.map(lambda row: self._rewrite(row[0], row[1], labels, folder)).collect()
-        for part in set(parts) - set(rewritten):
-            os.replace(f"{self.folder}/{part}", f"{folder}/{part}")
+        table = replace(self.parts, folder=folder)
 
-    def _rewrite(self, part: str, dropped: Sequence[int], labels: Mapping[str, str], folder: str) -> str:
-        with (
-            pq.ParquetFile(f"{self.folder}/{part}") as source,
-            parquet_writer(f"{folder}/{part}", self._schema, _FEW_VALUES, _FEW_VALUES) as writer,
-        ):
+        def rewrite(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                for name, dropped in zip(batch["part"], batch["dropped"], strict=True):
+                    self._rewrite(name.as_py(), dropped.values.to_numpy(), labels, table)
+                yield batch.select(["part"])
+
+        if labels or settled is not None:
+            # A row for each part, so that one without repeated ids gets its labels too.
+            changes = spark.createDataFrame([(name, None) for name in names if labels], "part string, position long")
+            if settled is not None:
+                changes = changes.union(settled.where(F.col("part").isNotNull()).select("part", "position"))
+            by_part = changes.repartition(len(names), "part").groupBy("part")
+            rewritten = by_part.agg(F.collect_list("position").alias("dropped")).mapInArrow(rewrite, "part string")
+            names -= {row.part for row in rewritten.collect()}
+        for name in names:
+            table.files.replace(f"{self.parts.folder}/{name}", f"{folder}/{name}")
+
+    def _rewrite(self, name: str, dropped: np.ndarray, labels: Mapping[str, str], table: Parts) -> None:
+        with self.parts.reader(name) as source, table.writer(name, self._schema) as writer:
             kept = np.ones(source.metadata.num_rows, bool)
             kept[dropped] = False
             for group in range(source.num_row_groups):
@@ -110,7 +121,3 @@ class Bypass:
                 own, kept = np.split(kept, [len(posts)])
                 spelled = by_value(posts["label"].combine_chunks(), lambda old: labels.get(old, old), pa.string())
                 writer.write_table(posts.set_column(POST_COLUMNS.index("label"), "label", spelled).filter(own))
-        return part
-
-    def _parts(self) -> list[str]:
-        return [file.name for file in walk(LocalFiles(), self.folder)]

@@ -34,6 +34,8 @@ class StoredTable:
 
 @dataclass
 class Posts:
+    """One role's ingested tables in the cache, with their fingerprint as `key` and what the ingest counted."""
+
     spark: SparkSession
     key: str
     folder: str
@@ -42,10 +44,12 @@ class Posts:
 
     @cached_property
     def frame(self) -> DataFrame:
+        """The kept posts, with the columns of the `posts` table."""
         return self._read("posts")
 
     @property
     def rejects(self) -> DataFrame:
+        """The unusable records, each with its file, position and reason."""
         return self._read("rejects")
 
     def note_sampling(self, also_targets: dict[str, int], n_conflicts: int) -> None:
@@ -58,6 +62,7 @@ class Posts:
             counts.repairs["conflicting_copies"] = n_conflicts
 
     def record(self) -> InputRecord:
+        """What the manifest says about this role's input."""
         found = self.ingested
         return InputRecord(fingerprint=self.key, files=found.files, digests=self.digests, collections=found.collections)
 
@@ -69,6 +74,15 @@ def _digests(root: str, paths: Sequence[str]) -> list[str]:
     files = file_system(root)
     with ThreadPoolExecutor(_DIGEST_THREADS) as threads:
         return list(threads.map(files.digest, paths))
+
+
+def digests_of(one: ResolvedInput) -> dict[str, str]:
+    """A hash of each file's content, by path. Sizes and times are not trusted: a label can change without them."""
+    paths = [file.path for file in one.files]
+    try:
+        return dict(zip(paths, _digests(one.spec.path, paths), strict=True))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
 
 
 def _table_digests(cache: Cache, name: str) -> dict[str, str]:
@@ -110,7 +124,7 @@ def load_posts(
     excluded: Sequence[str] = (),
     whole: bool = True,
 ) -> Posts:
-    """Sizes and times are not trusted: a label can change while both stay the same."""
+    """The inputs' posts, from the cache if it has these files' content under these settings, and else ingested."""
     if isinstance(inputs, DataFrame):
         frame, spec = inputs, InputSpec(path=role)
         return _stored(
@@ -120,13 +134,7 @@ def load_posts(
             secrets.token_hex(12),
             lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded),
         )
-    digests: dict[str, str] = {}
-    for one in inputs:
-        paths = [file.path for file in one.files]
-        try:
-            digests |= dict(zip(paths, _digests(one.spec.path, paths), strict=True))
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
+    digests = {path: digest for one in inputs for path, digest in digests_of(one).items()}
     described = [
         (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
     ]

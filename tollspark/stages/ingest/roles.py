@@ -5,8 +5,10 @@ from collections.abc import Collection
 from pyspark.sql import SparkSession
 
 from tollspark.core.errors import InputError
+from tollspark.execution.executor import Executor
 from tollspark.inputs.matching import matches
-from tollspark.inputs.paths import ResolvedInput, resolve
+from tollspark.inputs.paths import ResolvedInput
+from tollspark.stages.ingest.diagnosis import diagnose, with_files
 from tollspark.stages.ingest.posts import Posts, load_posts
 from tollspark.stages.request import Request
 from tollspark.store.cache import Cache
@@ -18,40 +20,28 @@ MAX_COLLECTIONS = 2000
 def read_targets(
     spark: SparkSession, cache: Cache, request: Request, previous: Manifest | None = None
 ) -> tuple[Posts, dict[str, str]]:
-    """Also the targets whose input is unusable, with the cause. They do not stop the others.
-
-    An input without files is one whose path was missing.
-    """
+    """The targets' posts, and the cause for each target whose input is unusable. Those do not stop the others."""
     inputs, settings, globs = request.targets, request.target_settings, request.target_collections
     try:
-        found = [_with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
-        return _within_limit(load_posts(spark, cache, found, "targets", settings, globs), "target"), {}
-    except InputError:
+        found = [with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
+        posts = load_posts(spark, cache, found, "targets", settings, globs)
+    except InputError as error:
         if not isinstance(inputs, list) or len(inputs) < 2:
             raise
-        # An input that the filters leave empty is not broken.
-        unfiltered = settings.model_copy(update={"since": None, "until": None, "languages": ()})
-        usable, broken = [], []
-        present: set[str] = set()
-        for one in inputs:
-            try:
-                alone = load_posts(spark, cache, [_with_files(one)], "targets", unfiltered, whole=False)
-                present |= alone.ingested.collections.keys()
-                usable.append(_with_files(one))
-            except InputError as error:
-                broken.append((one, str(error)))
+        diagnoses = diagnose(Executor(spark), inputs, settings, error)
+        usable = [one.input for one in diagnoses if one.cause is None]
+        broken = [(one.input, one.cause) for one in diagnoses if one.cause is not None]
+        present = {name for one in diagnoses for name in one.collections}
         failed = {name: cause for one, cause in broken for name in _names_of(one, present, previous, globs)}
         # A glob that only a broken input would have matched is no mistake.
         left = [glob for glob in globs if _matches_any(present, glob) or not _matches_any(failed, glob)]
         if not (present - failed.keys() and broken) or (globs and not left):
             raise
+    else:
+        return _within_limit(posts, "target"), {}
     # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
     rest = load_posts(spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), whole=False)
     return _within_limit(rest, "target"), failed
-
-
-def _with_files(one: ResolvedInput) -> ResolvedInput:
-    return one if one.files else resolve([one.spec])[0]
 
 
 def _matches_any(names: Collection[str], glob: str) -> bool:

@@ -4,20 +4,18 @@ One Python pass parses and cleans everything into a staging table, whose last ro
 the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
 """
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
-from tollspark.fs.base import FileInfo
-from tollspark.fs.files import file_system, is_local, literal_uri
-from tollspark.inputs.cleaning import COUNTS, POST, REJECT, Rules
+from tollspark.execution.executor import Executor
+from tollspark.fs.files import FileInfo, file_system, literal_uri
+from tollspark.inputs.cleaning import POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema
 from tollspark.inputs.paths import ResolvedInput
@@ -25,9 +23,11 @@ from tollspark.inputs.planning import check, kept_types, plan_files
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.session import has_sql_settings, own_session
-from tollspark.stages.ingest import deduplicate as copies
-from tollspark.stages.ingest.direct_write import Bypass
-from tollspark.stages.ingest.reading import stage_files, stage_frame
+from tollspark.stages.ingest import deduplicate
+from tollspark.stages.ingest.cleaning import stage_files, stage_frame
+from tollspark.stages.ingest.counts import count_settled, judge
+from tollspark.stages.ingest.direct_write import DirectWrite
+from tollspark.store.run import parquet_bytes
 
 Role = Literal["sources", "targets"]
 
@@ -57,11 +57,9 @@ def ingest(
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
     plans = plan_files(inputs, role, settings, whole)
     rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(plans, settings.keep_columns))
-    bypass = None
-    if role == "targets" and is_local(folder):
-        folder = file_system(folder).absolute(folder)
-        bypass = Bypass(f"{folder}/{_SCRATCH}/parts", rules)
-    return _publish(stage_files(spark, plans, rules, bypass), plans, rules, folder, bypass)
+    executor, folder = Executor(spark), file_system(folder).absolute(folder)
+    direct = DirectWrite.into(executor, f"{folder}/{_SCRATCH}/parts", rules)
+    return _publish(stage_files(executor, plans, rules, direct), plans, rules, folder, direct)
 
 
 def ingest_frame(
@@ -93,7 +91,7 @@ def _arrow_type(kind: T.DataType) -> pa.DataType:
 
 
 def _publish(
-    staged: DataFrame, plans: Sequence[FilePlan], rules: Rules, folder: str, bypass: Bypass | None = None
+    staged: DataFrame, plans: Sequence[FilePlan], rules: Rules, folder: str, direct: DirectWrite | None = None
 ) -> Ingested:
     files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{_SCRATCH}"
     spark = spark if has_sql_settings(spark) else own_session(spark)
@@ -105,23 +103,23 @@ def _publish(
     files.delete(scratch)  # A killed ingest may have left parts behind.
     try:
         rows = stored(staged, "rows")
-        stats = IngestStats(plans, rules, rows.where(F.col("kind") == COUNTS).select("file", "raw").collect())
+        stats = judge(rows, plans, rules)
         rows = rows.withColumn("part", F.lit(None).cast("string"))
         posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
-        posts, settled = copies.with_ids(bypass.added_to(posts) if bypass else posts), None
+        posts, settled = deduplicate.with_ids(direct.added_to(posts) if direct else posts), None
         posts, rejects = _with_final_labels(posts, rejects, stats)
-        if repeated := copies.split_off_repeats(posts, stats.has_edits, stored):
+        if repeated := deduplicate.split_off_repeats(posts, stats.has_edits, stored):
             posts, contested = repeated
-            settled = stored(copies.settle(contested, rules.role, stats.has_edits), "settled")
-            _count_settled(settled, stats)
+            settled = stored(deduplicate.settle(contested, rules.role, stats.has_edits), "settled")
+            count_settled(settled, plans, stats)
         posts = posts.where(F.col("part").isNull())
         if settled is not None:
-            posts = posts.unionByName(settled.where(F.col("outcome") == copies.KEPT).select(posts.columns))
-            tied = settled.where(F.col("outcome") == copies.CONFLICT)
-            rejects = rejects.unionByName(_as_rejects(tied, copies.CONFLICT).select(rejects.columns))
+            posts = posts.unionByName(settled.where(F.col("outcome") == deduplicate.KEPT).select(posts.columns))
+            tied = settled.where(F.col("outcome") == deduplicate.CONFLICT)
+            rejects = rejects.unionByName(_as_rejects(tied, deduplicate.CONFLICT).select(rejects.columns))
         _posts_table(posts, stats, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
-        if bypass:
-            bypass.move_to(spark, f"{folder}/posts", settled, _respellings(stats))
+        if direct:
+            direct.move_to(spark, f"{folder}/posts", settled, _respellings(stats))
         if stats.has_rejects:
             _rejects_table(rejects, plans).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
         else:
@@ -160,16 +158,6 @@ def _respellings(stats: IngestStats) -> dict[str, str]:
     return {key: spelling for key, spelling in stats.spellings.items() if key != spelling}
 
 
-def _count_settled(settled: DataFrame, stats: IngestStats) -> None:
-    counts = settled.groupBy("file", "collection", "outcome", "shared", "disputed").count().collect()
-    for file, collection, outcome, shared, disputed, count in counts:
-        if outcome != copies.KEPT:
-            stats.move(file, collection, "rejected" if outcome == copies.CONFLICT else "merged", outcome, count)
-        stats.note_repair(file, "shared_id", count * shared)
-        stats.note_repair(file, "label_conflict", count * disputed)
-    stats.check()
-
-
 def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFrame:
     ranks = {str(value): rank for rank, value in enumerate(stats.scale.values)} if stats.scale else {}
     return posts.select(
@@ -189,6 +177,4 @@ def _rejects_table(rejects: DataFrame, plans: Sequence[FilePlan]) -> DataFrame:
 
 
 def _no_rejects() -> bytes:
-    content = io.BytesIO()
-    pq.write_table(pa.schema([(name, pa.string()) for name in REJECT_COLUMNS]).empty_table(), content)
-    return content.getvalue()
+    return parquet_bytes(pa.schema([(name, pa.string()) for name in REJECT_COLUMNS]).empty_table())

@@ -9,6 +9,7 @@ from tollspark.store.manifest import Manifest
 
 
 def failed_gates(job: Job, manifest: Manifest, summary: list[Row]) -> list[str]:
+    """A sentence for each complaint of the configured gates. With none, the run may be published."""
     return list(_complaints(job, manifest, summary))
 
 

@@ -18,6 +18,7 @@ from tollspark.store.sql_views import write_views
 def describe_run(
     job: Job, assignments: Assignments, stale: Mapping[str, ModelEntry], inputs: Mapping[str, Posts], summary: list[Row]
 ) -> Manifest:
+    """The manifest of a run whose tables are written, with its alerts and the gates' verdict."""
     counts = {role: posts.ingested.counts for role, posts in inputs.items()}
     models = {name: assignment.entry for name, assignment in assignments.targets.items()} | dict(stale)
     manifest = Manifest(
@@ -62,6 +63,7 @@ def _alerts(job: Job, counts: Mapping[str, Counts], summary: list[Row], emptied:
 
 
 def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
+    """Writes the manifest, and makes the run visible unless a gate holds it back."""
     job.run.write_manifest(manifest)
     if manifest.alerts.gates_failed:
         return

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark import StorageLevel
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tollspark.core.stored import stored
-from tollspark.fs.files import is_local
+from tollspark.execution.executor import Artifact, Executor
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
 from tollspark.stages.ingest.posts import Posts
@@ -20,13 +19,14 @@ from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import Sampled
 
-_RESULT = "collection string, key string, n_posts long, last_order long, n_conflicts long, content binary"
 # The first filter lets this many times the wanted posts through, so that it never lets too few.
 _MARGIN = 1.4
 
 
 @dataclass(frozen=True)
 class Drawn:
+    """One collection's sample: its key in the cache, its size, and where in the seeded order it ends."""
+
     key: str
     n_posts: int
     last_order: int
@@ -37,11 +37,14 @@ class Drawn:
 @stored("samples")
 @dataclass(frozen=True)
 class Samples:
+    """The samples of one role, by collection."""
+
     drawn: dict[str, Drawn]
     also_targets: dict[str, int] = field(default_factory=dict)
     """Source posts left out, because the target of the same name holds them too."""
 
     def sampled(self) -> dict[str, Sampled]:
+        """Each collection's sample as training takes it, sorted by name."""
         return {name: Sampled(Ref(Sample, one.key), one.n_posts) for name, one in sorted(self.drawn.items())}
 
     def restrict(self, posts: Posts, seed: int) -> DataFrame:
@@ -51,6 +54,7 @@ class Samples:
 
 
 def order(seed: int) -> Column:
+    """Each post's place in the seeded order, as `sample_order` computes it in NumPy."""
     return F.xxhash64(F.col("text_key").bitwiseXOR(F.lit(seed).cast("long")))
 
 
@@ -63,7 +67,7 @@ def _up_to(posts: DataFrame, last_orders: Mapping[str, int], seed: int) -> DataF
 
 
 def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | None = None) -> Samples:
-    """For sources, give the `targets` too: a post that has both roles in one collection is left out."""
+    """Samples each collection into the cache. For sources, give the `targets`: a post with both roles is left out."""
     shared = sorted(posts.ingested.collections.keys() & targets.ingested.collections.keys()) if targets else []
     limit = method.sampling.collection_posts
     ref = Ref(
@@ -81,28 +85,11 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
         also_targets = dict(map(tuple, counts.collect()))
         frame = frame.join(twins, ["collection", "text"], "left_anti")
     distinct = _distinct_texts(_thinned(frame, posts.ingested.collections, limit, method.seed), posts, method.seed)
-    # Executors that can open the cache store the samples themselves.
-    pack_all = functools.partial(
-        _pack_samples, limit=limit, seed=method.seed, cache=cache if is_local(cache.folder) else None
-    )
-    drawn = {}
-    for name, *facts, content in _rows(distinct.mapInArrow(pack_all, _RESULT), small=is_local(cache.folder)):
-        drawn[name] = Drawn(*facts)
-        if content is not None:
-            cache.add(Sample, bytes(content))
-        cache.used.add(Ref(Sample, drawn[name].key).file_name)
+    pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed)
+    drawn = dict(artifact.note for artifact in Executor(posts.spark).store(distinct, pack_all, cache))
     samples = Samples(drawn, also_targets)
     cache.write(ref, pack(samples))
     return samples
-
-
-def _rows(frame: DataFrame, small: bool) -> Iterator:
-    if small:
-        yield from frame.collect()
-        return
-    frame.persist(StorageLevel.DISK_ONLY).count()  # Computes all partitions at once; the iterator takes them in turn.
-    yield from frame.toLocalIterator()
-    frame.unpersist()
 
 
 def _thinned(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) -> DataFrame:
@@ -160,20 +147,12 @@ def settle_votes(votes: np.ndarray) -> np.ndarray:
     return np.argmax(votes - distance / len(ranks), axis=1)
 
 
-def _pack_samples(
-    batches: Iterator[pa.RecordBatch], limit: int, seed: int, cache: Cache | None
-) -> Iterator[pa.RecordBatch]:
+def _pack_samples(batches: Iterator[pa.RecordBatch], limit: int, seed: int) -> Iterator[Artifact]:
     for table in _collections(batches, limit):
         votes = np.array([table[name].to_numpy() for name in table.column_names if name.startswith("votes_")]).T
         labels = settle_votes(votes) if votes.size else ()
         sample = Sample.of(table["text"], labels, table["lang"].to_pylist()).head(limit)
         content = pack(sample)
-        row = {
-            "collection": table["collection"][:1].combine_chunks(),
-            "key": [cache.add(Sample, content).key if cache else fingerprint(content)],
-            "n_posts": [len(sample)],
-            "last_order": sample_order(sample.keys[-1:], seed),
-            "n_conflicts": [int(((votes > 0).sum(axis=1) > 1).sum()) if votes.size else 0],
-            "content": pa.array([None if cache else content], pa.binary()),
-        }
-        yield pa.RecordBatch.from_pydict(row)
+        n_conflicts = int(((votes > 0).sum(axis=1) > 1).sum()) if votes.size else 0
+        drawn = Drawn(fingerprint(content), len(sample), int(sample_order(sample.keys[-1:], seed)[0]), n_conflicts)
+        yield Artifact(Ref(Sample, drawn.key), content, (table["collection"][0].as_py(), drawn))

@@ -19,10 +19,13 @@ from tollspark.training.problems import Sources, without_texts
 @stored("overlap")
 @dataclass(frozen=True)
 class Overlap:
+    """Which sampled source texts each target holds too."""
+
     keys: dict[str, dict[str, list[int]]]
     """By target and source, the keys of the shared texts."""
 
     def sources_for(self, target: str, sources: Sources, cache: Cache) -> Sources:
+        """The sources without the texts that this target holds. One that is left empty is dropped."""
         remaining = dict(sources)
         for name, keys in self.keys.get(target, {}).items():
             if name in remaining and (rest := without_texts(cache, remaining.pop(name), np.array(keys))):
@@ -31,6 +34,7 @@ class Overlap:
 
 
 def find_overlap(cache: Cache, sources: Posts, samples: Samples, targets: Posts, seed: int) -> Overlap:
+    """Compares the sources' samples with every target post, or takes the answer from the cache."""
     drawn = {name: one.key for name, one in samples.drawn.items()}
     ref = Ref(Overlap, fingerprint(sources.key, drawn, targets.key, code_version()))
     if not cache.has(ref):

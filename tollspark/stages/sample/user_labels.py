@@ -12,6 +12,7 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale
+from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import InputSettings
 from tollspark.labelling.labels import (
@@ -30,7 +31,6 @@ from tollspark.labelling.labels import (
     require_few,
 )
 from tollspark.learn.sample import Sample, UserLabels
-from tollspark.stages.columns import quoted
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.request import Request
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
@@ -41,6 +41,8 @@ _COLUMNS = ("collection", "id", "text_key", "text")
 
 @dataclass(frozen=True)
 class Gathered:
+    """The labelled posts of each target that has any, and whether some labels name no post of this run."""
+
     by_target: dict[str, Ref[UserLabels]]
     warnings: list[str]
     """About labels that could not be used."""
@@ -48,7 +50,7 @@ class Gathered:
 
 
 def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) -> Gathered:
-    """Each target's labelled posts."""
+    """Matches the user's labels to target posts, and stores each target's labelled posts in the cache."""
     config, matches, warnings, absent = request.config, list[Match](), list[str](), False
     if isinstance(request.labels, DataFrame) or request.labels:
         if isinstance(request.labels, DataFrame):

@@ -2,26 +2,27 @@
 
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
-from tollspark.stages.score.scorer import Scorer, count_changed_labels, model_reader, write_scored
+from tollspark.stages.score.scorer import ENCODING, Scorer, count_changed_labels, model_reader
 from tollspark.stages.train import Assignments
 from tollspark.training.refit import has_whole_model
 from tollspark.training.saved_models import copy_model
 
 
 def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
+    """Copies the assigned models into the run, and writes `scores/` with a row for each of their targets' posts."""
     run, assigned = job.run, assignments.targets
     for assignment in (*assigned.values(), assignments.fallback):
         copy_model(assignment.entry, assignment.read, run)
     scorer = Scorer(
         run.id,
         {name: assignment.entry.model_id for name, assignment in assigned.items()},
-        model_reader(job.spark, [(run, assignment.entry) for assignment in assigned.values()]),
+        model_reader(job.executor, [(run, assignment.entry) for assignment in assigned.values()]),
         assignments.scale,
         targets.ingested.collections,
         job.config.input.keep_columns,
         job.config.output.text,
     )
-    write_scored(job.spark, scorer, f"{targets.folder}/posts", run.path("scores"))
+    job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)
 
 
 def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:
@@ -37,5 +38,5 @@ def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[s
     if old_ids == new_ids:
         return dict.fromkeys(old, 0)
     return count_changed_labels(
-        targets.frame, old_ids, new_ids, model_reader(job.spark, [*old.values(), *new.values()])
+        targets.frame, old_ids, new_ids, model_reader(job.executor, [*old.values(), *new.values()])
     )

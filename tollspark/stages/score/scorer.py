@@ -1,29 +1,23 @@
 """Scoring every post on the executors."""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, table_schema
-from tollspark.execution.spark import balanced
-from tollspark.fs.base import FileInfo
-from tollspark.fs.files import file_system, is_local, literal_uri, walk
-from tollspark.fs.local import LocalFiles, parquet_writer
+from tollspark.execution.executor import Executor, Transform
+from tollspark.execution.parts import Encoding
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.target import Prediction
 from tollspark.model.views.base import SCORERS
-from tollspark.stages.columns import numbered
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
 from tollspark.training.saved_models import Models
@@ -32,31 +26,23 @@ from tollspark.training.saved_models import Models
 _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
-_TASK_BYTES = 256 << 20
-_FEW_VALUES = ["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"]
-_FILTERED_ON = ["run_id", "collection", "created_at"]
-# Spark's writer would try a dictionary and keep statistics for every column, texts and ids too.
-_WRITER_OPTIONS = {
-    "parquet.enable.dictionary": "false",
-    "parquet.column.statistics.enabled": "false",
-    **{f"parquet.enable.dictionary#{name}": "true" for name in _FEW_VALUES},
-    **{f"parquet.column.statistics.enabled#{name}": "true" for name in _FILTERED_ON},
-}
+ENCODING = Encoding(
+    few_values=["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"],
+    filtered_on=["run_id", "collection", "created_at"],
+)
 
 ModelReader = Callable[[str], bytes]
 
 
-def model_reader(spark: SparkSession, models: Sequence[tuple[RunFolder, ModelEntry]]) -> ModelReader:
-    """Executors open local files themselves. Models on other file systems are broadcast, one at a time."""
-    runs = {model_id: run for run, entry in models for model_id in (entry.model_id, entry.pooled_id)}
-    if all(is_local(run.folder) for run in runs.values()):
-        folders = {model_id: run.folder for model_id, run in runs.items()}
-        return lambda model_id: RunFolder(folders[model_id]).read_model(model_id)
-    sent = {model_id: spark.sparkContext.broadcast(run.read_model(model_id)) for model_id, run in runs.items()}
-    return lambda model_id: sent[model_id].value
+def model_reader(executor: Executor, models: Sequence[tuple[RunFolder, ModelEntry]]) -> ModelReader:
+    """A function that gives tasks the packed bytes of these runs' models, by id."""
+    return executor.share_files(
+        {model_id: run.model_path(model_id) for run, entry in models for model_id in (entry.model_id, entry.pooled_id)}
+    )
 
 
 def merged(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Joins consecutive batches into tables that are large enough to score efficiently."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
         held.append(batch)
@@ -96,17 +82,22 @@ class Scorer:
     with_text: bool = True
 
     @property
-    def input_columns(self) -> list[str]:
-        return ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
+    def transform(self) -> Transform:
+        """This scorer as `Executor.transform` takes it."""
+        columns = ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
+        return Transform(
+            lambda: functools.partial(self, models=self.models()),
+            columns, self.own_schema, self.kept_columns, _BATCH_POSTS, _BATCH_BYTES,
+        )  # fmt: skip
 
     @property
     def own_schema(self) -> pa.Schema:
-        """Without the kept columns, which follow."""
+        """The columns of `scores`, without the kept columns, which follow them."""
         schema = table_schema(SCORES, self.scale.arrow_type)
         return schema if self.with_text else schema.remove(schema.get_field_index("text"))
 
     def models(self) -> Models:
-        """Opening them takes as long as scoring 100,000 posts, so a task does it once."""
+        """The models, opened on first use. That takes as long as scoring 100,000 posts, so a task does it once."""
         large = [model_id for name, model_id in self.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
         return Models(self.read, merged=large[:_MAX_LARGE])
 
@@ -140,55 +131,6 @@ class Scorer:
             "model_id": pa.array(list(self.model_ids.values())).take(model),
             "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
         }
-
-
-def write_scored(spark: SparkSession, scorer: Scorer, posts_folder: str, scores_folder: str) -> None:
-    """Score a table of posts, Parquet to Parquet."""
-    if is_local(posts_folder) and is_local(scores_folder):
-        # Where the executors can open the files, going round the JVM halves the time.
-        context, files = spark.sparkContext, walk(LocalFiles(), posts_folder)
-        parts = [(file, f"{scores_folder}/part-{number:05}.parquet") for number, file in enumerate(files)]
-        tasks = balanced(parts, [file.size for file in files], context.defaultParallelism, _TASK_BYTES)
-        context.parallelize(tasks, len(tasks)).foreach(lambda task: _score_files(scorer, task))
-    else:
-        posts = spark.read.parquet(literal_uri(file_system(posts_folder), posts_folder))
-        write_through_spark(posts, scorer, file_system(scores_folder).uri(scores_folder))
-
-
-def write_through_spark(posts: DataFrame, scorer: Scorer, scores_uri: str) -> None:
-    """The same, for files that only Spark can open."""
-    scored_frame(posts, scorer).write.options(**_WRITER_OPTIONS).parquet(scores_uri)
-
-
-def scored_frame(posts: DataFrame, scorer: Scorer) -> DataFrame:
-    schema = StructType([*from_arrow_schema(scorer.own_schema), *(posts.schema[name] for name in scorer.kept_columns)])
-    names = scorer.input_columns
-
-    def score(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        named = (pa.RecordBatch.from_arrays(batch.columns, names) for batch in batches)
-        for table in scorer(named, scorer.models()):
-            yield from table.to_batches()
-
-    return posts.select(*numbered(names)).mapInArrow(score, schema)
-
-
-def _score_files(scorer: Scorer, parts: Sequence[tuple[FileInfo, str]]) -> None:
-    models = scorer.models()
-    for source, destination in parts:
-        _score_file(scorer, models, source.path, destination)
-
-
-def _score_file(scorer: Scorer, models: Models, source: str, destination: str) -> None:
-    with pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20) as posts:
-        # Long reviews come in smaller batches.
-        size = sum(posts.metadata.row_group(group).total_byte_size for group in range(posts.num_row_groups))
-        step = max(1, min(_BATCH_POSTS, _BATCH_BYTES * posts.metadata.num_rows // max(size, 1)))
-        tables = scorer(posts.iter_batches(step, columns=scorer.input_columns, use_threads=False), models)
-        if (first := next(tables, None)) is None:
-            return
-        with parquet_writer(destination, first.schema, _FEW_VALUES, _FILTERED_ON) as out:
-            for table in itertools.chain([first], tables):
-                out.write_table(table)
 
 
 def count_changed_labels(

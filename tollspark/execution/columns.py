@@ -12,6 +12,7 @@ def _in_backticks(name: str) -> str:
 
 
 def quoted(name: str) -> Column:
+    """The column with exactly this name, which Spark would otherwise parse."""
     return F.col(_in_backticks(name))
 
 

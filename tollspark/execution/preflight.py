@@ -12,9 +12,7 @@ from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system, is_local
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-    from tollspark.stages.request import Request
+    from tollspark.execution.executor import Executor
 
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "pandas", "pyarrow", "pydantic", "ftfy", "vaderSentiment")
 _MAX_PROBES = 256
@@ -25,34 +23,25 @@ Findings = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Checkup:
+class Preflight:
+    """The hosts that answered, and the differences from the driver that could shift results."""
+
     hosts: list[str]
     warnings: list[str]
 
 
-def check_job(spark: "SparkSession", request: "Request") -> list[str]:
-    """Raises InputError if the executors cannot run this job, and returns warnings. Costs nothing in local mode."""
-    if re.fullmatch(r"local(\[.*\])?", str(spark.sparkContext.master)):
-        return []
-    roles = (request.sources, request.targets, request.labels)
-    inputs = [file.path for role in roles if isinstance(role, list) for one in role for file in one.files[-1:]]
-    return check_executors(spark, [request.output, request.cache_folder], inputs).warnings
-
-
-def check_executors(spark: "SparkSession", folders: Sequence[str] = (), inputs: Sequence[str] = ()) -> Checkup:
+def check_executors(executor: "Executor", folders: Sequence[str] = (), inputs: Sequence[str] = ()) -> Preflight:
     """One short task per core. Python workers open local paths themselves, so they must share them with the driver."""
-    context = spark.sparkContext
     with ExitStack() as stack:
         markers = {stack.enter_context(marked(folder)): folder for folder in folders if is_local(folder)}
         probe = _prober(list(markers), [path for path in inputs if is_local(path)])
-        n_tasks = min(context.defaultParallelism, _MAX_PROBES)
         try:
-            answers = context.parallelize(range(n_tasks), n_tasks).map(probe).collect()
+            answers = executor.map(probe, range(min(executor.n_cores, _MAX_PROBES)))
         except Exception as error:
             raise InputError(f"The executors cannot run Python tasks: {_cause(error)} {_SHIP}") from None
         driver = probe(0)
     warnings = [warning for answer in answers for warning in compare(driver, answer, markers)]
-    return Checkup(sorted({answer["host"] for answer in answers}), list(dict.fromkeys(warnings)))
+    return Preflight(sorted({answer["host"] for answer in answers}), list(dict.fromkeys(warnings)))
 
 
 @contextmanager

@@ -1,0 +1,205 @@
+"""Running Python on Spark's executors, wherever the files are.
+
+Python workers open some file systems themselves, which is fastest. On the others, only the JVM can read and only the
+JVM or the driver can write. Each method here chooses its route, so a stage never has to.
+"""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+from pyspark import RDD, StorageLevel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
+from threadpoolctl import threadpool_limits
+
+from tollspark.encoder.checkpoint import Checkpoint
+from tollspark.execution.batching import balanced
+from tollspark.execution.columns import numbered
+from tollspark.execution.parts import Encoding, Parts
+from tollspark.execution.shipping import archive_uri
+from tollspark.execution.tasks import Task, loader
+from tollspark.fs.files import file_system, file_systems, literal_uri
+from tollspark.session import master
+from tollspark.store.cache import Cache, Ref
+
+# About a minute of work: more per batch would save little, and lose more when an executor dies.
+_BATCH_COST = 1_000_000
+_TASK_BYTES = 256 << 20
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Batches = Iterator[pa.RecordBatch]
+
+
+class Artifact(NamedTuple):
+    """What a task gives back: packed `content` for the cache, if it has any, and a small `note` for the driver."""
+
+    ref: Ref
+    content: bytes | None
+    note: Any = None
+
+
+class Transform(NamedTuple):
+    """A function from batches of rows to tables of rows, with what `Executor.transform` must know of it."""
+
+    start: Callable[[], Callable[[Batches], Iterator[pa.Table]]]
+    """Makes the function. A task calls it once, so it may be slow."""
+    columns: Sequence[str]
+    """What the function reads."""
+    schema: pa.Schema
+    """What it gives, before the `copied` input columns, which keep their types."""
+    copied: Sequence[str]
+    batch_rows: int
+    batch_bytes: int
+
+
+class Executor:
+    """The executors of a Spark session. Making one costs nothing."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        self.spark = spark
+
+    @property
+    def n_cores(self) -> int:
+        """How many tasks can run at once."""
+        return self.spark.sparkContext.defaultParallelism
+
+    @property
+    def is_cluster(self) -> bool:
+        """False in local mode, where tasks have the driver's Python and disks."""
+        return master(self.spark).partition("[")[0] != "local"
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Calls the function on each item in a task of its own, and gives the results in order."""
+        return self.spark.sparkContext.parallelize(items, max(len(items), 1)).map(function).collect()
+
+    def share(self, value: Item) -> Callable[[], Item]:
+        """Sends a large value to each executor once. A task calls the result to get it."""
+        sent = self.spark.sparkContext.broadcast(value)
+        return lambda: sent.value
+
+    def share_files(self, paths: Mapping[str, str]) -> Callable[[str], bytes]:
+        """Gives tasks a function from a key of `paths` to that file's content. The driver holds one file at a time."""
+        systems, readers = file_systems(paths.values()), dict[str, Callable[[], bytes]]()
+        for key, path in paths.items():
+            read = functools.partial(systems[path].read, path)
+            readers[key] = read if systems[path].open_to_workers else self.share(read())
+        return lambda key: readers[key]()
+
+    def share_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
+        """Sends pretrained models to the executors. Raises InputError, before any work, if the driver lacks one."""
+        context = self.spark.sparkContext
+        for checkpoint in set(checkpoints):
+            checkpoint.folder()
+            if self.is_cluster and not any(sent.endswith(checkpoint.archive_name) for sent in context.listArchives):
+                context.addArchive(archive_uri(checkpoint))
+
+    def run(self, tasks: Sequence[Task], cache: Cache) -> list[tuple[Ref, str]]:
+        """Runs tasks on cached inputs, and caches their results. Gives those that failed, with the cause."""
+        # Each task then carries its fingerprint with it, and executors need not work it out.
+        tasks = [task for task in tasks if task.result]
+        batches = balanced(tasks, [task.cost for task in tasks], self.n_cores, _BATCH_COST)
+        if cache.files.open_to_workers:
+            done = self.map(lambda batch: list(_stored(_attempts(batch, cache.read), cache)), batches)
+            artifacts = [artifact for batch in done for artifact in batch]
+        else:
+            artifacts = list(_stored(_streamed(self._run_on_shuffled_inputs(batches, cache)), cache))
+        return [(artifact.ref, artifact.note) for artifact in artifacts if artifact.note]
+
+    def store(self, rows: DataFrame, function: Callable[[Batches], Iterator[Artifact]], cache: Cache) -> list[Artifact]:
+        """Calls the function on each partition, and caches the artifacts. Gives them back without their content."""
+        reachable = cache if cache.files.open_to_workers else None
+
+        def pickled(batches: Iterable[pa.RecordBatch]) -> Batches:
+            artifacts = function(iter(batches))
+            for artifact in _stored(artifacts, reachable) if reachable else artifacts:
+                yield pa.RecordBatch.from_pydict({"artifact": [pickle.dumps(artifact)]})
+
+        results = rows.mapInArrow(pickled, "artifact binary")
+        found = results.collect() if reachable else _streamed(results)
+        artifacts = list(_stored((pickle.loads(row.artifact) for row in found), cache))
+        cache.used.update(artifact.ref.file_name for artifact in artifacts)
+        return artifacts
+
+    def parts(self, folder: str, encoding: Encoding) -> Parts | None:
+        """The folder as tasks can read and write it themselves, or None where they cannot."""
+        files = file_system(folder)
+        return Parts(files, files.absolute(folder), encoding) if files.open_to_workers else None
+
+    def transform(self, transform: Transform, source: str, destination: str, encoding: Encoding) -> None:
+        """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`."""
+        old, new = self.parts(source, encoding), self.parts(destination, encoding)
+        if old is None or new is None:
+            rows = transformed(self.spark.read.parquet(literal_uri(file_system(source), source)), transform)
+            rows.write.options(**encoding.spark_options).parquet(file_system(destination).uri(destination))
+            return
+
+        def rewrite(parts: Sequence[tuple[int, str]]) -> None:
+            function = transform.start()
+            for number, name in parts:
+                batches = old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)
+                new.write(f"part-{number:05}.parquet", function(batches))
+
+        sizes = old.sizes()
+        self.map(rewrite, balanced(list(enumerate(sizes)), list(sizes.values()), self.n_cores, _TASK_BYTES))
+
+    def _run_on_shuffled_inputs(self, batches: list[list[Task]], cache: Cache) -> "RDD[Artifact]":
+        """Spark reads the cached inputs and shuffles them to the batches, so they never pass through the driver."""
+        needed_by: dict[str, set[int]] = {}
+        for number, batch in enumerate(batches):
+            for ref in {ref for task in batch for ref in task.inputs}:
+                needed_by.setdefault(ref.file_name, set()).add(number)
+
+        def address(row: tuple[str, bytes]) -> list[tuple[int, tuple[str, bytes]]]:
+            name = row[0].rsplit("/", 1)[1]
+            return [(number, (name, bytes(row[1]))) for number in needed_by[name]]
+
+        def run_batch(number: int, files: Iterator[tuple[int, tuple[str, bytes]]]) -> Iterator[Artifact]:
+            contents = dict(file for _, file in files)
+            return _attempts(batches[number], lambda ref: contents[ref.file_name])
+
+        folder = literal_uri(cache.files, cache.folder)
+        files = self.spark.read.format("binaryFile").load([f"{folder}/{name}" for name in needed_by])
+        addressed = files.select("path", "content").rdd.flatMap(address)  # type: ignore[arg-type]
+        return addressed.partitionBy(len(batches), int).mapPartitionsWithIndex(run_batch)  # type: ignore[arg-type]
+
+
+def transformed(rows: DataFrame, transform: Transform) -> DataFrame:
+    """A DataFrame's rows passed through a function, lazily."""
+    schema = StructType([*from_arrow_schema(transform.schema), *(rows.schema[name] for name in transform.copied)])
+
+    def apply(batches: Iterable[pa.RecordBatch]) -> Batches:
+        named = (pa.RecordBatch.from_arrays(batch.columns, transform.columns) for batch in batches)
+        for table in transform.start()(named):
+            yield from table.to_batches()
+
+    return rows.select(*numbered(transform.columns)).mapInArrow(apply, schema)
+
+
+def _attempts(batch: Sequence[Task], read: Callable[[Ref], bytes]) -> Iterator[Artifact]:
+    load = loader(read)
+    with threadpool_limits(1):
+        for task in batch:
+            outcome = task.attempt(load)
+            yield Artifact(task.result, None, outcome) if isinstance(outcome, str) else Artifact(task.result, outcome)
+
+
+def _stored(artifacts: Iterable[Artifact], cache: Cache) -> Iterator[Artifact]:
+    for artifact in artifacts:
+        if artifact.content is not None and not cache.has(artifact.ref):
+            cache.write(artifact.ref, artifact.content)
+        yield artifact._replace(content=None)
+
+
+def _streamed(results: "DataFrame | RDD") -> Iterator[Any]:
+    """Brings large results to the driver one partition at a time."""
+    results.persist(StorageLevel.DISK_ONLY)
+    try:
+        results.count()  # Computes all partitions at once; the iterator would take them in turn.
+        yield from results.toLocalIterator()
+    finally:
+        results.unpersist()
