@@ -7,6 +7,7 @@ import pytest
 
 from tests import synthetic
 from tests.report import runs
+from tollspark.analysis.stored_rows import StoredRows
 from tollspark.config import Config
 from tollspark.core.scale import Scale
 from tollspark.model.linear import Linear, fold
@@ -84,6 +85,11 @@ def test_the_order_of_the_rows_does_not_matter(run):
 def test_a_stale_target_without_texts_still_has_examples(run):
     words, examples = highlights([row | {"text": None} for row in run.rows("scores")], *runs.models(3))
     assert (words, len(examples)) == ([], 13)
+
+
+def test_rows_about_posts_of_an_unfinished_purge_are_not_carried_over(run):
+    first, *others = run.rows(EXAMPLES)
+    assert StoredRows(run, [first["id"]]).rows(EXAMPLES, "phones") == others
 
 
 def job_for(run, spark=None, **output):

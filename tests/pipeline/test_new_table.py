@@ -13,6 +13,7 @@ from tests.pipeline.team import exit_code, summary
 from tollspark.analysis import tables
 from tollspark.core.schemas import SMALL_TABLES
 
+BOTH = ("--target-collections", "kettle", "--target-collections", "tram")
 MODULE = """
 from tollspark.analysis.tables import Table
 from tollspark.core.schemas import LABEL, TEXT
@@ -52,14 +53,15 @@ def test_it_is_documented_written_carried_over_exported_purged_and_pruned(team, 
     (part,) = team.first.parts("summary")
     pq.write_table(pq.read_table(part).drop_columns("top_similarity"), part)
     team.target("tram").unlink()
-    second = team.run("--target-collections", "kettle", "--target-collections", "tram", code=3)
+    second = team.run(*BOTH, "--set", "output.report=true", code=3)
+    assert {row["collection"] for row in second.rows("diagnostics/examples")} == {"kettle", "tram"}
     expected = labels(second.rows("scores"), "kettle")
     assert (labels(second.rows("toy"), "kettle"), len(second.rows("toy"))) == (expected, 2)
     assert (summary(second)["tram"]["status"], summary(second)["tram"]["top_similarity"]) == ("stale", None)
 
     team.write_target("tram")
     team.target("kettle").unlink()
-    third = team.run("--target-collections", "kettle", "--target-collections", "tram", code=3)
+    third = team.run(*BOTH, code=3)
     assert labels(third.rows("toy"), "kettle") == expected
     assert [row["run_id"] for row in third.rows("toy")] == [third.id] * 4
 

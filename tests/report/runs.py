@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from tests import synthetic
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
-from tollspark.analysis.scored_target import SAMPLE_SCHEMA, EarlierRun, ScoredTarget, table_rows
+from tollspark.analysis.scored_target import SAMPLE_SCHEMA, ScoredTarget, table_rows
+from tollspark.analysis.stored_rows import StoredRows
 from tollspark.analysis.tables import schemas, small_table
 from tollspark.config import Config
 from tollspark.core.counts import Counts
@@ -60,7 +61,7 @@ def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True,
         for model_id, value in {"own": model, "pooled": pooled, "fallback": fallback}.items():
             run.files.write(run.model_path(model_id), pack(value))
         entry = ModelEntry(model_id="own", pooled_id="pooled", since=run.id)
-        before = EarlierRun(previous if previous and previous.scale == scale else None)
+        before = StoredRows(previous if previous and previous.scale == scale else None)
         rows = {name: list(_scores(name, posts, model, pooled, scale, days)) for name, posts in targets.items()}
         scored = [scored_target(own, model, pooled, scale, run.id, before) for own in rows.values()]
         names = [name for name in SMALL_TABLES if report_tables or not small_table(name).for_report]
@@ -122,7 +123,7 @@ def scored_target(scores, model, pooled, scale, run_id="", previous=None):
         aggregate,
         run_id,
         sample=lambda: pa.Table.from_pylist(scores, SAMPLE_SCHEMA),
-        previous=previous or EarlierRun(),
+        previous=previous or StoredRows(),
     )
 
 

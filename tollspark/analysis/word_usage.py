@@ -54,11 +54,9 @@ def word_usage(target: ScoredTarget) -> WordUsage | None:
     common = np.flatnonzero(counts.sum(axis=1) >= MIN_WORD_POSTS)
     common = common[meaningful(tokens)[common >> 1]]
 
-    predictor = target.open_model(target.assignment.entry.model_id)
+    predictor, temperature = target.predictor, target.model.params.temperature
     weights = sense_log_odds(reading, predictor.words.weights_at)[common]
-    source_weights = (
-        target.model.params.temperature * sense_log_odds(reading, predictor.pooled.linear.weights_at)[common]
-    )
+    source_weights = temperature * sense_log_odds(reading, predictor.pooled.linear.weights_at)[common]
     driving = _driving(counts[common], centred(weights), class_shares(ranks, n_classes))
     return WordUsage(posts, tokens, common, counts[common], (users, senses), weights, source_weights, driving)
 

@@ -59,9 +59,7 @@ def _require_queries(settings: CollectSettings) -> None:
 
 
 def _tasks(settings: CollectSettings, folder: Folder, clock: Clock) -> list[_Task]:
-    return [
-        Hydration(query, folder, clock) if query.ids else Search(query, folder, clock) for query in settings.queries
-    ]
+    return [(Hydration if query.ids else Search)(query, folder, clock) for query in settings.queries]
 
 
 def _count(task: _Task, api: Api | None) -> Outcome:

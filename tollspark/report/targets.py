@@ -1,17 +1,15 @@
 """What the page says of each target, gathered from a run's small tables."""
 
-from collections import defaultdict
 from dataclasses import dataclass, fields
 from functools import cached_property
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.analysis.aggregates import class_signs
+from tollspark.analysis.stored_rows import StoredRows, read_table
 from tollspark.core.schemas import SMALL_TABLES, Row
 from tollspark.report import wording
 from tollspark.report.timeline import Timeline, timeline
-from tollspark.store.lookup import opened_part
 from tollspark.store.run import RunFolder
 
 _WIDE_RANGE = 0.3
@@ -110,22 +108,10 @@ class Target:
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
     """Read every target of a run, from the highest net sentiment to the lowest, and then those without one."""
-    folders = {table.rpartition("/")[2]: table for table in SMALL_TABLES}
-    tables: dict[str, dict[str, list[Row]]] = {field.name: defaultdict(list) for field in fields(Target)[2:]}
-    for field, rows in tables.items():
-        for row in _read(run, folders[field]).to_pylist():
-            rows[row["collection"]].append(row)
-    trends, targets = _read(run, "trends", _TREND_COLUMNS), []
-    for summary in _read(run, "summary").to_pylist():
+    stored, folders = StoredRows(run), {table.rpartition("/")[2]: table for table in SMALL_TABLES}
+    trends, targets = read_table(run, "trends", _TREND_COLUMNS), []
+    for summary in read_table(run, "summary").to_pylist():
         name = summary["collection"]
         days = timeline(trends.filter(pc.equal(trends["collection"], name)), n_classes) if len(trends) else None
-        targets.append(Target(summary, days, **{field: rows[name] for field, rows in tables.items()}))
+        targets.append(Target(summary, days, *(stored.rows(folders[field.name], name) for field in fields(Target)[2:])))
     return sorted(targets, key=lambda target: (-target.net if target.n_counted else 2, target.name))
-
-
-def _read(run: RunFolder, table: str, columns: list[str] | None = None) -> pa.Table:
-    parts = []
-    for part in run.parts(table):
-        with opened_part(run, part) as file:
-            parts.append(file.read(columns))
-    return pa.concat_tables(parts) if parts else pa.table({})

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
-from tollspark.analysis.scored_target import EarlierRun, ScoredTarget
+from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.execution.columns import conformed, quoted
 from tollspark.stages.aggregate.sample import sample_scores
@@ -38,7 +39,7 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
     holders = last_holders(job.output, job.run.id, job.failed.keys())
     holders = {name: run for name, run in holders.items() if run.scale == scale}
     stale = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in holders.items()}
-    earlier = {run: EarlierRun(run, purged) for run in holders.values()}
+    earlier = {run: StoredRows(run, purged) for run in holders.values()}
     for run in earlier:
         _copy_scores(job, run, [name for name, holder in holders.items() if holder is run], purged)
     for assignment in stale.values():
@@ -56,7 +57,7 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
         return sample().filter(pc.field("collection") == name)
 
     models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
-    previous = EarlierRun(job.previous if job.previous and job.previous.scale == scale else None, purged)
+    previous = StoredRows(job.previous if job.previous and job.previous.scale == scale else None, purged)
     targets = [
         ScoredTarget(
             name,

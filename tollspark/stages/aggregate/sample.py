@@ -39,16 +39,16 @@ def _read_all(job: Job) -> pa.Table:
 
 
 def _draw(job: Job, targets: Posts, halvings: Mapping[str, int]) -> pa.Table:
-    scores = _thinned(job.spark.read.parquet(job.run.uri("scores")), halvings)
+    scores = _subsampled(job.spark.read.parquet(job.run.uri("scores")), halvings)
     if not job.config.output.text:
-        texts = _thinned(targets.frame, halvings).select("collection", "id", "text")
+        texts = _subsampled(targets.frame, halvings).select("collection", "id", "text")
         scores = scores.join(texts.hint("shuffle_hash"), ["collection", "id"], "left")
     rows = scores.withColumn("text", F.substring("text", 1, _READ_CHARACTERS)).select(*SAMPLED_COLUMNS).collect()
     columns = {name: [row[place] for row in rows] for place, name in enumerate(SAMPLED_COLUMNS)}
     return pa.table(columns, SAMPLE_SCHEMA)
 
 
-def _thinned(posts: DataFrame, halvings: Mapping[str, int]) -> DataFrame:
+def _subsampled(posts: DataFrame, halvings: Mapping[str, int]) -> DataFrame:
     """Each collection halved so many times. Ids are hashed, not texts, since one text can be most of a collection."""
     groups = defaultdict(list)
     for name, count in halvings.items():
