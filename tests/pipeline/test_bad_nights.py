@@ -30,14 +30,14 @@ def test_a_broken_target_goes_stale_while_the_others_are_published(team, capsys)
 
 
 def test_a_target_whose_adaptation_fails_is_named_with_the_cause(team, monkeypatch):
-    real = learning.finish
+    real = learning.fit_target_model
 
-    def finish(sample, *others) -> TargetModel:
+    def fit_target_model(sample, *others) -> TargetModel:
         if len(sample) == 30:
             raise MemoryError("no room")
         return real(sample, *others)
 
-    monkeypatch.setattr(learning, "finish", finish)
+    monkeypatch.setattr(learning, "fit_target_model", fit_target_model)
     team.write_target("bank", n_posts=30)
     run = team.run(targets=("bank", "tram"), code=3)
     assert summary(run)["bank"]["status"] == "failed"
