@@ -152,7 +152,8 @@ def test_the_driver_gets_one_count_however_many_pieces_a_file_has_and_only_so_ma
 @pytest.mark.parametrize("with_unplannable", [False, True])
 def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatch, with_unplannable):
     fine, old = ({"text": "fine", "created_at": day} for day in ("2026-03-01", "2020-01-01"))
-    records = {"a": [fine], "blank": [fine, *[{"text": " "}] * 3], "b": [fine], "stopped": [old], "unchosen": [fine]}
+    blank = [fine, fine | {"text": " "}, fine | {"text": " "}, old | {"text": " "}]
+    records = {"a": [fine], "blank": blank, "b": [fine], "stopped": [old], "unchosen": [fine]}
     paths = [write_lines(tmp_path / f"{name}.jsonl", own) for name, own in records.items()]
     if with_unplannable:
         paths.insert(0, tmp_path / "cut.parquet")

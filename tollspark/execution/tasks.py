@@ -80,6 +80,8 @@ def loader(read: Callable[[Ref], bytes]) -> Callable[[Ref], Any]:
 
 
 class Runner(Protocol):
+    """Where tasks run: `Executor.run`, or `OnDriver`."""
+
     def __call__(self, tasks: Sequence[Task], cache: Cache) -> Iterable[tuple[Ref, str]]:
         """Run the tasks and store their results. Yields those that failed, with the cause."""
 
@@ -118,6 +120,7 @@ class TaskScheduler:
         """How many artifacts of each kind were not in the cache."""
 
     def build(self, tasks: Iterable[Task], runner: Runner | None = None) -> None:
+        """Computes the results that the cache lacks, by default on the executors. Failures go to `failures`."""
         missing = []
         for result, task in {task.result: task for task in tasks}.items():
             if cause := next((self.failures[ref] for ref in task.inputs if ref in self.failures), None):

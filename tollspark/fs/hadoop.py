@@ -104,24 +104,30 @@ class HadoopFiles(FileSystem):
         self.atomic_rename = self._system.getUri().getScheme() not in _OBJECT_STORES
 
     def absolute(self, path: str) -> str:
+        """The whole URI, with scheme and authority."""
         return self._system.makeQualified(self._path(path)).toString()
 
     def uri(self, path: str) -> str:
+        """The same as `absolute`, since Spark takes Hadoop's URIs."""
         return self.absolute(path)
 
     def info(self, path: str) -> FileInfo | None:
+        """Describes the file or folder from Hadoop's status, or gives None."""
         status = self._unless_missing(self._system.getFileStatus, path)
         return None if status is None else _describe(status)
 
     def children(self, folder: str) -> list[FileInfo]:
+        """A folder's entries, sorted by name. A file or a missing folder has none."""
         found = _describe_all(self._unless_missing(self._system.listStatus, folder))
         # Hadoop lists a file as its own child.
         return [] if len(found) == 1 and found[0].path == self.absolute(folder) else found
 
     def glob(self, pattern: str) -> list[FileInfo]:
+        """What matches a pattern in Hadoop's syntax, sorted by path."""
         return _describe_all(self._unless_missing(self._system.globStatus, pattern))
 
     def open(self, path: str) -> BinaryIO:
+        """A seekable stream, which fetches pieces through the JVM as they are read."""
         with _os_errors(path):
             size = self._system.getFileStatus(self._path(path)).getLen()
             return io.BufferedReader(_Stream(self._system.open(self._path(path)), path, size, self._jvm), 1 << 16)
@@ -137,6 +143,7 @@ class HadoopFiles(FileSystem):
 
     @contextmanager
     def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:
+        """A stream to a temporary file that is then renamed, or on an object store to the file itself."""
         final = self._path(path)
         with _os_errors(path):
             if not self.atomic_rename:
@@ -154,15 +161,18 @@ class HadoopFiles(FileSystem):
                 raise
 
     def replace(self, source: str, destination: str) -> None:
+        """Moves a file over another, in one step where `atomic_rename` says so."""
         with _os_errors(destination):
             self._move(self._path(source), self._path(destination), overwrite=True)
 
     def delete(self, path: str) -> None:
+        """Removes a file or a whole folder, and raises OSError where Hadoop would only answer false."""
         with _os_errors(path):
             if not self._system.delete(self._path(path), True) and self.info(path):
                 raise OSError(errno.EIO, "Hadoop could not delete it", path)
 
     def digest(self, path: str) -> str:
+        """The file system's own checksum where it keeps one, and otherwise a SHA-256 computed in the JVM."""
         with _os_errors(path):
             checksum = self._system.getFileChecksum(self._path(path))
             if checksum is not None:

@@ -36,12 +36,15 @@ class LocalFiles(FileSystem):
     atomic_rename = open_to_workers = True
 
     def absolute(self, path: str) -> str:
+        """A plain path without `file:`, `~` or symbolic links."""
         return os.path.realpath(_plain(path))
 
     def uri(self, path: str) -> str:
+        """A `file://` URI, since a cluster's default file system is often not the local one."""
         return "file://" + os.path.abspath(_plain(path))
 
     def info(self, path: str) -> FileInfo | None:
+        """Describes what the path leads to, following links, or gives None."""
         try:
             status = os.stat(_plain(path))
         except (FileNotFoundError, NotADirectoryError):
@@ -49,19 +52,23 @@ class LocalFiles(FileSystem):
         return FileInfo(os.path.abspath(_plain(path)), status.st_size, status.st_mtime, stat.S_ISDIR(status.st_mode))
 
     def children(self, folder: str) -> list[FileInfo]:
+        """A folder's entries, sorted by name, without links that lead nowhere."""
         try:
             return self._existing([entry.path for entry in os.scandir(_plain(folder))])
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def glob(self, pattern: str) -> list[FileInfo]:
+        """What matches the pattern, sorted by path. `**` matches any depth of folders."""
         return self._existing(glob.glob(_plain(pattern), recursive=True))
 
     def open(self, path: str) -> BinaryIO:
+        """A seekable stream, with a buffer large enough for reading a corpus."""
         return open(_plain(path), "rb", buffering=1 << 18)
 
     @contextmanager
     def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:
+        """A stream to a temporary file beside the path, which is flushed to disk and then renamed."""
         final = Path(_plain(path))
         try:
             final.parent.mkdir(parents=True, exist_ok=True)
@@ -84,6 +91,7 @@ class LocalFiles(FileSystem):
             partial.unlink(missing_ok=True)
 
     def replace(self, source: str, destination: str) -> None:
+        """Renames atomically, and removes the checksums that Hadoop kept for either name."""
         _drop_checksums(source, destination)
         os.replace(_plain(source), _plain(destination))
 
@@ -100,6 +108,7 @@ class LocalFiles(FileSystem):
             os.unlink(source)
 
     def delete(self, path: str) -> None:
+        """Removes a file or a whole folder. A link is removed, and never followed."""
         target = Path(_plain(path))
         while target.is_dir() and not target.is_symlink():
             with suppress(FileNotFoundError):  # Two runs that start together clear away the same dead one.
@@ -107,6 +116,7 @@ class LocalFiles(FileSystem):
         target.unlink(missing_ok=True)
 
     def digest(self, path: str) -> str:
+        """The SHA-256 of a file's content, in hex."""
         with open(_plain(path), "rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
 

@@ -165,7 +165,8 @@ class Cleaner:
         """Each record's place in `_FATES`; 0 for a usable post."""
         settings, times = self._rules.settings, columns["created_at"]
         verdicts = [by_value(columns["collection"], self._collection_fate, pa.int64()).to_numpy()]
-        verdicts.append(is_blank(columns["text"]) * _FATES.index("empty_text"))
+        blank = is_blank(columns["text"])
+        verdicts.append(blank * _FATES.index("empty_text"))
         if settings.languages:
             wanted = {None, *map(language_code, settings.languages)}
             foreign = by_value(columns["lang"], lambda code: code not in wanted, pa.bool_())
@@ -176,7 +177,9 @@ class Cleaner:
             for bound, outside in ((settings.since, pc.less), (settings.until, pc.greater_equal)):
                 if bound:
                     verdicts.append(as_mask(outside(times, micros_of(bound))) * _FATES.index("outside_period"))
-        return np.min([np.where(verdict, verdict, len(_FATES)) for verdict in verdicts], axis=0) % len(_FATES)
+        fates = np.min([np.where(verdict, verdict, len(_FATES)) for verdict in verdicts], axis=0) % len(_FATES)
+        self.counter["note", "", "filtered_blank"] += int((blank & (fates != _FATES.index("empty_text"))).sum())
+        return fates
 
     def _count(self, collections: pa.Array, labels: pa.Array, fates: np.ndarray) -> None:
         (names, name_places), (spellings, label_places) = distinct(collections), distinct(labels)

@@ -1,7 +1,7 @@
 """Finding which target inputs are broken, after they failed together. It reads each input at most once."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tollspark.core.errors import InputError
@@ -51,7 +51,7 @@ def diagnose(
     by_file = {file: list(own) for file, own in itertools.groupby(counts, lambda count: count[0])}
     numbers = itertools.count()
     for one in (one for one in found if one.cause is None):
-        own = [_unfiltered(place, count) for place in range(len(one.plans)) for count in by_file.get(next(numbers), ())]
+        own = [count for place in range(len(one.plans)) for count in _unfiltered(place, by_file.get(next(numbers), ()))]
         try:
             one.collections = frozenset(IngestStats(one.plans, rules, own).summary().collections)
         except InputError as error:
@@ -70,8 +70,12 @@ def _planned(one: ResolvedInput, settings: InputSettings) -> Diagnosis:
     return Diagnosis(one, plans)
 
 
-def _unfiltered(file: int, count: Count) -> Count:
-    _, what, collection, name, n = count
-    if what == "filtered" and name in _CHOICES:
-        what, name = "usable", ""
-    return file, what, collection, name, n
+def _unfiltered(file: int, counts: Iterable[Count]) -> Iterator[Count]:
+    """One file's counts as they would be without the filters, under its number within its input."""
+    for _, what, collection, name, n in counts:
+        if what == "filtered" and name in _CHOICES:
+            yield file, "usable", collection, "", n
+        elif (what, name) == ("note", "filtered_blank"):
+            yield from ((file, "usable", "", "", -n), (file, "rejected", "", "empty_text", n))
+        else:
+            yield file, what, collection, name, n
