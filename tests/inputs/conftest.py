@@ -6,7 +6,7 @@ import pytest
 
 from tollspark.inputs.cleaning import COUNTS, POST, REJECT, Cleaner, Rules
 from tollspark.inputs.paths import resolve
-from tollspark.inputs.planning import kept_types, plan_files
+from tollspark.inputs.planning import plan_files
 from tollspark.inputs.reading import pieces_of, read
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
@@ -17,7 +17,7 @@ def staged(*inputs, role="targets", collections=(), excluded=(), piece_size=1 <<
     settings = InputSettings(**{"max_reject_share": 1} | options)
     specs = [one if isinstance(one, InputSpec) else InputSpec.parse(str(one)) for one in inputs]
     plans = plan_files(resolve(specs), role, settings)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(plans, settings.keep_columns))
+    rules = Rules.of(plans, role, settings, collections, excluded)
     batches = []
     for file, plan in enumerate(plans):
         for piece in pieces_of(plan, file, piece_size):

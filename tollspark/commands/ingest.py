@@ -25,6 +25,7 @@ def command(config: "Config", paths: tuple[str, ...], output: str, since: str | 
     """
     from tollspark.inputs.destination import Destination
     from tollspark.inputs.paths import resolve
+    from tollspark.inputs.planning import require_subject_column
     from tollspark.inputs.settings import InputSpec
     from tollspark.inputs.summary import describe
     from tollspark.session import spark_session
@@ -35,6 +36,7 @@ def command(config: "Config", paths: tuple[str, ...], output: str, since: str | 
         from tollspark.stages.ingest.tables import ingest
 
         ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace)
+        require_subject_column(ingested.files, settings)
         destination.publish(ingested, settings)
     click.echo(describe(ingested, each_file=len(ingested.files) <= 20))
 

@@ -42,7 +42,7 @@ class Ingested(BaseModel):
 
     counts: Counts
     collections: dict[str, int]
-    """Kept posts in each."""
+    """Kept posts in each. A post that names several subjects counts once for each."""
     emptied: list[str] = []
     """Chosen collections of which no post was kept."""
     scale: list[int] | list[float] | list[str] | None

@@ -1,6 +1,6 @@
 """The tables of a run: the columns of the two that Spark writes, and the names of the small ones."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ SMALL_TABLES = [
     "shares",
     "trends",
     "summary",
+    "subject_shares",
     "diagnostics/similarities",
     "diagnostics/members",
     "diagnostics/rounds",
@@ -17,6 +18,9 @@ SMALL_TABLES = [
     "diagnostics/previous_shares",
 ]
 """Each is a folder of a run, and is defined by the module of `analysis/tables/` that has the last part of its name."""
+
+ID_ENDINGS = r"(~[0-9a-f]{20})+$"
+"""What follows a post's id in the ids of its rows, where it has several subjects or shares the id with other texts."""
 
 Row = dict[str, Any]
 Columns = Mapping[str, pa.DataType]
@@ -38,6 +42,7 @@ SCORES = {
     "model_id": TEXT,
     "created_at": TIME,
     "lang": TEXT,
+    "subject": TEXT,
     "text_key": pa.int64(),
     "text": TEXT,
 }
@@ -61,6 +66,14 @@ def table_schema(columns: Columns, label: pa.DataType = LABEL) -> pa.Schema:
     """Put `run_id` and `collection` before a table's own columns, and give those marked LABEL the type `label`."""
     own = {name: label if kind == LABEL else kind for name, kind in columns.items()}
     return pa.schema({"run_id": TEXT, "collection": TEXT} | own)
+
+
+def has_own(columns: Sequence[str], name: str) -> bool:
+    """Tell whether posts or scores have this column of ours, and not an input column of that name that was kept.
+
+    Ours stand before `text_key`, and the kept ones after it.
+    """
+    return name in columns[: columns.index("text_key")]
 
 
 def sql_type(kind: pa.DataType) -> str:

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tollspark.fs.files import FileSystem, literal_uri, walk
+from tollspark.fs.base import FileSystem
+from tollspark.fs.files import literal_uri, walk
 
 
 @dataclass(frozen=True)

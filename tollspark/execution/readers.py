@@ -22,7 +22,8 @@ from tollspark.core.errors import InputError
 from tollspark.execution.batching import balanced
 from tollspark.execution.columns import numbered
 from tollspark.execution.executor import Executor
-from tollspark.fs.files import FileSystem, file_systems, literal_uri
+from tollspark.fs.base import FileSystem
+from tollspark.fs.files import file_systems, literal_uri
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.json import read_json_lines

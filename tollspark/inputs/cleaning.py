@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
+from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.fields import clean_ids, cut_texts, is_blank, language_code, repair_texts, repost_marks
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.matching import matches
+from tollspark.inputs.planning import kept_types
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
 
@@ -42,13 +44,38 @@ class Rules:
     collections: tuple[str, ...] = ()
     excluded: frozenset[str] = frozenset()
     kept_types: dict[str, pa.DataType] = field(default_factory=dict)
+    has_subjects: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        plans: Sequence[FilePlan],
+        role: str,
+        settings: InputSettings,
+        collections: Iterable[str] = (),
+        excluded: Iterable[str] = (),
+    ) -> "Rules":
+        """Give the rules for these files. Where they have subjects, no other column can be kept under that name."""
+        has_subjects = any("subject" in plan.columns for plan in plans) or bool(role == "targets" and settings.subjects)
+        kept = kept_types(plans, settings.keep_columns)
+        for name in [name for name in kept if has_subjects and name.lower() == "subject"]:
+            if any(plan.columns.get(KEPT + name) not in (None, plan.columns.get("subject")) for plan in plans):
+                raise InputError(
+                    f"input.keep_columns names {name!r}, but that column of the output holds the posts' subjects. "
+                    "Leave it out, or rename it in the input."
+                )
+            del kept[name]
+        return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects)
 
     @property
     def schema(self) -> pa.Schema:
-        """The staged rows' schema. A post's `id` is null where it must be derived; counts are JSON in `raw`."""
-        texts = "unit collection id source_id text label lang first_id version reason raw"
+        """The staged rows' schema. A post's `id` is null where it must be derived; counts are JSON in `raw`.
+
+        A post has a row for each subject that it names. All but the first are `extra`, and count as no record.
+        """
+        texts = "unit collection id source_id text label lang subject first_id version reason raw"
         return pa.schema(
-            [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_())]
+            [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_()), ("extra", pa.bool_())]
             + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
             + [(name, pa.string()) for name in texts.split()]
             + [(f"kept_{place}", kind) for place, kind in enumerate(self.kept_types.values())]
@@ -65,6 +92,7 @@ class Cleaner:
         self._map = {canonical(old): str(new) for old, new in (plan.options.label_map or {}).items()}
         self._ignored = {canonical(label) for label in settings.ignore_labels}
         self._labels: set[str] = set()
+        self._subjects = settings.named_subjects
         self.counter: Counter[tuple[str, str, str]] = Counter()
 
     def stage(self, batches: Iterable[RawBatch]) -> Iterator[pa.RecordBatch]:
@@ -118,7 +146,10 @@ class Cleaner:
         if not fates.all():
             if fates.any():
                 columns = {name: column.filter(fates == 0) for name, column in columns.items()}
-            yield self._rows(POST, len(columns["text"]), **self._finished(columns, batch.repairs))
+            columns = self._finished(columns, batch.repairs)
+            if self._rules.has_subjects:
+                columns = self._by_subject(columns)
+            yield self._rows(POST, len(columns["text"]), **columns)
 
     def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
         plan, size = self._plan, len(batch.positions)
@@ -131,6 +162,8 @@ class Cleaner:
         named = pa.nulls(size, pa.string()) if plan.input_name else plan.strings(batch, "collection")
         columns["collection"] = by_value(named, lambda name: (name or "").strip() or plan.collection, pa.string())
         columns["lang"] = by_value(plan.strings(batch, "lang"), language_code, pa.string())
+        if self._rules.has_subjects:
+            columns["subject"] = by_value(plan.strings(batch, "subject"), self._subjects.name_of, pa.string())
         times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
         columns["created_at"] = parse_times(times, plan.options.time_zone, plan.day_first)
         if columns["created_at"].null_count > times.null_count:
@@ -232,4 +265,24 @@ class Cleaner:
             "text": texts,
             "is_repost": repost_marks(columns["is_repost"], texts),
             "text_key": pa.array(text_keys(texts), pa.int64()),
+        }
+
+    def _by_subject(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        if self._rules.role == "targets" and self._subjects.names:
+            columns = self._row_per_named_subject(columns)
+        keys = keys_with_subjects(columns["text_key"].to_numpy(), columns["subject"].to_pylist())
+        return columns | {"text_key": pa.array(keys)}
+
+    def _row_per_named_subject(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """A post that has a subject already, or names none, stays as it is."""
+        named = self._subjects.named_in(columns["text"]) & as_mask(columns["subject"].is_null())[:, None]
+        posts, which = np.nonzero(np.column_stack([named, ~named.any(axis=1)]))
+        rows = {name: column.take(posts) for name, column in columns.items()}
+        extra = np.diff(posts, prepend=-1) == 0
+        self.counter.update(("extra", name, "") for name in rows["collection"].filter(extra).to_pylist())
+        return rows | {
+            "subject": pc.coalesce(rows["subject"], pa.array([*self._subjects.names, None], pa.string()).take(which)),
+            # One label for a post about several subjects is not known to fit any of them.
+            "label": pc.if_else(named.sum(axis=1)[posts] > 1, NO_TEXT, rows["label"]),
+            "extra": pa.array(extra),
         }

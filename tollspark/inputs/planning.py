@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from tollspark.core.counts import FileSummary
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.columns import KEPT, choose, find
@@ -91,7 +92,8 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
     for field, wish in settings.columns:
         heirs = [plan for spec, plans in groups if getattr(spec.columns, field) is None for plan in plans]
         # A platform's layout is fixed, so a default that is meant for other files need not fit it.
-        if not all(plan.layout.fixed for plan in heirs):
+        # Either role may lack subjects, so only the caller can tell whether their column is missing altogether.
+        if field != "subject" and not all(plan.layout.fixed for plan in heirs):
             _require_mapped(heirs, Columns(**{field: wish}), role, "input.columns")
     for plan in everything:
         if plan.names and "text" not in plan.columns:
@@ -118,6 +120,15 @@ def _require_mapped(plans: list[FilePlan], mapping: Columns, role: str, section:
         known = ([*plan.names, *partition_values(plan.file.path)] for plan in plans)
         if wish and plans and not needless and not any(find(names, wish) for names in known):
             raise _unknown_column(plans[0], wish, f"{section}.{field}")
+
+
+def require_subject_column(files: Sequence[FileSummary], settings: InputSettings) -> None:
+    """Refuse `input.columns.subject` if none of these files, which are all of a job's, has that column."""
+    if (wish := settings.columns.subject) and not any("subject" in file.columns for file in files):
+        raise InputError(
+            f"Neither {files[0].path} nor any other input has the column {wish!r}, which input.columns.subject "
+            "names. Correct the name, or leave the setting out."
+        )
 
 
 def _unknown_column(plan: FilePlan, wish: str | int, setting: str) -> InputError:

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from datetime import UTC, date, datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -13,6 +13,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.settings import Settings
+
+if TYPE_CHECKING:
+    from tollspark.core.subjects import Subjects
 
 POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost", "text_key",
@@ -54,6 +57,8 @@ class Columns(Settings):
     """The post's language code."""
     is_repost: Column = None
     """True, or an id, where the post is a retweet."""
+    subject: Column = None
+    """What the post's label is about, such as a brand. It has no usual names."""
 
     def by_name(self) -> dict[str, str]:
         """Give the fields that are set to a name, a path or "", and leave out positions."""
@@ -145,6 +150,8 @@ class InputSettings(ReadOptions):
     """Filter target posts written at or after this date or time."""
     keep_columns: Names = ()
     """Input columns to carry into the scores."""
+    subjects: dict[str, Names] = {}
+    """Subjects with their aliases, such as `{ Acme = ["@acmehelp"] }`. A target post gets a row for each it names."""
     max_text_length: int = Field(default=1_000_000, ge=1)
     """Longer texts are cut to this many characters, and counted."""
 
@@ -164,6 +171,24 @@ class InputSettings(ReadOptions):
             raise ValueError(f"{value!r} is not a time; write it as 2026-03-01 or 2026-03-01T18:00:00Z") from None
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
+    @field_validator("subjects", mode="before")
+    @classmethod
+    def _with_no_aliases(cls, subjects: Any) -> Any:
+        names = _as_list(subjects)
+        return dict.fromkeys(names, ()) if isinstance(names, list | tuple) else subjects
+
+    @field_validator("subjects")
+    @classmethod
+    def _distinct_aliases(cls, subjects: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+        owners: dict[str, str] = {}
+        for name, alias in ((name, alias) for name, aliases in subjects.items() for alias in (name, *aliases)):
+            letters = re.sub(r"[\W_]+", "", alias.casefold())
+            if not letters or "|" in alias:
+                raise ValueError(f"{alias!r} cannot name a subject; give a name with a letter or digit, and no |")
+            if owners.setdefault(letters, name) != name:
+                raise ValueError(f"{alias!r} names both {owners[letters]} and {name}; leave it out of one")
+        return subjects
+
     @field_validator("keep_columns")
     @classmethod
     def _free_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -180,6 +205,13 @@ class InputSettings(ReadOptions):
         if self.since and self.until and self.since >= self.until:
             raise ValueError("`since` must be earlier than `until`")
         return self
+
+    @property
+    def named_subjects(self) -> "Subjects":
+        """`subjects`, ready to be looked up and searched for."""
+        from tollspark.core.subjects import Subjects
+
+        return Subjects(self.subjects)
 
     def options_for(self, spec: InputSpec) -> ReadOptions:
         """The input's own options, and these defaults where it sets none."""

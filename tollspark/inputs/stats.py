@@ -113,6 +113,10 @@ class IngestStats:
         self._counters[file]["usable", collection, ""] -= count
         self._counters[file][outcome, collection, reason] += count
 
+    def drop_extra(self, file: int, collection: str, count: int) -> None:
+        """Record that some rows, which stood for a post's further subjects, went with their post."""
+        self._counters[file]["extra", collection, ""] -= count
+
     def note_repair(self, file: int, name: str, count: int) -> None:
         """Count repairs that were made to the posts of the file at this index after staging."""
         self._counters[file]["repair", "", name] += count
@@ -212,7 +216,7 @@ class IngestStats:
         spellings = self.spellings
         return Ingested(
             counts=_counts(self._counters),
-            collections=dict(sorted(_collections(self._counters, "usable").items())),
+            collections=dict(sorted(_collections(self._counters, "usable", "extra").items())),
             emptied=self._emptied(),
             scale=list(self.scale.values) if self.scale else None,
             files=[self._file(plan, counter, spellings) for plan, counter in self._files],
@@ -268,6 +272,11 @@ class IngestStats:
         for name in () if is_source else settings.keep_columns:
             if not _by_name(self._counters, "note")[KEPT + name]:
                 yield f"input.keep_columns names {name!r}, which no post has a value for."
+        if settings.columns.subject and not self._rules.has_subjects:
+            yield (
+                f"The {self._rules.role} have no column {settings.columns.subject!r} (input.columns.subject), so "
+                "each of their labels is about the post as a whole."
+            )
         if emptied := self._emptied():
             yield f"These collections have no post, or every post was rejected or filtered: {some(emptied)}."
 

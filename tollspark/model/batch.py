@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
+from tollspark.core.subjects import keys_with_subjects
 from tollspark.encoder.checkpoint import Checkpoint
 from tollspark.model.pooled import Pooled, meaningful
 from tollspark.text.features import keys_of, read
@@ -35,10 +36,12 @@ class Spec(Protocol):
 class Batch:
     """The tokens, text keys (n,) and languages of some texts. `stated_languages` is what their file said."""
 
-    def __init__(self, texts: Texts, stated_languages: pa.Array | None = None) -> None:
-        self.texts = as_arrow(texts)
+    def __init__(
+        self, texts: Texts, stated_languages: pa.Array | None = None, subjects: Sequence[str] | None = None
+    ) -> None:
+        self.texts, self.subjects = as_arrow(texts), subjects
         self.tokens = tokenize(self.texts)
-        self.reading, self.keys = read(self.tokens), keys_of(self.tokens)
+        self.reading, self.keys = read(self.tokens), keys_with_subjects(keys_of(self.tokens), subjects)
         self.languages = PostLanguages.of(self.tokens, stated_languages)
         self._seen: dict[int, tuple[Pooled, np.ndarray, np.ndarray]] = {}
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import ID_ENDINGS
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
 
@@ -70,6 +71,7 @@ class PostMatcher:
         if "id" not in batch.schema.names:
             return np.array([self._mentioned(raw) for raw in batch["raw"].to_pylist()], bool)
         columns = [batch[name].cast(pa.string()) for name in _ID_COLUMNS if name in batch.schema.names]
+        columns.append(pc.replace_substring_regex(columns[0], ID_ENDINGS, ""))  # One of a post's rows.
         return pc.is_in(pa.concat_arrays(columns), self._ids).to_numpy(False).reshape(len(columns), -1).any(axis=0)
 
     def _mentioned(self, raw: str | None) -> bool:

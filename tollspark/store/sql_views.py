@@ -30,7 +30,8 @@ def spark_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> str:
         )
 
     kept = {name: kind for name, kind in kept.items() if name.lower() not in ("as_of", "stale")}
-    types = {"`" + name.replace("`", "``") + "`": kind for name, kind in {**_SCORES, **kept}.items()}
+    own = {name: kind for name, kind in _SCORES.items() if name not in map(str.lower, kept)}
+    types = {"`" + name.replace("`", "``") + "`": kind for name, kind in (own | kept).items()}
     # `label` is looked up from its rank, since its type differs between runs on different scales.
     return f"""{_HEADER}CREATE OR REPLACE TEMPORARY VIEW tollspark_latest USING text OPTIONS (path {quoted("LATEST")});
 CREATE OR REPLACE TEMPORARY VIEW tollspark_index
@@ -74,7 +75,8 @@ def kept_types(run: RunFolder) -> dict[str, str]:
     """The SQL type of each input column that a finished run kept."""
     with run.files.open(run.parts("scores")[0]) as stream:
         schema = pq.read_schema(stream)
-    return {name: sql_type(schema.field(name).type) for name in run.manifest.config["input"]["keep_columns"]}
+    names = run.manifest.config["input"]["keep_columns"]
+    return {name: sql_type(schema.field(name).type) for name in names if name in schema.names}
 
 
 def write_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> None:

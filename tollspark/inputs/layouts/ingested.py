@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tollspark.core.schemas import has_own
 from tollspark.inputs.columns import choose
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.layouts.base import TYPED, Layout
@@ -15,4 +16,5 @@ class IngestedPosts(Layout):
 
     def columns(self, names: Sequence[str], plan: FilePlan) -> dict[str, str]:
         """Give the table's own columns, since the user's mapping was meant for the files that it came from."""
-        return choose(names, Columns(text="text", id="id"), plan.keep) | {"source_id": "source_id"}
+        subject = "subject" if has_own(names, "subject") else plan.wishes.get("subject")
+        return choose(names, Columns(text="text", id="id", subject=subject), plan.keep) | {"source_id": "source_id"}

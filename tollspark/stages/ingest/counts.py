@@ -47,8 +47,11 @@ def count_settled(settled: DataFrame, plans: Sequence[FilePlan], stats: IngestSt
     """Add to the account what became of the posts whose id repeats, and check it again."""
     repairs = (F.count_if(name) for name in ("shared", "disputed"))
     notable = settled.where((F.col("outcome") != KEPT) | F.col("shared") | F.col("disputed"))
-    sums = notable.groupBy("file", "collection", "outcome").agg(F.count("*"), *repairs)
-    for file, collection, outcome, count, n_shared, n_disputed in _fetched(sums, plans):
+    sums = notable.groupBy("file", "collection", "outcome", F.col("extra").eqNullSafe(True)).agg(F.count("*"), *repairs)
+    for file, collection, outcome, extra, count, n_shared, n_disputed in _fetched(sums, plans):
+        if extra:
+            stats.drop_extra(file, collection, count * (outcome != KEPT))
+            continue
         if outcome != KEPT:
             stats.move(file, collection, "rejected" if outcome == CONFLICT else "merged", outcome, count)
         stats.note_repair(file, "shared_id", n_shared)

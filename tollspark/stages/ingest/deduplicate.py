@@ -72,22 +72,20 @@ def _mark_earlier_versions(posts: DataFrame) -> DataFrame:
 
 def _split_shared_ids(posts: DataFrame) -> DataFrame:
     # An aggregate rather than a window, since millions of posts may share an id such as 0.
-    content = F.xxhash64("text")
-    shared = posts.where(~F.col("earlier")).groupBy(_KEY).agg((F.min(content) != F.max(content)).alias("shared"))
-    return (
-        posts.join(shared.where("shared"), _KEY, "left")
-        .withColumn("shared", F.col("shared").isNotNull() & ~F.col("earlier"))
-        .withColumn(
-            "id", F.when(F.col("shared"), F.concat_ws("~", "id", _digest(F.col("text")))).otherwise(F.col("id"))
-        )
-    )
+    parts = {"shared": F.col("text"), "several": F.lower("subject")}
+    differs = [(F.min(F.xxhash64(part)) != F.max(F.xxhash64(part))).alias(name) for name, part in parts.items()]
+    split = posts.where(~F.col("earlier")).groupBy(_KEY).agg(*differs).where("shared OR several")
+    flags = {name: F.col(name).eqNullSafe(True) & ~F.col("earlier") & part.isNotNull() for name, part in parts.items()}
+    endings = (F.when(F.col(name), _digest(part)) for name, part in parts.items())
+    marked = posts.join(split, _KEY, "left").withColumns(flags)
+    return marked.withColumn("id", F.concat_ws("~", "id", *endings)).drop("several")
 
 
 def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
     """Keep the earliest and most complete copy, with the label that most copies have. Labels never pick the copy."""
     copies = "PARTITION BY collection, id, earlier"
     details = [name for name in posts.columns if name.startswith("kept_")]
-    order = ["created_at", "lang", "source_id", "is_repost DESC", *details, "text", "file", "position"]
+    order = ["created_at", "lang", "source_id", "is_repost DESC", "subject", *details, "text", "file", "position"]
     preference = ", ".join(f"{name} NULLS LAST" for name in order)
     # Ordered within the window of all copies, which needs no second shuffle.
     counted = posts.selectExpr(

@@ -10,7 +10,7 @@ from tollspark.execution.readers import require_readable_files
 from tollspark.inputs.cleaning import Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, resolve
-from tollspark.inputs.planning import kept_types, plan_files
+from tollspark.inputs.planning import plan_files
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.stats import IngestStats
 from tollspark.stages.ingest.cleaning import stage_files
@@ -42,7 +42,7 @@ def diagnose(
     """Judge each input on its own, from the counts of the `failure` if it has any, or else from one pass over all."""
     found = [_planned(one, settings) for one in inputs]
     plans = [plan for one in found for plan in one.plans]
-    rules = Rules("targets", settings, kept_types=kept_types(plans, settings.keep_columns))
+    rules = Rules.of(plans, "targets", settings)
     if isinstance(failure, RefusedAfterReading) and [one.name for one in failure.plans] == [one.name for one in plans]:
         counts = failure.counts
     else:

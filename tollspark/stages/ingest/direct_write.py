@@ -40,9 +40,9 @@ class DirectWrite:
 
     @classmethod
     def into(cls, executor: Executor, folder: str, rules: Rules) -> "DirectWrite | None":
-        """Writes in this scratch folder. None for sources, and where the executor offers no way round the JVM."""
+        """Writes in this scratch folder. None for sources, with subjects, and where there is no way round the JVM."""
         parts = executor.parts(folder, Encoding(_FEW_VALUES, _FEW_VALUES))
-        return cls(parts, rules) if parts and rules.role == "targets" else None
+        return cls(parts, rules) if parts and rules.role == "targets" and not rules.has_subjects else None
 
     @functools.cached_property
     def _schema(self) -> pa.Schema:

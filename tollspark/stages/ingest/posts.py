@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import has_own
 from tollspark.core.stored import stored
 from tollspark.fs.files import file_system, literal_uri, walk
 from tollspark.inputs.paths import ResolvedInput
@@ -46,6 +48,22 @@ class Posts:
     def frame(self) -> DataFrame:
         """The kept posts, with the columns of the `posts` table."""
         return self._read("posts")
+
+    @property
+    def kept_columns(self) -> list[str]:
+        """The input columns that the posts carry along."""
+        return self.frame.columns[self.frame.columns.index("text_key") + 1 :]
+
+    @property
+    def has_subjects(self) -> bool:
+        """Whether the posts have a `subject` column that says what their labels are about."""
+        return has_own(self.frame.columns, "subject")
+
+    @cached_property
+    def essentials(self) -> DataFrame:
+        """The posts without the kept columns, and always with a `subject`, which is null where they have none."""
+        frame = self.frame.drop(*self.kept_columns)
+        return frame if self.has_subjects else frame.withColumn("subject", F.lit(None).cast("string"))
 
     @property
     def rejects(self) -> DataFrame:

@@ -8,6 +8,7 @@ from tollspark.core.errors import InputError
 from tollspark.execution.executor import Executor
 from tollspark.inputs.matching import matches
 from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.planning import require_subject_column
 from tollspark.stages.ingest.diagnosis import diagnose, with_files
 from tollspark.stages.ingest.posts import Posts, load_posts
 from tollspark.stages.request import Request
@@ -72,7 +73,9 @@ def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: P
     elif request.sources is request.targets:
         excluded = chosen
     settings, globs = request.source_settings, request.source_collections
-    return _within_limit(load_posts(spark, cache, request.sources, "sources", settings, globs, excluded), "source")
+    sources = load_posts(spark, cache, request.sources, "sources", settings, globs, excluded)
+    require_subject_column([*targets.ingested.files, *sources.ingested.files], settings)
+    return _within_limit(sources, "source")
 
 
 def _within_limit(posts: Posts, role: str) -> Posts:

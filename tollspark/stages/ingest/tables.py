@@ -14,12 +14,13 @@ from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
 from tollspark.execution.executor import Executor
-from tollspark.fs.files import FileInfo, file_system, literal_uri
+from tollspark.fs.base import FileInfo
+from tollspark.fs.files import file_system, literal_uri
 from tollspark.inputs.cleaning import POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.planning import check, kept_types, plan_files
+from tollspark.inputs.planning import check, plan_files
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.session import has_sql_settings, own_session
@@ -56,7 +57,7 @@ def ingest(
 ) -> Ingested:
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
     plans = plan_files(inputs, role, settings, whole)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types(plans, settings.keep_columns))
+    rules = Rules.of(plans, role, settings, collections, excluded)
     executor, folder = Executor(spark), file_system(folder).absolute(folder)
     direct = DirectWrite.into(executor, f"{folder}/{_SCRATCH}/parts", rules)
     return _publish(stage_files(executor, plans, rules, direct), plans, rules, folder, direct)
@@ -79,7 +80,7 @@ def ingest_frame(
     )  # fmt: skip
     describe_schema(plan, pa.schema(_arrow_type(frame.schema)))
     check([(spec, [plan])], role, settings)
-    rules = Rules(role, settings, tuple(collections), frozenset(excluded), kept_types([plan], settings.keep_columns))
+    rules = Rules.of([plan], role, settings, collections, excluded)
     return _publish(stage_frame(frame, plan, rules), [plan], rules, folder)
 
 
@@ -164,7 +165,7 @@ def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFram
         "collection", "id", "source_id", "text", "label",
         _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
         F.timestamp_micros("created_at").alias("created_at"),
-        "lang", "is_repost", "text_key",
+        "lang", "is_repost", *["subject"] * rules.has_subjects, "text_key",
         *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
     )  # fmt: skip
 

@@ -71,6 +71,6 @@ def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
         with suppress(OSError):  # Tidying must never cost a night's results.
             drop_unused_posts(job.cache, job.started_at.timestamp(), sources_too=manifest.command == "run")
     if job.run.id > (job.output.latest() or ""):
-        kept = {name: targets.frame.schema[name].dataType.simpleString() for name in job.config.input.keep_columns}
+        kept = {name: targets.frame.schema[name].dataType.simpleString() for name in targets.kept_columns}
         write_views(job.output, job.run.scale, kept)
     job.output.publish(job.run)

@@ -19,8 +19,9 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
         model_reader(job.executor, [(run, assignment.entry) for assignment in assigned.values()]),
         assignments.scale,
         targets.ingested.collections,
-        job.config.input.keep_columns,
+        targets.kept_columns,
         job.config.output.text,
+        job.config.input.named_subjects if targets.has_subjects else None,
     )
     job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)
 
@@ -37,6 +38,5 @@ def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[s
     old_ids, new_ids = ({name: entry.model_id for name, (_, entry) in side.items()} for side in (old, new))
     if old_ids == new_ids:
         return dict.fromkeys(old, 0)
-    return count_changed_labels(
-        targets.frame, old_ids, new_ids, model_reader(job.executor, [*old.values(), *new.values()])
-    )
+    read = model_reader(job.executor, [*old.values(), *new.values()])
+    return count_changed_labels(targets.essentials, old_ids, new_ids, read, job.config.input.named_subjects)

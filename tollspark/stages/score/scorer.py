@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, table_schema
+from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Executor, Transform
 from tollspark.execution.parts import Encoding
 from tollspark.model.batch import STATUSES, Batch
@@ -80,11 +81,14 @@ class Scorer:
     sizes: Mapping[str, int]
     kept_columns: Sequence[str] = ()
     with_text: bool = True
+    subjects: Subjects | None = None
+    """The subjects' aliases; None if the posts have no `subject` column."""
 
     @property
     def transform(self) -> Transform:
         """This scorer as `Executor.transform` takes it."""
         columns = ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
+        columns += ["subject"] * (self.subjects is not None)
         return Transform(
             lambda: functools.partial(self, models=self.models()),
             columns, self.own_schema, self.kept_columns, _BATCH_POSTS, _BATCH_BYTES,
@@ -92,9 +96,9 @@ class Scorer:
 
     @property
     def own_schema(self) -> pa.Schema:
-        """The columns of `scores`, without the kept columns, which follow them."""
-        schema = table_schema(SCORES, self.scale.arrow_type)
-        return schema if self.with_text else schema.remove(schema.get_field_index("text"))
+        """The columns of `scores`, without the kept columns, which follow them and replace any of their name."""
+        left_out = [*map(str.lower, self.kept_columns), *["text"] * (not self.with_text)]
+        return pa.schema(field for field in table_schema(SCORES, self.scale.arrow_type) if field.name not in left_out)
 
     def models(self) -> Models:
         """The models, opened on first use. That takes as long as scoring 100,000 posts, so a task does it once."""
@@ -108,11 +112,13 @@ class Scorer:
         with threadpool_limits(1):
             for posts in merged(batches):
                 columns = {name: posts[name] for name in posts.column_names} | self._results(posts, models)
-                own = {field.name: columns[field.name].cast(field.type) for field in self.own_schema}
+                absent = pa.nulls(len(posts))
+                own = {field.name: columns.get(field.name, absent).cast(field.type) for field in self.own_schema}
                 yield pa.table(own | {name: posts[name] for name in self.kept_columns})
 
     def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
-        batch, places = Batch(posts["text"], posts["lang"].combine_chunks()), list(self.model_ids)
+        subjects = self.subjects and self.subjects.with_aliases(posts["subject"].to_pylist())
+        batch, places = Batch(posts["text"], posts["lang"].combine_chunks(), subjects=subjects), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
         for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
@@ -134,14 +140,14 @@ class Scorer:
 
 
 def count_changed_labels(
-    posts: DataFrame, old: Mapping[str, str], new: Mapping[str, str], read: ModelReader
+    posts: DataFrame, old: Mapping[str, str], new: Mapping[str, str], read: ModelReader, subjects: Subjects
 ) -> dict[str, int]:
     """Per collection, how many of these posts its old and its new model label differently."""
 
     def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         models = Models(read)
         for table in merged(batches):
-            batch = Batch(table["text"])
+            batch = Batch(table["text"], subjects=subjects.with_aliases(table["subject"].to_pylist()))
             pairs = zip(
                 *(
                     predict_by_collection(batch, table["collection"], ids, models, use_budget=False)
@@ -152,6 +158,6 @@ def count_changed_labels(
             changed = {name: int((before.ranks != after.ranks).sum()) for (name, _, before), (_, _, after) in pairs}
             yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
 
-    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text")
+    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text", "subject")
     totals = counts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
     return dict(map(tuple, totals.collect()))

@@ -1,0 +1,69 @@
+"""What a post's label is about: the subjects that the user names, and the keys that tell a text's rows apart."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+SEPARATOR = "|"
+"""Stands between the aliases of a subject, of which the first is its name."""
+
+_GAP = r"[^\pL\pN]"
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+def _pattern(alias: str) -> str:
+    """Scripts that put no spaces between words get no word boundaries."""
+    words = f"{_GAP}{{0,3}}".join(re.findall(r"[^\W_]+", alias))
+    return words if re.search("[\u0e00-\u0eff\u3040-\ud7af]", alias) else f"(^|{_GAP}){words}($|{_GAP})"
+
+
+class Subjects:
+    """The subjects of `input.subjects`, from each one's name to its other aliases."""
+
+    def __init__(self, aliases: Mapping[str, Sequence[str]] | None = None) -> None:
+        self._aliases = {name: (name, *others) for name, others in sorted((aliases or {}).items())}
+        self.names = list(self._aliases)
+
+    @cached_property
+    def _by_letters(self) -> dict[str, str]:
+        return {_letters(alias): name for name, aliases in self._aliases.items() for alias in aliases}
+
+    def name_of(self, spelling: str | None) -> str | None:
+        """Give the name of the subject that has this alias, or else the spelling itself; None if it is blank."""
+        plain = " ".join((spelling or "").split())
+        return self._by_letters.get(_letters(plain), plain) or None
+
+    def with_aliases(self, subjects: Sequence[str | None]) -> list[str] | None:
+        """Give each post's subject as models read it: its name and aliases, or "". None if no post has one."""
+        names = {one: self.name_of(one) or "" for one in set(subjects)}
+        spelled = {one: SEPARATOR.join(self._aliases.get(name, [name])) for one, name in names.items()}
+        return [spelled[one] for one in subjects] if any(names.values()) else None
+
+    def named_in(self, texts: pa.Array) -> np.ndarray:
+        """Mark, with shape (len(texts), len(names)), the subjects that each text names outside its links."""
+        prose = pc.replace_substring_regex(texts, r"https?://\S+", " ")
+        found = np.zeros((len(texts), len(self.names)), bool)
+        for place, aliases in enumerate(self._aliases.values()):
+            marks = pc.match_substring_regex(prose, "|".join(map(_pattern, aliases)), ignore_case=True)
+            found[:, place] = marks.fill_null(False).to_numpy(zero_copy_only=False)
+        return found
+
+
+def keys_with_subjects(text_keys: np.ndarray, subjects: Sequence[str | None] | None) -> np.ndarray:
+    """Mix each post's subject into its text key (n,). A post without one keeps its key, and aliases do not count."""
+    if subjects is None:
+        return text_keys
+    hashes = {one: _hash(one.split(SEPARATOR)[0]) if one else 0 for one in set(subjects)}
+    return text_keys ^ np.array([hashes[one] for one in subjects], np.int64)
+
+
+def _hash(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(name.lower().encode(errors="replace")).digest()[:8], signed=True)
