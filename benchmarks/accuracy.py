@@ -74,7 +74,7 @@ class Fold:
         names = (self.truth["collection"] + "\x1f" + self.truth["id"]).str.encode("utf-8")
         truth = dict(zip((hashlib.sha256(name).hexdigest()[:16] for name in names), self.truth["label"], strict=True))
         chosen = choose_posts(RunFolder(first.path), count // 2, count // 2)
-        rows = [(one.collection, id_, text, truth[id_[-16:]]) for one in chosen for id_, text in one.rows]
+        rows = [(one.collection, id_, text, truth[id_[-16:]]) for one in chosen for id_, _, text in one.rows]
         sheet = pd.DataFrame(rows, columns=["collection", "id", "text", "label"])
         sheet.to_csv(self.folder / "labels.csv", index=False)
         run = self.run(f"labels-{count}", [self.folder / "labels.csv"])

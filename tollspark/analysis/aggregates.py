@@ -28,10 +28,11 @@ class Aggregate:
 
 @dataclass
 class CollectionAggregate:
-    """A target's sums over all days and by day. `confidence` is summed over the posts that count in shares."""
+    """A target's sums in all, by day and by subject. `confidence` is summed over the posts that count in shares."""
 
     whole: Aggregate
     days: dict[date, Aggregate] = field(default_factory=dict)
+    subjects: dict[str, Aggregate] = field(default_factory=dict)
     by_status: Counter[str] = field(default_factory=Counter)
     confidence: float = 0
     newest: datetime | None = None

@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import has_own
+from tollspark.core.subjects import row_id
 from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
 from tollspark.model.views.base import SCORERS, WORDS
-from tollspark.store.lookup import find_posts, require_collections
+from tollspark.store.lookup import find_posts, require_collections, score_columns
 from tollspark.store.run import RunFolder
 from tollspark.text.features import BREVITY, INTERCEPT
 from tollspark.training.saved_models import Models
@@ -48,9 +50,13 @@ class Explanation:
     words: list[Word]
     override: float
     """How far a given label or an encoder moved the score from that of the words. Zero otherwise."""
+    subject: str | None = None
+    """What the label is about, where that is not the post as a whole."""
 
 
-def explain_text(run: RunFolder, text: str, collection: str | None = None, words_only: bool = True) -> Explanation:
+def explain_text(
+    run: RunFolder, text: str, collection: str | None = None, words_only: bool = True, subject: str | None = None
+) -> Explanation:
     """Any text, by a collection's model. Without one: by the only target's, or if there are several, the pooled one.
 
     With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
@@ -60,38 +66,56 @@ def explain_text(run: RunFolder, text: str, collection: str | None = None, words
         (collection,) = models
     require_collections(run, [] if collection is None else [collection])
     entry = run.manifest.fallback if collection is None else models[collection]
-    return _explain(run, entry.model_id, collection, text, words_only=words_only)
+    return _explain(run, entry.model_id, collection, text, subject, words_only=words_only)
 
 
-def explain_post(run: RunFolder, post_id: str, collection: str | None = None) -> Explanation:
-    """A post of the run, with its stored label and score. No pretrained model runs."""
+def explain_post(
+    run: RunFolder, post_id: str, collection: str | None = None, subject: str | None = None
+) -> Explanation:
+    """A post of the run, with its stored label and score. No pretrained model runs.
+
+    A post with several subjects is named by the id of one of its rows, or by its own id and a `subject`.
+    """
     require_collections(run, [] if collection is None else [collection])
     names = list(run.manifest.models) if collection is None else [collection]
-    found = find_posts(run, {(name, post_id) for name in names}, ["text", "lang", "model_id", *_STORED])
+    subject = run.subjects.name_of(subject)
+    columns = ["text", "lang", "model_id", *_STORED, *["subject"] * has_own(score_columns(run), "subject")]
+    ids = [post_id, *([row_id(post_id, subject)] if subject else [])]
+    found = find_posts(run, {(name, one) for name in names for one in ids}, columns)
+    if subject:
+        found = {key: post for key, post in found.items() if (post.get("subject") or "").lower() == subject.lower()}
     if not found:
-        where = "" if collection is None else f" in {collection}"
+        where = ("" if collection is None else f" in {collection}") + (f" about {subject}" if subject else "")
         raise InputError(f"{run.folder} has no post {post_id}{where}. Give a value of the `id` column of scores/.")
     if len(found) > 1:
         holders = ", ".join(sorted(name for name, _ in found))
         raise InputError(f"Several collections have a post {post_id}: {holders}. Choose one with --collection.")
-    (((name, _), post),) = found.items()
+    (((name, post_id), post),) = found.items()
     if post.get("text") is None:
         raise InputError(
             f"{run.folder} holds no text for post {post_id}, since output.text was off. "
             f"Give the text yourself, with --text and --collection {name}."
         )
-    read = _explain(run, post["model_id"], name, post["text"])
+    read = _explain(run, post["model_id"], name, post["text"], post.get("subject"))
     if read.status != post["status"]:  # Only then does the stated language matter, and reading it imports pandas.
-        read = _explain(run, post["model_id"], name, post["text"], post["lang"])
+        read = _explain(run, post["model_id"], name, post["text"], post.get("subject"), post["lang"])
     override = 0.0 if post["scored_by"] == "words" else read.override + post["score"] - read.score
     return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
 
 
 def _explain(
-    run: RunFolder, model_id: str, collection: str | None, text: str, lang: str | None = None, words_only: bool = True
+    run: RunFolder,
+    model_id: str,
+    collection: str | None,
+    text: str,
+    subject: str | None,
+    lang: str | None = None,
+    words_only: bool = True,
 ) -> Explanation:
     predictor = Models.of(run).open(model_id)
-    batch = Batch([text], pa.array([lang], pa.string()) if lang else None)
+    batch = Batch(
+        [text], pa.array([lang], pa.string()) if lang else None, subjects=run.subjects.with_aliases([subject])
+    )
     prediction, spellings = predictor.predict(batch, words_only=words_only), batch.tokens.of_post(0)
 
     def weights_at(columns: np.ndarray) -> np.ndarray:
@@ -118,4 +142,5 @@ def _explain(
         intercept=float(score_of(start)),
         words=list(map(Word, spellings, negated.tolist(), contributions.tolist())),
         override=0.0 if prediction.scored_by[0] == WORDS else score - float(score_of(start) + contributions.sum()),
+        subject=run.subjects.name_of(subject),
     )

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
+from tollspark.core.subjects import Subjects
 from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.output import Output, find_run
 from tollspark.store.run import RunFolder
@@ -77,7 +78,7 @@ class Run:
         require_collections(folder, [] if collection is None else [collection])
         entry = folder.manifest.fallback if collection is None else folder.manifest.models[collection]
         files = {model_id: folder.read_model(model_id) for model_id in (entry.model_id, entry.pooled_id)}
-        return Model(entry.model_id, files, folder.scale)
+        return Model(entry.model_id, files, folder.scale, folder.subjects)
 
     def _parts(self, name: str) -> list[str]:
         parts = self._folder.parts(name)
@@ -90,8 +91,11 @@ class Run:
 class Model:
     """A saved model, from `Run.model`. It needs the run no longer, and can be sent to other processes."""
 
-    def __init__(self, model_id: str, files: dict[str, bytes], scale: Scale) -> None:
+    _subjects = Subjects()  # For a model that an earlier release pickled.
+
+    def __init__(self, model_id: str, files: dict[str, bytes], scale: Scale, subjects: Subjects = _subjects) -> None:
         self.id: str = model_id
+        self._subjects = subjects
         self.scale: list[Any] = list(scale.values)
         self._files, self._labels = files, pa.array(scale.values, scale.arrow_type)
         self._opened: Any = None
@@ -102,16 +106,26 @@ class Model:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_opened": None}
 
-    def predict(self, texts: Iterable[str | None], *, words_only: bool = True) -> pa.Table:
+    def predict(
+        self,
+        texts: Iterable[str | None],
+        *,
+        subjects: str | Iterable[str | None] | None = None,
+        words_only: bool = True,
+    ) -> pa.Table:
         """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`.
 
+        `subjects` says what each label is about: one subject for all texts, or one or None for each.
         With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
         """
         if isinstance(texts, str | bytes):
             raise TypeError("predict takes several texts. Put a single one in a list.")
-        remaining = iter(texts.to_pylist() if isinstance(texts, pa.Array | pa.ChunkedArray) else texts)
+        if subjects is None or isinstance(subjects, str):
+            remaining = zip(_strings(texts), repeat(subjects or ""), strict=False)
+        else:
+            remaining = zip(_strings(texts), _strings(subjects), strict=True)
         parts = [self._predict(some, words_only) for some in iter(lambda: list(islice(remaining, _BATCH_POSTS)), [])]
-        return pa.concat_tables(parts) if parts else self._predict([""], True).slice(0, 0)
+        return pa.concat_tables(parts) if parts else self._predict([("", "")], True).slice(0, 0)
 
     def _predictor(self) -> "Predictor":
         from tollspark.training.saved_models import Models
@@ -119,10 +133,12 @@ class Model:
         self._opened = self._opened or Models(self._files.__getitem__).open(self.id)
         return self._opened
 
-    def _predict(self, texts: list[str | None], words_only: bool) -> pa.Table:
+    def _predict(self, posts: list[tuple[str, str]], words_only: bool) -> pa.Table:
         from tollspark.model.batch import STATUSES, Batch
 
-        found = self._predictor().predict(Batch([_as_text(text) for text in texts]), words_only=words_only)
+        texts, subjects = map(list, zip(*posts, strict=True))
+        batch = Batch(texts, subjects=self._subjects.with_aliases(subjects))
+        found = self._predictor().predict(batch, words_only=words_only)
         probabilities = pa.FixedSizeListArray.from_arrays(
             found.probabilities.astype(np.float32).ravel(), len(self.scale)
         )
@@ -136,6 +152,10 @@ class Model:
                 "status": pa.array(STATUSES).take(found.status),
             }
         )
+
+
+def _strings(values: Iterable[str | None]) -> Iterator[str]:
+    return map(_as_text, values.to_pylist() if isinstance(values, pa.Array | pa.ChunkedArray) else values)
 
 
 def _as_text(text: object) -> str:

@@ -26,13 +26,20 @@ _STATUS_NOTES = {
 @run_option
 @click.option("--id", "post_id", metavar="ID", help="A post of the run.")
 @click.option("--text", metavar="TEXT", help="Any text, in place of --id.")
+@click.option("--subject", metavar="NAME", help="What the label is about, such as one of the brands in the post.")
 @click.option("--collection", metavar="NAME", help="The target that holds the post, or whose model reads the text.")
 @click.option(
     "--words-only/--no-words-only", default=True, help="Whether --text is read without an encoder or outside models."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with unrounded numbers.")
 def command(
-    run_path: str, post_id: str | None, text: str | None, collection: str | None, words_only: bool, as_json: bool
+    run_path: str,
+    post_id: str | None,
+    text: str | None,
+    subject: str | None,
+    collection: str | None,
+    words_only: bool,
+    as_json: bool,
 ) -> None:
     """Show a post's label, and what each word added to its score."""
     if (post_id is None) == (text is None):
@@ -43,9 +50,9 @@ def command(
 
         run = find_run(run_path)
         found = (
-            explain_text(run, text or "", collection, words_only)
+            explain_text(run, text or "", collection, words_only, subject)
             if post_id is None
-            else explain_post(run, post_id, collection)
+            else explain_post(run, post_id, collection, subject)
         )
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(found), indent=1))
@@ -68,6 +75,7 @@ def _heading(found: "Explanation") -> list[str]:
     return [
         printable(" ".join(found.text.split())),
         "",
+        *([printable(f"about  {found.subject}")] if found.subject else []),
         printable(f"label  {found.label} ({min(found.confidence, 0.99):.0%} sure)"),
         printable(f"model  {'pooled' if found.collection is None else found.collection}"),
     ]

@@ -1,5 +1,6 @@
 """The tables of a run: the columns of the two that Spark writes, and the names of the small ones."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -73,7 +74,7 @@ def has_own(columns: Sequence[str], name: str) -> bool:
 
     Ours stand before `text_key`, and the kept ones after it.
     """
-    return name in columns[: columns.index("text_key")]
+    return name in itertools.takewhile("text_key".__ne__, columns)
 
 
 def sql_type(kind: pa.DataType) -> str:

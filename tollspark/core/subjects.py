@@ -13,6 +13,7 @@ SEPARATOR = "|"
 """Stands between the aliases of a subject, of which the first is its name."""
 
 _GAP = r"[^\pL\pN]"
+_MAX_LENGTH = 100
 
 
 def _letters(name: str) -> str:
@@ -38,7 +39,7 @@ class Subjects:
 
     def name_of(self, spelling: str | None) -> str | None:
         """Give the name of the subject that has this alias, or else the spelling itself; None if it is blank."""
-        plain = " ".join((spelling or "").split())
+        plain = " ".join((spelling or "").split())[:_MAX_LENGTH]
         return self._by_letters.get(_letters(plain), plain) or None
 
     def with_aliases(self, subjects: Sequence[str | None]) -> list[str] | None:
@@ -63,6 +64,11 @@ def keys_with_subjects(text_keys: np.ndarray, subjects: Sequence[str | None] | N
         return text_keys
     hashes = {one: _hash(one.split(SEPARATOR)[0]) if one else 0 for one in set(subjects)}
     return text_keys ^ np.array([hashes[one] for one in subjects], np.int64)
+
+
+def row_id(post_id: str, subject: str) -> str:
+    """Give the id that an ingest gives to one row of a post with several subjects."""
+    return f"{post_id}~{hashlib.sha256(subject.lower().encode(errors='replace')).hexdigest()[:20]}"
 
 
 def _hash(name: str) -> int:

@@ -20,6 +20,7 @@ from tollspark.evaluation.groups import hold_out_groups
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
 from tollspark.execution.executor import Executor
 from tollspark.execution.tasks import Call, Task
+from tollspark.inputs.planning import require_subject_column
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.model.batch import UNSUPPORTED_LANGUAGE
@@ -55,6 +56,7 @@ def evaluate_sources(
             if len(posts.ingested.collections) > MAX_COLLECTIONS:
                 raise InputError(f"There are over {MAX_COLLECTIONS:,} collections. Choose with --source-collections.")
             sources = draw_samples(cache, posts, method).sampled()
+            require_subject_column(posts.ingested.files, config.input)
         groups = hold_out_groups({name: one.n_posts for name, one in sources.items()}, globs, n_folds, method.seed)
         scale = Scale(tuple(posts.ingested.scale or ()))
         executor = Executor(spark)

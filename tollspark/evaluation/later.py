@@ -11,20 +11,20 @@ from tollspark.evaluation.baselines import baselines
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.labelling.labels import INFORMATIVE, Match, Post, match_labels, read_labels
-from tollspark.labelling.scores import has_texts, score_rows, settings_of
+from tollspark.labelling.scores import has_texts, named_rows, settings_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.store.run import RunFolder
 from tollspark.training.saved_models import Models
 
 MAX_LABELS = 1_000_000
-_COLUMNS = ["collection", "id", "label_rank", "confidence", "status", "scored_by"]
+_COLUMNS = ["label_rank", "confidence", "status", "scored_by"]
 
 
 def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
     """How a run's stored labels agree with those in `inputs`. Raises InputError if none can test it."""
     settings, with_texts = settings_of(run), has_texts(run)
-    labels, posts = read_labels(inputs, settings, MAX_LABELS), score_rows(run, _COLUMNS + ["text"] * with_texts)
+    labels, posts = read_labels(inputs, settings, MAX_LABELS), named_rows(run, _COLUMNS + ["text"] * with_texts)
     matches, notes = match_labels(labels, posts, run.scale, settings)
     by_collection = _fair_test(matches, notes)
     if not by_collection:
@@ -39,7 +39,8 @@ def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
     for name, labelled in by_collection.items():
         truth, ranks = np.array([rank for _, rank in labelled]), {OURS: _column(labelled, "label_rank")}
         if with_texts:
-            sample = Sample.of([post["text"] for post, _ in labelled], truth)
+            subjects = settings.named_subjects.with_aliases([post.get("subject") for post, _ in labelled])
+            sample = Sample.of([post["text"] for post, _ in labelled], truth, subjects=subjects)
             with threadpool_limits(1):
                 ranks |= baselines(sample, models.pooled(run.manifest.models[name].pooled_id), method)
         own = [row for row in shares if row["collection"] == name]

@@ -150,7 +150,7 @@ class InputSettings(ReadOptions):
     """Filter target posts written at or after this date or time."""
     keep_columns: Names = ()
     """Input columns to carry into the scores."""
-    subjects: dict[str, Names] = {}
+    subjects: dict[str, Names] = Field(default={})
     """Subjects with their aliases, such as `{ Acme = ["@acmehelp"] }`. A target post gets a row for each it names."""
     max_text_length: int = Field(default=1_000_000, ge=1)
     """Longer texts are cut to this many characters, and counted."""
@@ -181,7 +181,7 @@ class InputSettings(ReadOptions):
     @classmethod
     def _distinct_aliases(cls, subjects: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
         owners: dict[str, str] = {}
-        for name, alias in ((name, alias) for name, aliases in subjects.items() for alias in (name, *aliases)):
+        for name, alias in [(own, one) for own, aliases in subjects.items() for one in (own, *aliases)]:
             letters = re.sub(r"[\W_]+", "", alias.casefold())
             if not letters or "|" in alias:
                 raise ValueError(f"{alias!r} cannot name a subject; give a name with a letter or digit, and no |")

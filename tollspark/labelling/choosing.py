@@ -1,7 +1,7 @@
 """The posts of a run that are worth labelling."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from tollspark.core.errors import InputError
 from tollspark.inputs.matching import matches
 from tollspark.labelling.labels import INFORMATIVE, MAX_LABELS, RANDOM, Label, match_labels, reference
-from tollspark.labelling.scores import has_texts, score_rows, settings_of
+from tollspark.labelling.scores import has_texts, named_rows, naming_columns, settings_of
 from tollspark.learn.collection import Collection
 from tollspark.learn.sample import sample_order
 from tollspark.learn.views.word_classifier import scaled_columns
@@ -19,7 +19,7 @@ from tollspark.store.run import RunFolder
 from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import FIRST_GRAM, N_FEATURES
 
-_COLUMNS = ["collection", "id", "text", "text_key", "status", "scored_by", "probabilities"]
+_COLUMNS = ["text", "text_key", "status", "scored_by", "probabilities"]
 # The informative posts come from a random pool of this many for each. The whole corpus's most doubtful are oddities.
 _POOL = 20
 
@@ -29,8 +29,8 @@ class ChosenPosts:
     """One target's posts to label, of which the first `n_random` are a random sample."""
 
     collection: str
-    rows: list[tuple[str, str]] = field(default_factory=list)
-    """Each post's id for the file, and its text."""
+    rows: list[tuple[str, str | None, str]] = field(default_factory=list)
+    """Each post's id for the file, its subject and its text."""
     n_random: int = 0
 
 
@@ -51,9 +51,9 @@ def choose_posts(
         rest = pool.slice(n_random).filter(pc.field("status") == "ok")
         parts = {RANDOM: pool.slice(0, n_random), INFORMATIVE: rest.take(_informative(rest, n_informative))}
         rows = [
-            (f"{part}-{reference(name, post['id'])}", post["text"])
+            (f"{part}-{reference(name, post['id'])}", post.get("subject"), post["text"])
             for part, posts in parts.items()
-            for post in posts.select(["id", "text"]).to_pylist()
+            for post in posts.to_pylist()
         ]
         chosen.append(ChosenPosts(name, rows, len(parts[RANDOM])))
     return chosen
@@ -62,9 +62,9 @@ def choose_posts(
 def _labelled(run: RunFolder, done: Sequence[Label]) -> dict[str, list[int]]:
     keys: dict[str, list[int]] = {}
     if done:
-        posts = score_rows(run, ["collection", "id", "text_key"])
+        posts = named_rows(run, ["text_key"])
         # Any mark shows that someone has seen the post, `skip` included.
-        seen = [Label(label.collection, label.id, str(run.scale.values[0])) for label in done]
+        seen = [replace(label, value=str(run.scale.values[0])) for label in done]
         settings = settings_of(run).model_copy(update={"label_map": None})
         for match in match_labels(seen, posts, run.scale, settings)[0]:
             keys.setdefault(match.post["collection"], []).append(match.post["text_key"])
@@ -77,7 +77,7 @@ def _pools(
     """Each target's first distinct texts in the run's own seeded order: a uniform draw, however the run is split."""
     pools: dict[str, pa.Table] = {}
     eligible = (pc.field("status") != "unsupported_language") & (pc.field("scored_by") != "given")
-    for batch in run.batches("scores", _COLUMNS):
+    for batch in run.batches("scores", [*naming_columns(run), *_COLUMNS]):
         table = pa.Table.from_batches([batch]).filter(eligible & pc.field("collection").isin(names))
         order = sample_order(table["text_key"].to_numpy(), run.manifest.config["seed"])
         table = table.append_column("order", pa.array(order, pa.int64()))

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical
+from tollspark.core.schemas import ID_ENDINGS
 from tollspark.core.spreadsheets import unguard
 from tollspark.fs.files import file_system
 from tollspark.inputs.arrays import as_strings
@@ -41,10 +42,11 @@ def _loose(name: str) -> str:
     return re.sub(LEADING_ZEROS, "", name) if name.startswith("0") else name
 
 
-def keys_of(collection: str, post_id: str) -> tuple[str, ...]:
-    """Give every `Label.key` that could name this post."""
-    plain = SEPARATOR + _loose(post_id)
-    return reference(collection, post_id), _loose(collection) + plain, plain
+def keys_of(post: Post) -> Iterator[str]:
+    """Give every `Label.key` that could name this row, by its own id or by that of its post."""
+    for post_id in {post["id"], re.sub(ID_ENDINGS, "", post["id"])}:
+        plain = SEPARATOR + _loose(post_id)
+        yield from (reference(post["collection"], post_id), _loose(post["collection"]) + plain, plain)
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ class Label:
     """Empty where the file names none."""
     id: str
     value: str
+    subject: str | None = None
 
     @property
     def part(self) -> str | None:
@@ -78,16 +81,17 @@ class Match:
 
 
 def labels_in(fields: Mapping[str, pa.Array], collection: str | None = None) -> Iterator[Label]:
-    """Give the labels in the columns `id`, `label` and perhaps `collection`, passing over blank ones."""
+    """Give the labels in the columns `id`, `label` and perhaps `collection` and `subject`, passing over blank ones."""
     if "label" not in fields:
         return
     values = as_strings(fields["label"]).to_pylist()
     ids = clean_ids(as_strings(fields["id"]))[0].to_pylist() if "id" in fields else [None] * len(values)
     named = "collection" in fields and not collection
     names = as_strings(fields["collection"]).to_pylist() if named else [collection] * len(values)
-    for name, post_id, value in zip(names, ids, values, strict=True):
+    subjects = as_strings(fields["subject"]).to_pylist() if "subject" in fields else [None] * len(values)
+    for name, post_id, value, subject in zip(names, ids, values, subjects, strict=True):
         if canonical(value) is not None:
-            yield Label(unguard(name or "").strip(), post_id or "", value)
+            yield Label(unguard(name or "").strip(), post_id or "", value, subject)
 
 
 def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit: int = MAX_LABELS) -> list[Label]:
@@ -113,7 +117,8 @@ def require_few(count: int, limit: int = MAX_LABELS) -> None:
 
 def label_columns(settings: InputSettings) -> Columns:
     """Give the user's column names for files of labels, without positions, which were meant for other files."""
-    return Columns(**{field: wish for field, wish in settings.columns.by_name().items() if wish})
+    wishes = {field: wish for field, wish in settings.columns.by_name().items() if wish}
+    return Columns(**{"subject": "subject"} | wishes)
 
 
 def _read_file(blank: FilePlan) -> Iterator[Label]:
@@ -139,14 +144,16 @@ def match_labels(
     """Give each usable label with its post, and warnings about the others. `posts` is read once, and not kept."""
     wanted, candidates = {label.key for label in labels}, defaultdict(list)
     for post in posts:
-        for key in wanted.intersection(keys_of(post["collection"], post["id"])):
+        for key in wanted.intersection(keys_of(post)):
             candidates[key].append(post)
 
     label_map = {canonical(old): new for old, new in (settings.label_map or {}).items()}
     ignored, off_scale = set(map(canonical, settings.ignore_labels)), Counter[str]()
     matches, unknown, ambiguous = list[Match](), list[str](), list[str]()
+    subjects = settings.named_subjects
     for label in labels:
-        rank, found = _rank(label, scale, label_map), _closest(label, candidates.get(label.key, []))
+        about = None if label.part else subjects.name_of(label.subject)
+        rank, found = _rank(label, scale, label_map), _closest(label, about, candidates.get(label.key, []))
         if len(found) != 1:
             (ambiguous if found else unknown).append(label.id)
         elif rank is not None:
@@ -155,7 +162,7 @@ def match_labels(
             off_scale[label.value] += 1
     problems = {
         "name no post of the targets": unknown,
-        "fit several posts, and need a `collection` column or their id's leading zeros": ambiguous,
+        "fit several posts, and need a `collection` or `subject` column or their id's leading zeros": ambiguous,
         f"are not on the scale {list(scale.values)}": list(off_scale.elements()),
     }
     return matches, [
@@ -173,8 +180,10 @@ def _rank(label: Label, scale: Scale, label_map: Mapping[str | None, Any]) -> in
     return scale.rank_of(label_map.get(canonical(value), value))
 
 
-def _closest(label: Label, posts: list[Post]) -> list[Post]:
+def _closest(label: Label, subject: str | None, posts: list[Post]) -> list[Post]:
     """Leading zeros are only overlooked where no post is spelled exactly as the label says."""
+    if subject:
+        posts = [post for post in posts if (post.get("subject") or subject).lower() == subject.lower()]
     for field in ("collection", "id") if len(posts) > 1 else ():
         posts = [post for post in posts if post[field] == getattr(label, field)] or posts
     return posts

@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 
-from tollspark.core.schemas import Row
+from tollspark.core.schemas import Row, has_own
 from tollspark.inputs.settings import InputSettings
-from tollspark.store.lookup import opened_part
+from tollspark.store.lookup import score_columns
 from tollspark.store.run import RunFolder
 
 
-def score_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:
-    """Yield these columns of each row of `scores/`, holding one batch in memory."""
-    for batch in run.batches("scores", columns):
+def naming_columns(run: RunFolder) -> list[str]:
+    """Give the columns of `scores/` by which a label can name a row."""
+    return [name for name in ("collection", "id", "subject") if has_own(score_columns(run), name)]
+
+
+def named_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:
+    """Yield the naming columns and these others of each row of `scores/`, holding one batch in memory."""
+    for batch in run.batches("scores", [*naming_columns(run), *columns]):
         yield from batch.to_pylist()
 
 
 def has_texts(run: RunFolder) -> bool:
     """Tell whether `scores/` has a `text` column, which `output.text = false` leaves out."""
-    for part in run.parts("scores")[:1]:
-        with opened_part(run, part) as file:
-            return "text" in file.schema_arrow.names
-    return False
+    return "text" in score_columns(run)
 
 
 def settings_of(run: RunFolder) -> InputSettings:

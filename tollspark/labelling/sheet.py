@@ -12,7 +12,6 @@ from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.labelling.choosing import ChosenPosts
 from tollspark.labelling.labels import read_labels
 
-HEADER = ("collection", "id", "text", "label")
 # A cell of a spreadsheet holds only so much, and a longer one breaks the row.
 _MAX_CHARACTERS = 4_000
 
@@ -41,13 +40,19 @@ def _is_blank_sample(file: FileInfo) -> bool:
 
 def write_sheet(path: str, chosen: Sequence[ChosenPosts]) -> None:
     """Write the chosen posts with an empty `label` column, as CSV or xlsx by the path's ending."""
-    rows = ([one.collection, post_id, _shortened(text), None] for one in chosen for post_id, text in one.rows)
+    has_subjects = any(subject for one in chosen for _, subject, _ in one.rows)
+    header = ["collection", "id", *["subject"] * has_subjects, "text", "label"]
+    rows = (
+        [one.collection, post_id, *[subject] * has_subjects, _shortened(text), None]
+        for one in chosen
+        for post_id, subject, text in one.rows
+    )
     content = io.BytesIO()
     if path.lower().endswith(".xlsx"):
-        write_xlsx(content, HEADER, rows)
+        write_xlsx(content, header, rows)
     else:
         text = io.StringIO(newline="")
-        write_csv(text, HEADER, rows)
+        write_csv(text, header, rows)
         content.write(text.getvalue().encode("utf-8-sig"))
     require_replaceable(path)
     try:

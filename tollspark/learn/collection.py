@@ -1,10 +1,12 @@
 """A collection's sample, as learning sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from tollspark.core.subjects import keys_with_subjects
 from tollspark.text.features import keys_of, read, rows_of
 from tollspark.text.tokens import Texts, tokenize
 
@@ -18,11 +20,11 @@ class Collection:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, texts: Texts, labels: np.ndarray | None = None) -> "Collection":
+    def of(cls, texts: Texts, labels: np.ndarray | None = None, subjects: Sequence[str] | None = None) -> "Collection":
         """The features of these texts, with their label ranks (n,) if they are a source's."""
         tokens = tokenize(texts)
         ranks = np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
-        return cls(rows_of(read(tokens)), keys_of(tokens), ranks)
+        return cls(rows_of(read(tokens)), keys_with_subjects(keys_of(tokens), subjects), ranks)
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.core.stored import stored
+from tollspark.core.subjects import keys_with_subjects
 from tollspark.learn.collection import Collection, quotas
 from tollspark.model.batch import Batch
 from tollspark.text.features import text_keys
@@ -18,12 +19,13 @@ BYTES_PER_POST = 600
 _XXHASH_PRIMES = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
 
-@stored("sample", "content starts keys labels languages")
+@stored("sample", "content starts keys labels languages subjects")
 @dataclass(frozen=True)
 class Sample:
     """Distinct posts in seeded random order, so that any prefix is a random sample too.
 
     `labels` holds ranks, and is empty for a target. `languages` holds what the input stated, or "".
+    `subjects` holds what each label is about, with "|" between its aliases, or ""; it is None if no post has one.
     """
 
     content: np.ndarray
@@ -31,16 +33,30 @@ class Sample:
     keys: np.ndarray
     labels: np.ndarray
     languages: np.ndarray
+    subjects: np.ndarray | None = None
 
     @classmethod
-    def of(cls, texts: Texts, labels: Sequence[int] | np.ndarray = (), languages: Sequence[str] = ()) -> "Sample":
+    def of(
+        cls,
+        texts: Texts,
+        labels: Sequence[int] | np.ndarray = (),
+        languages: Sequence[str] = (),
+        subjects: Sequence[str] | None = None,
+    ) -> "Sample":
         """A sample of these texts, in this order."""
         array = as_arrow(texts)
         _, offsets, content = array.buffers()
         starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
         data = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]].copy()
         stated = np.array(languages if len(languages) else [""] * len(array), "U6")
-        return cls(data, starts - starts[0], text_keys(array), np.asarray(labels, np.int64), stated)
+        keys, about = keys_with_subjects(text_keys(array), subjects), _subject_array(subjects)
+        return cls(data, starts - starts[0], keys, np.asarray(labels, np.int64), stated, about)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"], languages: Sequence[str] = ()) -> "Sample":
+        """The posts of these samples, one after the other, with their subjects and without labels."""
+        subjects = [subject for part in parts for subject in part.subject_list or [""] * len(part)]
+        return cls.of(pa.concat_arrays([part.texts for part in parts]), (), languages, subjects)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -50,30 +66,42 @@ class Sample:
         """The posts as an Arrow array, without copying them."""
         return pa.LargeStringArray.from_buffers(len(self), pa.py_buffer(self.starts), pa.py_buffer(self.content))
 
+    @property
+    def subject_list(self) -> list[str] | None:
+        """`subjects` as `Batch` and the features take them."""
+        return None if self.subjects is None else self.subjects.tolist()
+
     def take(self, which: np.ndarray) -> "Sample":
         """By indices or by a mask."""
         posts = np.arange(len(self))[which]
         labels = self.labels[posts] if len(self.labels) else self.labels
-        return Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist())
+        subjects = None if self.subjects is None else self.subjects[posts].tolist()
+        return Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist(), subjects)
 
     def head(self, count: int, n_bytes: int | None = None) -> "Sample":
         """At most `count` of the first posts, within a limit on bytes that always lets one through."""
         limit = BYTES_PER_POST * count if n_bytes is None else n_bytes
         count = min(count, len(self), max(1, int(np.searchsorted(self.starts, limit, side="right")) - 1))
         content, starts = self.content[: self.starts[count]], self.starts[: count + 1]
-        return Sample(content, starts, self.keys[:count], self.labels[:count], self.languages[:count])
+        subjects = None if self.subjects is None else _subject_array(self.subjects[:count].tolist())
+        return Sample(content, starts, self.keys[:count], self.labels[:count], self.languages[:count], subjects)
 
     def collection(self) -> Collection:
         """Its posts as rows of features."""
-        return Collection.of(self.texts, self.labels)
+        return Collection.of(self.texts, self.labels, subjects=self.subject_list)
 
     def batch(self) -> Batch:
         """Its posts, ready to be scored."""
-        return Batch(self.texts, pa.array(self.languages, pa.string()))
+        return Batch(self.texts, pa.array(self.languages, pa.string()), subjects=self.subject_list)
 
     def post_languages(self) -> PostLanguages:
         """The detected and the stated language of each post."""
         return PostLanguages.of(tokenize(self.texts), pa.array(self.languages, pa.string()))
+
+
+def _subject_array(subjects: Sequence[str] | None) -> np.ndarray | None:
+    """Posts without subjects pack to the same bytes however they came by that."""
+    return np.array(subjects, str) if subjects is not None and any(subjects) else None
 
 
 def sample_order(keys: np.ndarray, seed: int) -> np.ndarray:

@@ -38,6 +38,14 @@ def require_collections(run: RunFolder, names: Iterable[str]) -> None:
             raise InputError(f"{run.folder} has no results for {name}. Choose a target, such as {', '.join(nearest)}.")
 
 
+def score_columns(run: RunFolder) -> list[str]:
+    """The columns of `scores/`, which depend on the run's settings and on the release that wrote it."""
+    for part in run.parts("scores")[:1]:
+        with opened_part(run, part) as file:
+            return file.schema_arrow.names
+    return []
+
+
 def find_posts(run: RunFolder, wanted: Collection[PostId], columns: Sequence[str]) -> dict[PostId, dict[str, Any]]:
     """Those of these posts that `scores/` holds, with those of the columns that it has."""
     ids = _string_array([post_id for _, post_id in wanted])

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.scale import Scale
+from tollspark.core.subjects import Subjects
 from tollspark.fs.base import FileSystem
 from tollspark.fs.files import file_system, literal_uri, walk
 from tollspark.store.manifest import RUN_VERSION, Manifest
@@ -64,6 +65,11 @@ class RunFolder:
     def scale(self) -> Scale:
         """The classes that the run's labels come from, lowest first."""
         return Scale(tuple(self.manifest.scale))
+
+    @property
+    def subjects(self) -> Subjects:
+        """The subjects that the run's settings name, with their aliases."""
+        return Subjects(self.manifest.config.get("input", {}).get("subjects"))
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Finish the run. Call it after every other file is written."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from tollspark.execution.tasks import Task
 from tollspark.learn.combine import combine_views
@@ -101,7 +100,7 @@ def _posts_of(target: Target, cache: Cache, limit: int) -> tuple[Sampled, int]:
     parts += [cache.load(target.user_labels).posts] if target.user_labels else []
     parts += [first_posts(cache.load(table).posts, _TABLE_POSTS) for table in target.tables]
     languages = np.concatenate([part.languages for part in parts]).tolist()
-    whole = Sample.of(pa.concat_arrays([part.texts for part in parts]), (), languages)
+    whole = Sample.joined(parts, languages)
     distinct = whole.take(np.sort(np.unique(whole.keys, return_index=True)[1]))
     return Sampled(cache.add_value(distinct), len(distinct)), len(parts[0])
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from tollspark.learn.adaptation import MIN_POSTS
 from tollspark.learn.calibration import calibrated, learn_from_labels
@@ -45,7 +44,7 @@ def fit_target_model(
     adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
     model = replace(pooled_model(pooled, pooled_id, params, method), **_folded(adaptation, pooled, linears, params))
 
-    batch = Batch(usable.texts)
+    batch = Batch(usable.texts, subjects=usable.subject_list)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
         shares, error = estimate_shares(log_odds, selection.expected_mix), model.estimator.error
@@ -108,7 +107,7 @@ def _usable_posts(sample: Sample, pooled: Pooled, user_labels: UserLabels | None
     if user_labels is None:
         return usable, None
     missing = user_labels.posts.take(~np.isin(user_labels.posts.keys, usable.keys))
-    usable = Sample.of(pa.concat_arrays([usable.texts, missing.texts]))
+    usable = Sample.joined([usable, missing])
     ranks = dict(zip(user_labels.posts.keys.tolist(), user_labels.posts.labels.tolist(), strict=True))
     return usable, np.array([ranks.get(key, np.nan) for key in usable.keys.tolist()])
 

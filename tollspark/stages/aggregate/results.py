@@ -12,7 +12,7 @@ from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.execution.columns import conformed, quoted
 from tollspark.stages.aggregate.sample import sample_scores
-from tollspark.stages.aggregate.sums import aggregate_scores
+from tollspark.stages.aggregate.sums import aggregate_scores, aggregate_subjects
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.score.run import changed_labels
@@ -47,6 +47,9 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
 
     scores = job.spark.read.parquet(job.run.uri("scores"))
     aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares)
+    if posts.has_subjects:
+        for (name, subject), sums in aggregate_subjects(scores, len(scale), job.config.output.copies_in_shares).items():
+            aggregates[name].subjects[subject] = sums
     sizes = {name: aggregate.by_status.total() for name, aggregate in aggregates.items()}
     for name in assignments.targets:
         if sizes.get(name) != posts.ingested.collections[name]:

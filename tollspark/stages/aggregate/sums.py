@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
@@ -11,6 +11,7 @@ from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
 # Whole numbers add up to the same in any order, so partitioning cannot change a share.
 _UNIT = 1e7
 _EPOCH = date(1970, 1, 1)
+_MAX_SUBJECTS = 200
 
 
 def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[str, CollectionAggregate]:
@@ -37,3 +38,14 @@ def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> d
         moment = None if newest is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=newest)
         aggregate.newest = max(filter(None, [aggregate.newest, moment]), default=None)
     return aggregates
+
+
+def aggregate_subjects(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[tuple[str, str], Aggregate]:
+    """Sum the scores by collection and subject, for each collection's most frequent subjects."""
+    sizes = scores.where(F.col("subject").isNotNull()).groupBy("collection", "subject").count()
+    place = F.row_number().over(Window.partitionBy("collection").orderBy(F.desc("count"), "subject"))
+    frequent = sizes.withColumn("place", place).where(F.col("place") <= _MAX_SUBJECTS)
+    rows = scores.join(F.broadcast(frequent), ["collection", "subject"], "left_semi").withColumns(
+        {"collection": F.struct("collection", "subject"), "created_at": F.lit(None).cast("timestamp")}
+    )
+    return {(pair[0], pair[1]): one.whole for pair, one in aggregate_scores(rows, n_classes, count_copies).items()}

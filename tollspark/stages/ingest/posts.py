@@ -13,6 +13,7 @@ from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
 from tollspark.core.schemas import has_own
 from tollspark.core.stored import stored
+from tollspark.core.subjects import Subjects
 from tollspark.fs.files import file_system, literal_uri, walk
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
@@ -42,6 +43,7 @@ class Posts:
     key: str
     folder: str
     ingested: Ingested
+    subjects: Subjects
     digests: dict[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -116,7 +118,9 @@ def _is_intact(cache: Cache, table: StoredTable) -> bool:
         return False
 
 
-def _stored(spark: SparkSession, cache: Cache, role: Role, key: str, write: Callable[[str], Ingested]) -> Posts:
+def _stored(
+    spark: SparkSession, cache: Cache, role: Role, key: str, settings: InputSettings, write: Callable[[str], Ingested]
+) -> Posts:
     ref = Ref(StoredTable, key)
     table = cache.load(ref) if cache.has(ref) else None
     if table is None or not _is_intact(cache, table):
@@ -129,7 +133,8 @@ def _stored(spark: SparkSession, cache: Cache, role: Role, key: str, write: Call
         table = StoredTable(name, _table_digests(cache, name), ingested.model_dump_json())
         cache.write(ref, pack(table))
     cache.used.add(table.folder)
-    return Posts(spark, key, f"{cache.folder}/{table.folder}", Ingested.model_validate_json(table.ingested))
+    ingested = Ingested.model_validate_json(table.ingested)
+    return Posts(spark, key, f"{cache.folder}/{table.folder}", ingested, settings.named_subjects)
 
 
 def load_posts(
@@ -150,6 +155,7 @@ def load_posts(
             cache,
             role,
             secrets.token_hex(12),
+            settings,
             lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded),
         )
     digests = {path: digest for one in inputs for path, digest in digests_of(one).items()}
@@ -162,6 +168,7 @@ def load_posts(
         cache,
         role,
         key,
+        settings,
         lambda folder: ingest(spark, inputs, role, settings, folder, collections, excluded, whole),
     )
     posts.digests = digests

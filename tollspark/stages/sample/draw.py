@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from tollspark.core.stored import stored
+from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Artifact, Executor
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
@@ -78,14 +79,14 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
         if all(cache.has(sample.ref) for sample in samples.sampled().values()):
             return samples
 
-    frame, also_targets = posts.frame, {}
+    frame, also_targets = posts.essentials, {}
     if targets and shared:
         twins = targets.frame.where(F.col("collection").isin(shared)).select("collection", "text")
         counts = frame.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
         also_targets = dict(map(tuple, counts.collect()))
         frame = frame.join(twins, ["collection", "text"], "left_anti")
     distinct = _distinct_texts(_thinned(frame, posts.ingested.collections, limit, method.seed), posts, method.seed)
-    pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed)
+    pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed, subjects=posts.subjects)
     drawn = dict(artifact.note for artifact in Executor(posts.spark).store(distinct, pack_all, cache))
     samples = Samples(drawn, also_targets)
     cache.write(ref, pack(samples))
@@ -111,13 +112,18 @@ def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, se
 
 
 def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:
-    """A row per text, with the votes of its copies, in sample order within each collection."""
+    """A row per text and subject, with the votes of its copies, in sample order within each collection."""
     ranks = range(len(posts.ingested.scale or ()))
     votes = [F.count(F.when(F.col("label_rank") == rank, 1)).alias(f"votes_{rank}") for rank in ranks]
     return (
         frame.repartition("collection")
         .groupBy("collection", "text_key")
-        .agg(F.min("text").alias("text"), F.coalesce(F.min("lang"), F.lit("")).alias("lang"), *votes)
+        .agg(
+            F.min("text").alias("text"),
+            F.min("subject").alias("subject"),
+            F.coalesce(F.min("lang"), F.lit("")).alias("lang"),
+            *votes,
+        )
         .sortWithinPartitions("collection", order(seed))
     )
 
@@ -147,11 +153,12 @@ def settle_votes(votes: np.ndarray) -> np.ndarray:
     return np.argmax(votes - distance / len(ranks), axis=1)
 
 
-def _pack_samples(batches: Iterator[pa.RecordBatch], limit: int, seed: int) -> Iterator[Artifact]:
+def _pack_samples(batches: Iterator[pa.RecordBatch], limit: int, seed: int, subjects: Subjects) -> Iterator[Artifact]:
     for table in _collections(batches, limit):
         votes = np.array([table[name].to_numpy() for name in table.column_names if name.startswith("votes_")]).T
         labels = settle_votes(votes) if votes.size else ()
-        sample = Sample.of(table["text"], labels, table["lang"].to_pylist()).head(limit)
+        about = subjects.with_aliases(table["subject"].to_pylist())
+        sample = Sample.of(table["text"], labels, table["lang"].to_pylist(), about).head(limit)
         content = pack(sample)
         n_conflicts = int(((votes > 0).sum(axis=1) > 1).sum()) if votes.size else 0
         drawn = Drawn(fingerprint(content), len(sample), int(sample_order(sample.keys[-1:], seed)[0]), n_conflicts)

@@ -12,6 +12,8 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import ID_ENDINGS
+from tollspark.core.subjects import Subjects
 from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import InputSettings
@@ -36,7 +38,7 @@ from tollspark.stages.request import Request
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
 from tollspark.store.cache import Cache, Ref
 
-_COLUMNS = ("collection", "id", "text_key", "text")
+_COLUMNS = ("collection", "id", "text_key", "text", "subject")
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,13 @@ def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) 
             labels = _labels_of_frame(request.labels, config.input)
         else:
             labels = read_labels(request.labels, config.input)
-        posts = _named_posts(targets.frame, labels)
+        posts = _named_posts(targets.essentials, labels)
         matches, warnings = match_labels(labels, posts, scale, config.input)
-        present = {key for post in posts for key in keys_of(post["collection"], post["id"])}
+        present = {key for post in posts for key in keys_of(post)}
         absent = any(label.key not in present for label in labels)
         warnings += [] if labels else ["Every label in --labels is blank, so none was used."]
     if config.labels.from_targets:
-        own, limit = targets.frame.where(F.col("label").isNotNull()), config.sampling.collection_posts
+        own, limit = targets.essentials.where(F.col("label").isNotNull()), config.sampling.collection_posts
         sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
         if large := sorted(name for name, size in sizes.items() if size > limit):
             warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")
@@ -77,8 +79,11 @@ def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) 
     by_target = defaultdict(list)
     for match in matches:
         random = match.part == RANDOM if match.part else config.labels.random
-        by_target[match.post["collection"]].append((match.post["text_key"], match.post["text"], match.rank, random))
-    stored = {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}
+        post = match.post
+        by_target[post["collection"]].append(
+            (post["text_key"], post["text"], post["subject"] or "", match.rank, random)
+        )
+    stored = {name: cache.add_value(_settled(rows, len(scale), targets.subjects)) for name, rows in by_target.items()}
     return Gathered(stored, warnings, absent)
 
 
@@ -86,7 +91,7 @@ def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
     columns = choose(frame.columns, label_columns(settings))
     if not {"id", "label"} <= columns.keys():
         raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
-    fields = [field for field in ("collection", "id", "label") if field in columns]
+    fields = [field for field in ("collection", "id", "subject", "label") if field in columns]
     texts = frame.select(*(quoted(columns[field]).cast("string").alias(field) for field in fields))
     rows = texts.where(F.trim("label") != "").limit(MAX_LABELS + 1).collect()
     require_few(len(rows))
@@ -95,9 +100,13 @@ def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
 
 def _post_keys() -> Column:
     """`labels.keys_of`, in the JVM."""
-    collection, post_id = (F.regexp_replace(name, LEADING_ZEROS, "") for name in ("collection", "id"))
-    reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", "id"), 256), 1, 16)
-    return F.array(reference, F.concat_ws(SEPARATOR, collection, post_id), F.concat(F.lit(SEPARATOR), post_id))
+
+    def keys(post_id: Column) -> Column:
+        collection, loose = (F.regexp_replace(name, LEADING_ZEROS, "") for name in ("collection", post_id))
+        reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", post_id), 256), 1, 16)
+        return F.array(reference, F.concat_ws(SEPARATOR, collection, loose), F.concat(F.lit(SEPARATOR), loose))
+
+    return F.flatten(F.transform(F.array_distinct(F.array("id", F.regexp_replace("id", ID_ENDINGS, ""))), keys))
 
 
 def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:
@@ -111,10 +120,11 @@ def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:
     return list({(row.collection, row.id): row.asDict() for row in rows}.values())
 
 
-def _settled(rows: list[tuple[int, str, int, bool]], n_classes: int) -> UserLabels:
-    keys, texts, ranks, random = zip(*sorted(rows), strict=True)
+def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int, subjects: Subjects) -> UserLabels:
+    keys, texts, names, ranks, random = zip(*sorted(rows), strict=True)
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
     votes = np.zeros((len(firsts), n_classes))
     np.add.at(votes, (which, list(ranks)), 1)
-    posts = Sample.of([texts[first] for first in firsts], settle_votes(votes))
+    about = subjects.with_aliases([names[first] for first in firsts])
+    posts = Sample.of([texts[first] for first in firsts], settle_votes(votes), subjects=about)
     return UserLabels(posts, np.bincount(which, random) > 0)

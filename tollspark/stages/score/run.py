@@ -21,7 +21,7 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
         targets.ingested.collections,
         targets.kept_columns,
         job.config.output.text,
-        job.config.input.named_subjects if targets.has_subjects else None,
+        targets.subjects if targets.has_subjects else None,
     )
     job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)
 
@@ -39,4 +39,4 @@ def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[s
     if old_ids == new_ids:
         return dict.fromkeys(old, 0)
     read = model_reader(job.executor, [*old.values(), *new.values()])
-    return count_changed_labels(targets.essentials, old_ids, new_ids, read, job.config.input.named_subjects)
+    return count_changed_labels(targets.essentials, old_ids, new_ids, read, targets.subjects)
