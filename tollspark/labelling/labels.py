@@ -15,6 +15,7 @@ from tollspark.core.schemas import ID_ENDINGS
 from tollspark.core.spreadsheets import unguard
 from tollspark.fs.files import file_system
 from tollspark.inputs.arrays import as_strings
+from tollspark.inputs.columns import find
 from tollspark.inputs.fields import clean_ids
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, partition_values
@@ -117,8 +118,7 @@ def require_few(count: int, limit: int = MAX_LABELS) -> None:
 
 def label_columns(settings: InputSettings) -> Columns:
     """Give the user's column names for files of labels, without positions, which were meant for other files."""
-    wishes = {field: wish for field, wish in settings.columns.by_name().items() if wish}
-    return Columns(**{"subject": "subject"} | wishes)
+    return Columns(**{field: wish for field, wish in settings.columns.by_name().items() if wish})
 
 
 def _read_file(blank: FilePlan) -> Iterator[Label]:
@@ -130,6 +130,9 @@ def _read_file(blank: FilePlan) -> Iterator[Label]:
                     f"{plan.name} has no {' or '.join(missing)} column; its columns are {list(plan.names[:30])}. "
                     "Labels need the columns `id` and `label`, and `collection` if ids repeat between collections."
                 )
+            if "subject" not in plan.columns and (own := find(plan.names, "subject")):
+                plan.columns["subject"], named = own, plan.options.columns.model_copy(update={"subject": own})
+                plan.options = ReadOptions(columns=named)
             plan.columns.setdefault("text", plan.columns["id"])  # The readers want one.
             for batch in read(stream, plan):
                 if batch.broken:

@@ -16,7 +16,7 @@ from tollspark.core.schemas import ID_ENDINGS
 from tollspark.core.subjects import Subjects
 from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
-from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.settings import Columns, InputSettings
 from tollspark.labelling.labels import (
     LEADING_ZEROS,
     MAX_LABELS,
@@ -88,7 +88,7 @@ def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) 
 
 
 def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
-    columns = choose(frame.columns, label_columns(settings))
+    columns = choose(frame.columns, Columns(subject="subject")) | choose(frame.columns, label_columns(settings))
     if not {"id", "label"} <= columns.keys():
         raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
     fields = [field for field in ("collection", "id", "subject", "label") if field in columns]

@@ -117,7 +117,7 @@ class Scorer:
                 yield pa.table(own | {name: posts[name] for name in self.kept_columns})
 
     def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
-        subjects = self.subjects and self.subjects.with_aliases(posts["subject"].to_pylist())
+        subjects = self.subjects.with_aliases(posts["subject"].to_pylist()) if self.subjects else None
         batch, places = Batch(posts["text"], posts["lang"].combine_chunks(), subjects=subjects), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
