@@ -6,7 +6,7 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
-from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, class_of, fold
+from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, TABLE_SIZE, class_of, fold
 from tollspark.text.lexicon import CLAUSE_ENDS, NEGATORS, valences
 
 # The pattern reads a post's shape, where `L` stands for any letter or digit outside ASCII.
@@ -19,8 +19,8 @@ TOKEN = re.compile(
 )
 
 
-def typed_tokens(text):
-    line = "".join(c for c in map(fold, text) if class_of(c) != IGNORED)
+def typed_tokens(text, keep_handles=False):
+    line = "".join(c for c in (fold(c) if ord(c) < TABLE_SIZE else c for c in text) if class_of(c) != IGNORED)
     shapes = {SPACE: " ", LETTER: "L", DIGIT: "L"}
     shape = "".join(c if "!" <= c <= "~" else shapes.get(class_of(c), c) for c in line)
     retweet, found = re.match(r"rt @[a-z0-9L_]+:?", shape), []
@@ -30,7 +30,8 @@ def typed_tokens(text):
             token = re.sub(r"(.)\1\1+", lambda run: run[0][:2] if class_of(run[1]) == LETTER else run[0], token)[:32]
         elif kind == "symbol":
             token = token[: 1 + token.isascii()]
-        found.append((kind, f"<{kind}>" if kind in ("link", "user") else token))
+        hidden = kind == "link" or (kind == "user" and not keep_handles)
+        found.append((kind, f"<{kind}>" if hidden else token[:32]))
     return found
 
 
@@ -55,7 +56,7 @@ def lexicon():
     return {spelt[0]: valence for spelt, valence in reversed(entries) if len(spelt) == 1}
 
 
-def features(text):
+def features_1(text):
     found, row, reach = typed_tokens(text), Counter({0: 1.0}), 0
     for place, (kind, token) in enumerate(found):
         row[1] = len(found) ** -0.5
@@ -68,10 +69,14 @@ def features(text):
         if valence := lexicon().get(token):
             row[2 + 2 * negated + (valence < 0)] += weight * abs(valence)
         if kind == "word" and not negated:
-            for size in (3, 4, 5):
-                for start in range(len(token) + 3 - size):
-                    row[16 + hashed(f" {token} "[start : start + size]) % (2**20 - 16)] += weight
+            add_grams(row, token, weight)
     return dict(row)
+
+
+def add_grams(row, token, weight):
+    for size in (3, 4, 5):
+        for start in range(len(token) + 3 - size):
+            row[16 + hashed(f" {token} "[start : start + size]) % (2**20 - 16)] += weight
 
 
 def key(text):

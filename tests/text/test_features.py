@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 
-from tests.text import reference
+from tests.text import reference, reference_2
 from tollspark.model.linear import Linear
 from tollspark.text.columns import ColumnIndex
-from tollspark.text.features import FEATURE_VERSION, FIRST_WORD, keys_of, read, term_names, text_keys, vectorize
+from tollspark.text.features import FIRST_WORD, keys_of, read, term_names, text_keys, vectorize
 from tollspark.text.tokens import tokenize
 
 
@@ -19,21 +20,45 @@ def as_dict(row):
 @given(reference.batches)
 def test_rows_and_keys_agree_with_the_reference(texts):
     assert text_keys(texts).tolist() == [reference.key(text) for text in texts]
-    for text, row in zip(texts, vectorize(texts), strict=True):
-        assert as_dict(row) == pytest.approx(reference.features(text), rel=1e-4)
+    for text, row in zip(texts, vectorize(texts, 1), strict=True):
+        assert as_dict(row) == pytest.approx(reference.features_1(text), rel=1e-4)
 
 
 @pytest.mark.parametrize("length", [47, 48, 400])
 def test_long_posts_agree_with_the_reference(length):
     text = " ".join(f"word{place}" if place % 7 else "not" for place in range(length))
-    assert as_dict(vectorize([text])) == pytest.approx(reference.features(text), rel=1e-4)
+    assert as_dict(vectorize([text], 1)) == pytest.approx(reference.features_1(text), rel=1e-4)
+    assert as_dict(vectorize([text], 2)) == pytest.approx(reference_2.features(text), rel=1e-4)
+
+
+@settings(max_examples=300, deadline=None)
+@given(reference_2.batches, st.booleans(), st.booleans())
+def test_version_2_agrees_with_the_reference(posts, has_subjects, has_names):
+    texts, subjects, names = ([post[field] for post in posts] for field in range(3))
+    rows = vectorize(texts, 2, subjects if has_subjects else None, names if has_names else None)
+    for (text, subject, name), row in zip(posts, rows, strict=True):
+        expected = reference_2.features(text, subject * has_subjects, name * has_names)
+        assert as_dict(row) == pytest.approx(expected, rel=1e-4, abs=1e-6)
+
+
+def test_version_1_ignores_subjects_and_names():
+    texts = ["Best Buy is slow but Smile is great"]
+    assert (vectorize(texts, 1, ["Smile"], ["Best Buy"]) != vectorize(texts, 1)).nnz == 0
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(ValueError, match="version 3 is unknown"):
+        vectorize(["a"], 3)
+    with pytest.raises(ValueError, match="2 posts need as many subjects or names, but 1"):
+        vectorize(["a", "b"], subjects=["a"])
 
 
 @pytest.mark.parametrize("shape", [(3,), (4, 3)])
 @settings(max_examples=50)
-@given(texts=reference.batches)
-def test_scoring_text_equals_rows_times_weights(shape, texts):
-    generator, tokens, rows = np.random.default_rng(0), tokenize(texts), vectorize(texts)
+@given(batch=reference_2.batches, version=st.sampled_from([1, 2]))
+def test_scoring_text_equals_rows_times_weights(shape, batch, version):
+    texts, *given_names = ([post[field] for post in batch] for field in range(3))
+    generator, tokens, rows = np.random.default_rng(0), tokenize(texts), vectorize(texts, version, *given_names)
     present = np.unique(rows.indices)
     columns = present[generator.random(len(present)) < 0.7]
     model = Linear(columns, generator.normal(size=(len(columns), *shape)).astype(np.float32))
@@ -44,7 +69,9 @@ def test_scoring_text_equals_rows_times_weights(shape, texts):
             expected[post] += value * model.weights[columns == column].sum(axis=0)
     np.testing.assert_allclose(model.log_odds(rows), expected, atol=2e-3)
     expected = expected[posts] if len(shape) == 1 else expected[posts, keys[posts] % 4]
-    np.testing.assert_allclose(model.apply(read(tokens), posts, keys[posts]), expected, atol=2e-3)
+    np.testing.assert_allclose(
+        model.apply(read(tokens, version, *given_names), posts, keys[posts]), expected, atol=2e-3
+    )
 
 
 def test_selecting_columns_equals_indexing():
@@ -67,8 +94,7 @@ def test_terms_can_be_named():
 
 def test_the_stored_format_is_pinned():
     """Saved models and given labels hold these numbers. A change needs a new FEATURE_VERSION."""
-    assert FEATURE_VERSION == 1
-    assert sorted(vectorize(["ok, not bad 😀"]).indices.tolist()) == [
+    assert sorted(vectorize(["ok, not bad 😀"], 1).indices.tolist()) == [
         0,
         1,
         2,

@@ -17,6 +17,10 @@ _SKIN_TONES = range(0x1F3FB, 0x1F400)
 _VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 # Chinese and Japanese have no spaces: each character is a token, and word pairs do the rest.
 _UNSPACED = range(0x3040, 0xA000)
+# Where A stands among the letters in brackets (two cases), in squares, in black circles and in black squares.
+_STYLED_ALPHABETS = (0x249C, 0x1F110, 0x1F130, 0x1F150, 0x1F170)
+_SMALL_CAPITALS, _SUPERSCRIPTS = "ᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘꞯʀꜱᴛᴜᴠᴡxʏᴢ", "ᵃᵇᶜᵈᵉᶠᵍʰⁱʲᵏˡᵐⁿᵒᵖqʳˢᵗᵘᵛʷˣʸᶻ"
+_LINES = np.arange(0x332, 0x339)
 
 
 def fold(character: str) -> str:
@@ -51,4 +55,16 @@ def character_table() -> np.ndarray:
     # The rest needs no look-up: ideographs, private use and unassigned planes are symbols that fold to themselves.
     for block in (range(0x3400), range(0xA000, 0xAC00), range(0xF900, 0x10500), range(0x1D000, 0x1D800), _SKIN_TONES):
         table[block.start : block.stop] = [ord(folded) * 8 + class_of(folded) for folded in map(fold, map(chr, block))]
+    return table
+
+
+@functools.cache
+def unstyled_table() -> np.ndarray:
+    """`character_table`, with decorative alphabets also made plain, and lines through or under letters ignored."""
+    table, plain = character_table().copy(), character_table()[ord("a") : ord("z") + 1]
+    for first in _STYLED_ALPHABETS:
+        table[first : first + 26] = plain
+    for alphabet in (_SMALL_CAPITALS, _SUPERSCRIPTS):
+        table[[ord(letter) for letter in alphabet]] = plain
+    table[_LINES] = _LINES * 8 + IGNORED
     return table

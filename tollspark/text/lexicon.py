@@ -1,15 +1,26 @@
-"""What is known of a word before any training: its VADER valence, and its part in negation."""
+"""What each feature version knows of a word or an idiom before any training: its valence, and its part in grammar."""
 
 import functools
 import importlib.resources
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from tollspark.text.compiled import compiled
-from tollspark.text.tokens import Tokens, tokenize
+from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
+from tollspark.text.tokens import Tokens, take, tokenize
 
-PLAIN, NEGATOR, CLAUSE_END = range(3)
+# A word's roles are bits. The data file names all but the last two, which follow from the valences.
+NEGATOR, CLAUSE_END, FILLER, CONTRAST, CONCESSION, SENTENCE_END = (1 << bit for bit in range(6))
+BOUNDARY, WEAK_BOUNDARY, TURN, COMPARISON, PRONOUN, POLAR, COMPLAINT = (1 << bit for bit in range(6, 13))
+_ROLE_NAMES = {
+    "negator": NEGATOR, "clause_end": CLAUSE_END, "filler": FILLER, "contrast": CONTRAST, "concession": CONCESSION,
+    "sentence_end": SENTENCE_END, "boundary": BOUNDARY, "weak_boundary": WEAK_BOUNDARY, "turn": TURN,
+    "comparison": COMPARISON, "pronoun": PRONOUN,
+}  # fmt: skip
+# Under negation, praise is a somewhat milder blame. A complaint is clear praise, however mild it was ("no issues").
+NEGATED_SHARE, NO_COMPLAINT = 0.8, 2.8
 
 _CONTRACTED = "ai are ca could did does do had has have is must should was were wo would".split()  # noqa: SIM905
 NEGATORS = frozenset(
@@ -32,9 +43,10 @@ class WordTable:
         self.hashes, self.values = hashes, np.append(values, values.dtype.type(0))
         # Hashes are uniform, so their top bits say almost exactly where one stands.
         self._shift = np.uint64(61 - len(hashes).bit_length())
-        self._starts = np.searchsorted(
-            hashes >> self._shift, np.arange(2 ** (64 - int(self._shift)) + 1, dtype=np.uint64)
-        )
+        buckets = np.arange(2 ** (64 - int(self._shift)), dtype=np.uint64)
+        self._starts = np.searchsorted(hashes >> self._shift, buckets).astype(np.uint32)
+        # The largest hash ends every search, which saves a branch that is hard to predict.
+        self._ended = np.append(hashes, ~np.uint64(0))
 
     @classmethod
     def of(cls, entries: Mapping[str, float], dtype: type) -> "WordTable":
@@ -46,18 +58,32 @@ class WordTable:
 
     def look_up(self, tokens: Tokens) -> np.ndarray:
         """A value for each of the batch's distinct words (words,), zero where the table has none."""
-        return self.values[_find(self.hashes, self._starts, self._shift, tokens.hashes)]
+        return self.values[self.places(tokens)]
+
+    def places(self, tokens: Tokens) -> np.ndarray:
+        """Each distinct word's place in `hashes` (words,), or -1."""
+        return _find_all(*self.index, tokens.hashes)
+
+    @property
+    def index(self) -> tuple[np.ndarray, np.ndarray, np.uint64]:
+        """The first three arguments of `find`, for kernels that search the table themselves."""
+        return self._ended, self._starts, self._shift
 
 
 @compiled
-def _find(known: np.ndarray, starts: np.ndarray, shift: np.uint64, wanted: np.ndarray) -> np.ndarray:
-    """Each wanted hash's place in `known`, or -1."""
+def find(known: np.ndarray, starts: np.ndarray, shift: np.uint64, wanted: np.uint64) -> int:
+    """The wanted hash's place in a `WordTable.index`, or -1."""
+    place = np.uint64(starts[wanted >> shift])
+    while known[place] < wanted:
+        place += np.uint64(1)
+    return (np.int64(place) + 1) * ((known[place] == wanted) & (np.int64(place) < len(known) - 1)) - 1
+
+
+@compiled
+def _find_all(known: np.ndarray, starts: np.ndarray, shift: np.uint64, wanted: np.ndarray) -> np.ndarray:
     places = np.empty(len(wanted), np.int64)
     for index in range(len(wanted)):
-        bucket, places[index] = np.int64(wanted[index] >> shift), -1
-        for place in range(starts[bucket], starts[bucket + 1]):
-            if known[place] == wanted[index]:
-                places[index] = place
+        places[index] = find(known, starts, shift, wanted[index])
     return places
 
 
@@ -77,13 +103,99 @@ def valences() -> dict[str, float]:
     return {word: valence for word, valence in (words | emoji).items() if word not in NEGATORS}
 
 
-@functools.cache
-def valence_table() -> WordTable:
-    """The `valences` as a table, from -4 for the most negative word to about 4 for the most positive."""
-    return WordTable.of(valences(), np.float32)
+class Entry(NamedTuple):
+    """A word's valence from -4 to 4, its valence under negation, and its roles as bits."""
+
+    valence: float
+    negated: float
+    roles: int
+
+
+def data_lines(name: str) -> list[str]:
+    """The lines of one of the bundled lexicon's files, without comments and blank lines."""
+    text = importlib.resources.files("tollspark").joinpath("data", "lexicon", name).read_text("utf-8")
+    return [line for line in text.splitlines() if line and not line.startswith("#")]
+
+
+def _negated(valence: float) -> float:
+    return NO_COMPLAINT if valence <= -1 else -NEGATED_SHARE * valence
+
+
+def _alternatives(pattern: str) -> Iterator[str]:
+    if braces := re.search(r"\{(.*?)\}", pattern):
+        for choice in braces[1].split(","):
+            yield from _alternatives(pattern[: braces.start()] + choice + pattern[braces.end() :])
+    else:
+        yield from (pattern.strip(), re.sub(r"(?<=\w)'", "", pattern.strip()))
+
+
+def _additions() -> Iterator[tuple[str, Entry]]:
+    for line in data_lines("entries.txt"):
+        if line.startswith("["):
+            fields = line.strip("[]").split()
+            numbers = [float(field) for field in fields if field not in _ROLE_NAMES]
+            roles = sum(_ROLE_NAMES.get(field, 0) for field in fields)
+            entry = Entry(numbers[0], numbers[1] if len(numbers) > 1 else _negated(numbers[0]), roles)
+        else:
+            yield from ((spelling, entry) for pattern in line.split(" | ") for spelling in _alternatives(pattern))
+
+
+def entries(version: int) -> dict[str, Entry]:
+    """A feature version's words and idioms. Of several that normalise alike, the first counts."""
+    grammar = dict.fromkeys(NEGATORS, Entry(0, 0, NEGATOR)) | dict.fromkeys(CLAUSE_ENDS, Entry(0, 0, CLAUSE_END))
+    if version == 1:
+        return grammar | {word: Entry(valence, valence, 0) for word, valence in valences().items()}
+    found = dict(_additions()) | dict.fromkeys(NEGATORS, Entry(0, 0, NEGATOR))
+    for word, valence in valences().items():
+        if word.replace("'", "").isalnum():
+            found.setdefault(word, Entry(valence, _negated(valence), 0))
+        elif len(word) <= 3 and " " not in word and (len(word) == 1 or word[0] in ":;=<"):
+            found.setdefault(word, Entry(valence, valence, CLAUSE_END))
+    return {
+        word: Entry(
+            valence, negated, roles | POLAR * (valence != 0 or negated != 0) | COMPLAINT * (valence < 0 < negated)
+        )
+        for word, (valence, negated, roles) in found.items()
+    }
+
+
+class Lexicon(NamedTuple):
+    """`entries` as arrays in the order of `table`. A last row of zeros stands for any other word."""
+
+    table: WordTable
+    valences: np.ndarray
+    """(entries + 1, 2): plain, and under negation."""
+    roles: np.ndarray
+    spelt: Tokens
+    """The entries as posts, in the same order."""
 
 
 @functools.cache
-def role_table() -> WordTable:
-    """A table that gives each word its part in negation: PLAIN, NEGATOR or CLAUSE_END."""
-    return WordTable.of(dict.fromkeys(NEGATORS, NEGATOR) | dict.fromkeys(CLAUSE_ENDS, CLAUSE_END), np.int8)
+def lexicon(version: int) -> Lexicon:
+    """The lexicon of a feature version. An idiom's hash is that of its words' hashes."""
+    known = entries(version)
+    tokens = tokenize(list(known))
+    items, single = tokens.hashes[tokens.words], np.diff(tokens.post_starts) == 1
+    hashes = sequence_hashes(tokens.post_starts, items)
+    hashes[single] = items[tokens.post_starts[:-1][single]]
+    hashes, first = np.unique(hashes, return_index=True)
+    values = np.array([*known.values(), (0, 0, 0)], np.float32)[np.append(first, -1)]
+    table = WordTable(hashes, values[:-1, 0])
+    return Lexicon(table, values[:, :2].copy(), values[:, 2].astype(np.int32), tokenize(take(tokens.texts, first)))
+
+
+def valence_table(version: int = 1) -> WordTable:
+    """A feature version's plain valences, from -4 for the most negative word to about 4 for the most positive."""
+    return lexicon(version).table
+
+
+@compiled
+def sequence_hashes(starts: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """A hash (runs,) of each run of `items`, which `starts` (runs + 1,) cuts up. Words are hashed alike."""
+    hashes = np.empty(len(starts) - 1, np.uint64)
+    for run in range(len(hashes)):
+        state = HASH_START
+        for item in items[starts[run] : starts[run + 1]]:
+            state = extend_hash(state, item)
+        hashes[run] = mix(state)
+    return hashes

@@ -46,6 +46,7 @@ class Tokens(NamedTuple):
     kinds: np.ndarray
     spelling_starts: np.ndarray
     spellings: np.ndarray
+    texts: pa.Array
 
     @property
     def n_posts(self) -> int:
@@ -75,14 +76,22 @@ def as_arrow(texts: Texts) -> pa.Array:
     return texts.fill_null("") if texts.null_count else texts
 
 
-def tokenize(texts: Texts) -> Tokens:
-    """Split a batch of texts into normalised tokens. A missing text is a post without any."""
+def take(texts: pa.Array, places: np.ndarray) -> pa.Array:
+    """The texts at these places (n,). Handing Arrow the NumPy array itself would import pandas."""
+    return texts.take(pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places.astype(np.int64))]))
+
+
+def tokenize(texts: Texts, table: np.ndarray | None = None, keep_handles: bool = False) -> Tokens:
+    """Split a batch of texts into normalised tokens. A missing text is a post without any.
+
+    `table` stands in for `character_table()`. With `keep_handles`, a handle is spelt out instead of becoming HANDLE.
+    """
     array = as_arrow(texts)
     _, offsets, content = array.buffers()
     starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1].copy()
     data = np.frombuffer(content or b"", np.uint8)
     data.flags.writeable = False  # One array type means one compilation.
-    return Tokens(*_tokenize(data, starts, character_table()))
+    return Tokens._make((*_tokenize(data, starts, character_table() if table is None else table, keep_handles), array))
 
 
 @compiled
@@ -186,6 +195,7 @@ def _scan(
     words: np.ndarray,
     n_tokens: int,
     n_words: int,
+    keep_handles: bool,
 ) -> tuple[int, int]:
     """Append one post's tokens to `words`, and its new words to the vocabulary. Returns both new counts."""
     at = 0
@@ -223,10 +233,11 @@ def _scan(
                 entry = line[at]
         elif code == _AT and _handle_end(line, at + 1) > at + 1:
             kind = PLACEHOLDER
-            at = _handle_end(line, at + 1)
-            for code in _HANDLE:
-                spellings[last] = code
+            end = _handle_end(line, at + 1)
+            for place in range(min(end - at, LONGEST_WORD) if keep_handles else len(_HANDLE)):
+                spellings[last] = line[at + place] >> 3 if keep_handles else _HANDLE[place]
                 last += 1
+            at = end
         else:
             end = _emoticon_end(line, at) if _COLON <= code <= _EQUALS else at
             if end > at:
@@ -259,7 +270,7 @@ def _scan(
 
 
 @compiled
-def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
+def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray, keep_handles: bool) -> tuple:
     n_posts, n_bytes = len(starts) - 1, starts[-1] - starts[0]
     longest = 0
     for post in range(n_posts):
@@ -281,7 +292,7 @@ def _tokenize(data: np.ndarray, starts: np.ndarray, table: np.ndarray) -> tuple:
             hashes = _grown(hashes, 4 * len(hashes))
             slots = _word_table(hashes, n_words)
         n_tokens, n_words = _scan(
-            line, length, slots, hashes, kinds, spelling_starts, spellings, words, n_tokens, n_words
+            line, length, slots, hashes, kinds, spelling_starts, spellings, words, n_tokens, n_words, keep_handles
         )
         post_starts[post + 1] = n_tokens
     spellings = spellings[: spelling_starts[n_words]]
