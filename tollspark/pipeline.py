@@ -1,6 +1,6 @@
 """The stages, in order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyspark.sql import SparkSession
@@ -17,17 +17,19 @@ from tollspark.stages.request import Request
 from tollspark.stages.sample.plan import sample_collections
 from tollspark.stages.score.run import write_scores
 from tollspark.stages.train import Assignments, assign_models, plan_refits, saved_models
+from tollspark.store.manifest import Command
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.training import steps
 
 
 def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
-    """Learn from the sources, and score the targets."""
+    """Learn from the sources, or without any from the starter set, and score the targets."""
+    request.check_sources()
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the sources and targets"):
             targets = _read_targets(job)
-            sources = roles.read_sources(spark, job.cache, request, targets)
+            sources = roles.read_sources(spark, job.cache, request, targets) if request.has_sources else None
         with progress.stage("sample", "a bounded sample of each collection"):
             plan = sample_collections(job, sources, targets)
         refits, models = plan_refits(job, plan), {}
@@ -38,7 +40,7 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
             members = steps.train(training, selections)  # An SCL classifier per pair, on the executors.
             models = steps.adapt(training, members, selections, params)  # TOLL and MSIDA, on the driver.
         assignments = assign_models(job, plan, refits, models)
-        _score_and_publish(job, assignments, {"sources": sources, "targets": targets})
+        _score_and_publish(job, assignments, "run", targets, sources)
     return job.run
 
 
@@ -49,12 +51,14 @@ def score(
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
             targets = _read_targets(job)
-        _score_and_publish(job, saved_models(job, saved, targets, history), {"targets": targets})
+        _score_and_publish(job, saved_models(job, saved, targets, history), "score", targets)
     return job.run
 
 
-def _score_and_publish(job: Job, assignments: Assignments, inputs: Mapping[str, Posts]) -> None:
-    targets = inputs["targets"]
+def _score_and_publish(
+    job: Job, assignments: Assignments, command: Command, targets: Posts, sources: Posts | None = None
+) -> None:
+    inputs = {"sources": sources, "targets": targets} if sources else {"targets": targets}
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
         write_scores(job, targets, assignments)
     with job.progress.stage("summarise", "shares, trends and trust"):
@@ -62,7 +66,7 @@ def _score_and_publish(job: Job, assignments: Assignments, inputs: Mapping[str, 
         summary = write_tables(job, results, inputs)
     with job.progress.stage("report", "the words and posts that explain each target"):
         quotes = write_report_tables(job, results)
-    manifest = publishing.describe_run(job, assignments, results.stale, inputs, summary)
+    manifest = publishing.describe_run(job, command, assignments, results.stale, inputs, summary)
     write_report(job.run, manifest, quotes)
     publishing.publish(job, manifest, targets)
 

@@ -7,14 +7,14 @@ from tests import synthetic
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.learn.views.word_adaptation import adapt_words, search_columns
+from tollspark.learn.views.search_terms import names_of
+from tollspark.learn.views.word_adaptation import adapt_words
 from tollspark.learn.views.word_members import train_member, train_pooled
 from tollspark.learn.views.words import fit_target_model
 from tollspark.model.batch import Batch
 from tollspark.model.linear import Linear, fold
 from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
-from tollspark.text.features import term_names
 
 METHOD = Method()
 
@@ -58,8 +58,13 @@ def test_adapting_beats_the_pooled_classifier(n_classes):
 def test_the_folded_model_equals_its_ensemble(params, n_classes):
     target, _, pooled, members = ensemble(n_classes)
     selection = Selection({"cars": 0.5, "films": 0.4}, [], [["cars"], ["films"]], [0.5, 0.4], pooled.class_mix)
-    adaptation = adapt_words(target.collection(), pooled, [member.linear for member in members], [0.5, 0.4], METHOD)
-    model, batch = fit_target_model(target, pooled, "id", members, selection, params, METHOD), Batch(target.texts)
+    adaptation = adapt_words(
+        target.collection("acmephone"), pooled, [member.linear for member in members], [0.5, 0.4], METHOD
+    )
+    model, batch = (
+        fit_target_model(target, pooled, "id", members, selection, params, METHOD),
+        Batch(target.texts).masking("acmephone"),
+    )
     folded, expected = (
         Predictor(model, pooled).words.log_odds(batch, np.arange(len(target))),
         adaptation.found.outputs.calibrated(params),
@@ -70,12 +75,19 @@ def test_the_folded_model_equals_its_ensemble(params, n_classes):
     )
 
 
-def test_the_search_term_is_found_but_not_a_common_or_a_sentiment_word():
+@pytest.mark.parametrize(
+    ("collection", "added", "share", "names"),
+    [
+        ("mentions", "terrible", 0.5, "mentions|acmephone"),
+        ("the", "smile", 1, "acmephone|smile"),
+        ("", "best buy", 1, "acmephone|best buy|buy"),
+        ("Happy|Air", "", 0, "Happy Air|acmephone"),
+    ],
+)
+def test_names_and_search_terms_are_found_but_no_common_word_and_no_crisis(collection, added, share, names):
     target, _, pooled, _ = ensemble(2)
-    target = Sample.of([f"{text} terrible" for text in target.texts.to_pylist()])
-    names = set(term_names(target.texts, search_columns(target.collection().rows, pooled)))
-    assert "acmephone" in names
-    assert not names & {"the", "terrible"}
+    texts = [f"{text}. {added * (n < share * len(target))}" for n, text in enumerate(target.texts.to_pylist())]
+    assert set(names_of(collection, Sample.of(texts), pooled).split("|")) == set(names.split("|"))
 
 
 def test_folding_is_a_weighted_sum():

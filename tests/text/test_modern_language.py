@@ -140,4 +140,4 @@ def test_reading_does_not_import_pandas():
 def test_the_word_lists_are_pinned():
     """Saved models depend on them. A change needs a new feature version."""
     lists = [(word, *map(float, entry)) for word, entry in entries(2).items()], sorted(dictionary_words().items())
-    assert hashlib.sha256(ascii(lists).encode()).hexdigest()[:16] == "cb8b50ac6fe4dde2"
+    assert hashlib.sha256(ascii(lists).encode()).hexdigest()[:16] == "5a4c52289a846b57"

@@ -113,21 +113,22 @@ def _explain(
     words_only: bool = True,
 ) -> Explanation:
     predictor = Models.of(run).open(model_id)
-    batch = Batch(
-        [text], pa.array([lang], pa.string()) if lang else None, subjects=run.subjects.with_aliases([subject])
+    batch = predictor.masked(
+        Batch([text], pa.array([lang], pa.string()) if lang else None, run.subjects.with_aliases([subject]))
     )
-    prediction, spellings = predictor.predict(batch, words_only=words_only), batch.tokens.of_post(0)
+    reading = batch.reading(predictor.model.feature_version)
+    prediction, spellings = predictor.predict(batch, words_only=words_only), reading.tokens.of_post(0)
 
     def weights_at(columns: np.ndarray) -> np.ndarray:
         return predictor.words.weights_at(columns, int(batch.keys[0]))
 
     intercept, brevity = weights_at(np.array([INTERCEPT, BREVITY]))
-    start, parts = intercept + brevity / np.sqrt(max(len(spellings), 1)), token_log_odds(batch.reading, weights_at)
+    start, parts = intercept + brevity / np.sqrt(max(len(spellings), 1)), token_log_odds(reading, weights_at)
     if prediction.status[0] == NO_KNOWN_WORDS or not spellings:
         start, parts = predictor.words.log_odds(batch, np.arange(1))[0], 0 * parts
     start = start + predictor.model.probability_offsets
     contributions, score = score_contributions(start, parts), float(prediction.score[0])
-    negated = (batch.reading.senses & 1).astype(bool)
+    negated = (reading.senses & 1).astype(bool)
     return Explanation(
         collection=collection,
         id=None,

@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares
 from tollspark.model.explanation import sense_log_odds
 from tollspark.model.pooled import meaningful
-from tollspark.text.features import read
-from tollspark.text.tokens import Tokens, tokenize
+from tollspark.text.tokens import Tokens
 
 MIN_WORD_POSTS = 3
 """A word that fewer posts use could give one of them away, and would outlive its deletion."""
@@ -46,15 +46,17 @@ def word_usage(target: ScoredTarget) -> WordUsage | None:
     if not len(posts):
         return None
     posts = posts.take(np.unique(posts["text_key"].to_numpy(), return_index=True)[1])
-    ranks, n_classes, tokens = posts["label_rank"].to_numpy(), len(target.scale), tokenize(posts["text"])
-    reading, n_senses = read(tokens), max(2 * len(tokens.hashes), 1)
+    predictor = target.predictor
+    reading = predictor.masked(Batch(posts["text"])).reading(predictor.model.feature_version)
+    ranks, n_classes, tokens = posts["label_rank"].to_numpy(), len(target.scale), reading.tokens
+    n_senses = max(2 * len(tokens.hashes), 1)
     pairs = np.sort(np.repeat(np.arange(len(ranks)), np.diff(tokens.post_starts)) * n_senses + reading.senses)
     users, senses = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], n_senses)
     counts = np.bincount(senses * n_classes + ranks[users], minlength=n_senses * n_classes).reshape(-1, n_classes)
     common = np.flatnonzero(counts.sum(axis=1) >= MIN_WORD_POSTS)
     common = common[meaningful(tokens)[common >> 1]]
 
-    predictor, temperature = target.predictor, target.model.params.temperature
+    temperature = target.model.params.temperature
     weights = sense_log_odds(reading, predictor.words.weights_at)[common]
     source_weights = temperature * sense_log_odds(reading, predictor.pooled.linear.weights_at)[common]
     driving = _driving(counts[common], centred(weights), class_shares(ranks, n_classes))

@@ -21,9 +21,9 @@ Input = DataFrame | PathLike | Sequence[PathLike]
 
 
 def run(
-    sources: Input,
-    targets: Input,
-    output: PathLike,
+    sources: Input | None = None,
+    targets: Input = (),
+    output: PathLike | None = None,
     *,
     labels: Input = (),
     config: PathLike | Mapping[str, Any] | None = None,
@@ -33,8 +33,11 @@ def run(
 ) -> Run:
     """`tollspark run`. Each input is a DataFrame, or one or more `[NAME=]PATH`.
 
+    Without sources it learns from the starter set: `run(targets=posts, output=folder)`.
     `config` is a TOML file, or a dict of the same shape. The caller's SparkSession is neither changed nor stopped.
     """
+    if output is None:
+        raise InputError("There is no output folder. Name the arguments: tollspark.run(targets=..., output=...).")
     frames = [one for one in (sources, targets, labels) if isinstance(one, DataFrame)]
     if any(".connect." in type(one).__module__ for one in (sources, targets, labels)):
         raise InputError("tollspark needs a SparkContext, which Spark Connect lacks. Use a classic SparkSession.")
@@ -44,7 +47,7 @@ def run(
     request = Request(
         config=settings,
         output=os.fspath(output),
-        sources=_resolved("sources", sources, settings.sources),
+        sources=_resolved("sources", () if sources is None else sources, settings.sources, needed=False),
         targets=_resolved("targets", targets, settings.targets),
         labels=_resolved("labels", labels, [InputSpec.parse(path) for path in settings.run.labels], needed=False),
         source_collections=_several(source_collections),

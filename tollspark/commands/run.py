@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 
 @click.command("run")
-@click.option("--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts. Repeats.")
+@click.option(
+    "--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts; without any, the starter set. Repeats."
+)
 @click.option("--source-collections", multiple=True, metavar="GLOB", help="Learn only from these. Repeats.")
 @click.option(
     "--labels", multiple=True, metavar="PATH", help="Labels for some target posts, as from `sample`. Repeats."
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 def command(
     config: "Config", sources: Repeated, targets: Repeated, labels: Repeated, dry_run: bool, **options: Any
 ) -> None:
-    """Learn from labelled sources, and score every post of the targets."""
+    """Learn from labelled sources, or from the bundled starter set, and score every post of the targets."""
     from tollspark.commands.startup import start_spark
     from tollspark.commands.terminal import print_results_and_exit, start_progress
     from tollspark.stages.request import Request
@@ -32,12 +34,13 @@ def command(
     labels = (*config.run.labels, *labels)
     request = Request(
         config=config,
-        sources=inputs_of("sources", sources, config.sources),
+        sources=inputs_of("sources", sources, config.sources) if sources or config.sources else [],
         targets=targets_of(targets, config.targets, options["output"]),
         labels=inputs_of("labels", labels) if labels else [],
         **options,
     )
     request.check_folders()
+    request.check_sources()
     if dry_run:
         _show_inputs(request)
         return
@@ -58,4 +61,5 @@ def _show_inputs(request: "Request") -> None:
         click.echo(f"TARGETS\n{describe(targets.ingested)}")
         for cause in dict.fromkeys(failed.values()):
             click.echo(f"Unusable: {cause}")
-        click.echo(f"\nSOURCES\n{describe(read_sources(spark_session(), cache, request, targets).ingested)}")
+        sources = read_sources(spark_session(), cache, request, targets) if request.has_sources else None
+        click.echo(f"\nSOURCES\n{describe(sources.ingested) if sources else 'None: the starter set would be used.'}")

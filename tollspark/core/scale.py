@@ -237,3 +237,16 @@ def _by_value(label: Any) -> tuple[float, str]:
 
 def _listed(values: Iterable[Any]) -> str:
     return some(map(str, values), 12)
+
+
+STARTER_SCALE = Scale(("negative", "neutral", "positive"))
+
+
+def starter_scale(configured: tuple | None) -> Scale:
+    """The scale of a run without sources: `input.scale`, if the starter set's labels fit it."""
+    if configured and len(configured) > len(STARTER_SCALE):
+        raise InputError(
+            f"input.scale has {len(configured)} labels, but without sources only negative, neutral and positive can be "
+            "learned. Give labelled posts on your scale as --sources, or remove input.scale."
+        )
+    return Scale.of(configured) if configured else STARTER_SCALE

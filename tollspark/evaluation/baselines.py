@@ -48,7 +48,7 @@ def in_domain(posts: Sample, batch: Batch, n_classes: int, method: Method) -> np
         tested = np.flatnonzero(places % _FOLDS == fold)
         training = posts.take(ordered[places[ordered] % _FOLDS != fold]).head(method.sampling.collection_posts)
         linear, _ = train_classifier([training.collection()], n_classes, method.members)
-        log_odds, mix = linear.apply(batch.reading, tested, batch.keys[tested]), np.bincount(training.labels)
+        log_odds, mix = linear.apply(batch.reading(), tested, batch.keys[tested]), np.bincount(training.labels)
         log_mix = np.log(class_mix(np.pad(mix, (0, n_classes - len(mix)))))
         most_probable = method.labels.decision == "most_probable"
         ranks[tested] = (log_odds + log_mix).argmax(axis=1) if most_probable else decide(log_odds)

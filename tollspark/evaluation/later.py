@@ -34,7 +34,9 @@ def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
         notes.append("The run holds no texts, so there are no baselines.")
 
     evaluation, models = Evaluation(run.scale, groups=dict.fromkeys(by_collection, run.id), notes=notes), Models.of(run)
-    method = Method.model_validate({name: run.manifest.config[name] for name in Method.model_fields})
+    method = Method.model_validate(
+        {name: value for name, value in run.manifest.config.items() if name in Method.model_fields}
+    )
     shares, summaries = run.rows("shares"), {row["collection"]: row for row in run.rows("summary")}
     for name, labelled in by_collection.items():
         truth, ranks = np.array([rank for _, rank in labelled]), {OURS: _column(labelled, "label_rank")}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.core.subjects import keys_with_subjects
-from tollspark.text.features import keys_of, read, rows_of
+from tollspark.text.features import FEATURE_VERSION, keys_of, read, rows_of
 from tollspark.text.tokens import Texts, tokenize
 
 
@@ -20,11 +20,18 @@ class Collection:
     labels: np.ndarray
 
     @classmethod
-    def of(cls, texts: Texts, labels: np.ndarray | None = None, subjects: Sequence[str] | None = None) -> "Collection":
-        """The features of these texts, with their label ranks (n,) if they are a source's."""
-        tokens = tokenize(texts)
-        ranks = np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
-        return cls(rows_of(read(tokens)), keys_with_subjects(keys_of(tokens), subjects), ranks)
+    def of(
+        cls,
+        texts: Texts,
+        labels: np.ndarray | None = None,
+        subjects: Sequence[str] | None = None,
+        names: str = "",
+        version: int = FEATURE_VERSION,
+    ) -> "Collection":
+        """The features of these texts, in which `names` are masked, with their label ranks (n,) if they have any."""
+        tokens, ranks = tokenize(texts), np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
+        reading = read(tokens, version, subjects, [names] * len(texts) if names else None)
+        return cls(rows_of(reading), keys_with_subjects(keys_of(tokens), subjects), ranks)
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -78,11 +78,11 @@ def combine_views(
 
 
 def _readable(posts: Sample, model: TargetModel, pooled: Pooled, languages: list[str]) -> TargetPosts:
-    batch = posts.batch()
+    batch = Predictor(model, pooled).masked(posts.batch())
     foreign = batch.only_in(languages, pooled)
     used = np.flatnonzero((batch.against(pooled)[0] == OK) | foreign)
     known = values_at(batch.keys[used], model.user_keys, model.user_ranks)
-    return TargetPosts(batch, used, rows_of(batch.reading)[used], foreign[used], known)
+    return TargetPosts(batch, used, rows_of(batch.reading())[used], foreign[used], known)
 
 
 def _distil(

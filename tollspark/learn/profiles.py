@@ -15,7 +15,7 @@ from tollspark.learn.algorithms.similarity import BLOCK_POSTS, MAX_BLOCKS, HSimi
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import MemberSettings, SelectionSettings
 from tollspark.learn.views.word_classifier import class_mix
-from tollspark.text.features import FIRST_PAIR
+from tollspark.text.features import FEATURE_VERSION, FIRST_PAIR
 
 # Only a really similar source says anything about a target's class mix.
 _MIX_POWER = 8
@@ -23,9 +23,11 @@ _PROFILE_TERMS = 5000
 _SIBLING_SIMILARITY, _SIBLING_POSTS = (0.5, 0.8), 1000
 
 
-def similarity_words(sample: Sample) -> sparse.csr_matrix:
+def similarity_words(sample: Sample, version: int = FEATURE_VERSION) -> sparse.csr_matrix:
     """The rows that H-similarity reads."""
-    return words_of(sample.head(BLOCK_POSTS * MAX_BLOCKS, len(sample.content)).collection().rows)[:, :FIRST_PAIR]
+    return words_of(sample.head(BLOCK_POSTS * MAX_BLOCKS, len(sample.content)).collection(version=version).rows)[
+        :, :FIRST_PAIR
+    ]
 
 
 @stored("profile")

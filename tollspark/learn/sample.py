@@ -1,7 +1,7 @@
 """A collection's bounded sample: what learning reads in place of the corpus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ from tollspark.core.stored import stored
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.learn.collection import Collection, quotas
 from tollspark.model.batch import Batch
-from tollspark.text.features import text_keys
+from tollspark.text.features import FEATURE_VERSION, text_keys
 from tollspark.text.language import PostLanguages
 from tollspark.text.tokens import Texts, as_arrow, tokenize
 
@@ -19,7 +19,7 @@ BYTES_PER_POST = 600
 _XXHASH_PRIMES = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
 
-@stored("sample", "content starts keys labels languages subjects")
+@stored("sample", "content starts keys labels languages subjects name")
 @dataclass(frozen=True)
 class Sample:
     """Distinct posts in seeded random order, so that any prefix is a random sample too.
@@ -34,6 +34,8 @@ class Sample:
     labels: np.ndarray
     languages: np.ndarray
     subjects: np.ndarray | None = None
+    name: str | None = None
+    """A source's name, for training to mask. It is never stored."""
 
     @classmethod
     def of(
@@ -76,7 +78,9 @@ class Sample:
         posts = np.arange(len(self))[which]
         labels = self.labels[posts] if len(self.labels) else self.labels
         subjects = None if self.subjects is None else self.subjects[posts].tolist()
-        return Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist(), subjects)
+        return replace(
+            Sample.of(self.texts.take(posts), labels, self.languages[posts].tolist(), subjects), name=self.name
+        )
 
     def head(self, count: int, n_bytes: int | None = None) -> "Sample":
         """At most `count` of the first posts, within a limit on bytes that always lets one through."""
@@ -84,11 +88,17 @@ class Sample:
         count = min(count, len(self), max(1, int(np.searchsorted(self.starts, limit, side="right")) - 1))
         content, starts = self.content[: self.starts[count]], self.starts[: count + 1]
         subjects = None if self.subjects is None else _subject_array(self.subjects[:count].tolist())
-        return Sample(content, starts, self.keys[:count], self.labels[:count], self.languages[:count], subjects)
+        return Sample(
+            content, starts, self.keys[:count], self.labels[:count], self.languages[:count], subjects, self.name
+        )
 
-    def collection(self) -> Collection:
-        """Its posts as rows of features."""
-        return Collection.of(self.texts, self.labels, subjects=self.subject_list)
+    def in_seeded_order(self, seed: int) -> "Sample":
+        """Its distinct texts, in the order in which a job would sample them."""
+        return self.take(np.unique(sample_order(self.keys, seed), return_index=True)[1])
+
+    def collection(self, names: str = "", version: int = FEATURE_VERSION) -> Collection:
+        """Its posts as rows of features, in which `names`, or else its own name, are masked."""
+        return Collection.of(self.texts, self.labels, self.subject_list, names or self.name or "", version)
 
     def batch(self) -> Batch:
         """Its posts, ready to be scored."""

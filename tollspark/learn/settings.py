@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from tollspark.core.settings import Settings
 from tollspark.encoder.settings import EncoderSettings, OutsideSettings
 
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 """Rises when the same settings and posts would give a better model. Models of earlier versions are kept."""
 MAX_COMBINED_SOURCES = 6
 
@@ -19,6 +19,13 @@ class SamplingSettings(Settings):
     """The most distinct posts of one collection that learning reads. Every target post is still scored."""
     pooled_posts: int = Field(default=200_000, ge=100, le=2_000_000)
     """The most posts in the pooled classifier, shared out evenly among the sources."""
+
+
+class StarterSettings(Settings):
+    """`[starter]`: the bundled set of model-written, model-labelled posts."""
+
+    join: bool = True
+    """Whether the starter set may join sources that are labelled for sentiment. Without sources it is always used."""
 
 
 class SelectionSettings(Settings):
@@ -50,7 +57,7 @@ class MemberSettings(Settings):
     n_components: int = Field(default=30, ge=1, le=200)
     """Dimensions of the shared representation."""
     neutralise_search_terms: bool = True
-    """Give no weight to terms that are in many of a target's posts and few of the sources'."""
+    """Mask a target's own name, and words that are in many of its posts and few of the sources'."""
 
 
 class TollSettings(Settings):
@@ -130,6 +137,7 @@ class Method(Settings):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Decides every sample."""
     sampling: SamplingSettings = SamplingSettings()
+    starter: StarterSettings = StarterSettings()
     selection: SelectionSettings = SelectionSettings()
     members: MemberSettings = MemberSettings()
     toll: TollSettings = TollSettings()

@@ -1,5 +1,6 @@
 """A batch of posts, read once for any number of models."""
 
+import copy
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.encoder.checkpoint import Checkpoint
 from tollspark.model.pooled import Pooled, meaningful
-from tollspark.text.features import keys_of, read
+from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
 from tollspark.text.language import PostLanguages
 from tollspark.text.product import holds_marked
 from tollspark.text.tokens import Texts, as_arrow, tokenize
@@ -41,18 +42,32 @@ class Batch:
     ) -> None:
         self.texts, self.subjects = as_arrow(texts), subjects
         self.tokens = tokenize(self.texts)
-        self.reading, self.keys = read(self.tokens), keys_with_subjects(keys_of(self.tokens), subjects)
+        self.keys = keys_with_subjects(keys_of(self.tokens), subjects)
         self.languages = PostLanguages.of(self.tokens, stated_languages)
+        self.names: Texts | None = None
+        self._readings: dict[int, Reading] = {}
         self._seen: dict[int, tuple[Pooled, np.ndarray, np.ndarray]] = {}
+
+    def masking(self, names: str | Texts) -> "Batch":
+        """The same posts, in which these names count for nothing. They are given for all posts, or for each."""
+        masked = copy.copy(self)
+        masked.names = [names] * len(self.keys) if isinstance(names, str) else names
+        masked._readings, masked._seen = {}, {}
+        return masked
+
+    def reading(self, version: int = FEATURE_VERSION) -> Reading:
+        """The posts' features in one version of the feature space."""
+        if version not in self._readings:
+            self._readings[version] = read(self.tokens, version, self.subjects, self.names)
+        return self._readings[version]
 
     def against(self, pooled: Pooled) -> tuple[np.ndarray, np.ndarray]:
         """Every post's status (n,) and pooled log-odds (n, K). Many targets share one pooled classifier."""
         if id(pooled) not in self._seen:
-            tokens = self.tokens
+            tokens = (reading := self.reading(pooled.feature_version)).tokens
             unknown = ~holds_marked(tokens.post_starts, tokens.words, pooled.knows(tokens))
             status = np.where(self.languages.outside(pooled.languages), UNSUPPORTED_LANGUAGE, unknown * NO_KNOWN_WORDS)
-            log_odds = pooled.linear.apply(self.reading, np.arange(tokens.n_posts), self.keys)
-            self._seen[id(pooled)] = pooled, status, log_odds
+            self._seen[id(pooled)] = pooled, status, pooled.linear.apply(reading, np.arange(tokens.n_posts), self.keys)
         return self._seen[id(pooled)][1:]
 
     def only_in(self, languages: Sequence[str], pooled: Pooled) -> np.ndarray:
@@ -62,8 +77,9 @@ class Batch:
 
     def known_word_share(self, pooled: Pooled) -> float:
         """The share of the batch's words that the sources or the lexicon have."""
-        words = meaningful(self.tokens)[self.tokens.words]
-        return float(pooled.knows(self.tokens)[self.tokens.words][words].mean()) if words.any() else 0.0
+        tokens = self.reading(pooled.feature_version).tokens
+        words = meaningful(tokens)[tokens.words]
+        return float(pooled.knows(tokens)[tokens.words][words].mean()) if words.any() else 0.0
 
     def read(self, spec: Spec, rows: np.ndarray) -> np.ndarray:
         """A pretrained model's output (len(rows), d) for these rows. It reads equal texts once."""

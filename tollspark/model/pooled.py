@@ -28,7 +28,7 @@ class Pooled:
 
     def knows(self, tokens: Tokens) -> np.ndarray:
         """For each distinct word, whether the sources or the lexicon have it."""
-        return self._words.look_up(tokens) | (valence_table().look_up(tokens) != 0)
+        return self._words.look_up(tokens) | (valence_table(self.feature_version).look_up(tokens) != 0)
 
     @cached_property
     def _words(self) -> WordTable:

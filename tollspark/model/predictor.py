@@ -32,6 +32,10 @@ class Predictor:
         """The pretrained models that it may run. A saved model names them, and does not hold them."""
         return [spec for view in self.model.ensemble.views for spec in view.specs] if self.model.ensemble else []
 
+    def masked(self, batch: Batch) -> Batch:
+        """The batch with this model's names masked, unless the caller has already masked each post's own."""
+        return batch.masking(self.model.names) if self.model.names and batch.names is None else batch
+
     def predict(
         self, batch: Batch, rows: np.ndarray | None = None, *, words_only: bool = False, use_budget: bool = True
     ) -> Prediction:
@@ -46,6 +50,7 @@ class Predictor:
 
     def combine(self, batch: Batch, rows: np.ndarray, *, words_only: bool = False, use_budget: bool = True) -> Combined:
         """What `predict` decides from: the views' combined log-odds for these rows."""
+        batch = self.masked(batch)
         log_odds, status = self.words.log_odds(batch, rows), batch.against(self.words.pooled)[0][rows]
         scored_by = np.full(len(rows), WORDS)
         if words_only or (ensemble := self.model.ensemble) is None:
@@ -60,7 +65,9 @@ class Predictor:
             outputs.append(_ask(view, batch, rows, asked, foreign, log_odds.shape[1]))
             scored_by[(scored_by == WORDS) & ~np.isnan(outputs[-1][:, 0])] = view.scored_by
         heard = scored_by != WORDS
-        words = log_odds[heard] - ensemble.distilled.apply(batch.reading, rows[heard], keys[heard])
+        words = log_odds[heard] - ensemble.distilled.apply(
+            batch.reading(self.model.feature_version), rows[heard], keys[heard]
+        )
         log_odds[heard] = ensemble.combine(words, [own[heard] for own in outputs], foreign[heard])
         return Combined(log_odds, status, scored_by)
 

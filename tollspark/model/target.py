@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
 @stored(
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
-    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble",
+    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names",
     version=2,
 )
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class TargetModel:
     method_version: int = 1
     """The way of learning that built it."""
     ensemble: Ensemble | None = None
+    names: str = ""
+    """The collection's name and search terms, which are masked in every post."""
 
     def decide(
         self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray, scored_by: np.ndarray | int = WORDS

@@ -28,6 +28,17 @@ WARNINGS = {
     "too_few_posts": Caution(
         "Few posts", "There are so few posts that chance can move the shares a long way. Collect more.", "Low"
     ),
+    "no_sources": Caution(
+        "No labelled posts",
+        "The model learned only from the bundled starter set, whose posts are model-written and model-labelled. Label "
+        "some of these posts (tollspark sample picks them), or add labelled collections as sources.",
+        "Fair",
+    ),
+    "starter_joined": Caution(
+        "Starter set added",
+        "To cover more topics than the labelled collections do, the model also learned from the bundled starter "
+        "set, whose posts are model-written and model-labelled. There is nothing to mend.",
+    ),
     "no_similar_source": Caution(
         "Unlike any source",
         "No labelled collection resembles this one, so the model may misread it. Label some of its posts "

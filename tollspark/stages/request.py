@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from tollspark.config import Config
 from tollspark.core.errors import InputError
+from tollspark.core.scale import starter_scale
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import ResolvedInput, refuse_overlap
 from tollspark.inputs.settings import InputSettings
+from tollspark.store.output import Output
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -56,6 +58,26 @@ class Request:
     def n_bytes(self) -> int:
         """The size of all input files together."""
         return sum(file.size for one in self.files for file in one.files)
+
+    @property
+    def has_sources(self) -> bool:
+        """False for a run that learns from the starter set alone."""
+        return not isinstance(self.sources, list) or bool(self.sources)
+
+    def check_sources(self) -> None:
+        """Refuse a run without sources where they were most likely forgotten, since it would replace better models."""
+        if self.has_sources:
+            return
+        advice = "Give --sources PATH, or [[sources]] in a --config file."
+        if self.source_collections:
+            raise InputError(f"--source-collections chooses among sources, and there are none. {advice}")
+        starter_scale(self.config.input.scale)
+        output = Output(self.output)
+        if (latest := output.latest()) and output.run(latest).manifest.fallback.starter != "alone":
+            raise InputError(
+                f"There are no sources, but the models in {self.output} were learned from some. {advice} To learn from "
+                "the starter set alone, choose another --output."
+            )
 
     def check_folders(self) -> None:
         """Refuse to write among the inputs, where results would be read as posts or replace them."""

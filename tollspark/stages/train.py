@@ -19,14 +19,21 @@ from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.fingerprints import fingerprints_of
 from tollspark.training.problems import Sources
-from tollspark.training.refit import Assignment, has_learned, last_holders, refit_reason
+from tollspark.training.refit import Assignment, has_learned, has_whole_model, last_holders, refit_reason
 from tollspark.training.saved_models import Models
+from tollspark.training.starter import with_starter
 from tollspark.training.steps import learn_fallback
 from tollspark.training.targets import ModelRefs, Training
 from tollspark.training.views.base import plan_views
 
 # Any large feed repeats some source texts, such as "thanks!". Below this share of its sample, they cause no refit.
 _STRAY_OVERLAP = 0.02
+_STARTER_NOTES: dict[str | None, str] = {
+    "alone": "There are no sources, so the models learned from the bundled starter set of model-written, "
+    "model-labelled posts. `tollspark sample` picks the posts that are most worth labelling.",
+    "joined": "The bundled starter set of model-written, model-labelled posts joined the sources, to cover more "
+    "topics. --set starter.join=false leaves it out.",
+}
 
 
 @dataclass(frozen=True)
@@ -48,19 +55,17 @@ class Refits:
     """The run that holds each target's last model."""
     reasons: dict[str, str | None]
     """Why that model will not do."""
+    fingerprints: dict[str, dict[str, str]]
 
 
 def plan_refits(job: Job, plan: Plan) -> Refits:
     """Compare each target's inputs with those of its last model."""
     training = start_training(job.executor, job.scheduler, plan.sources, plan.scale, job.config.method(), job.progress)
-    training, holders = (
-        replace(training, targets=plan.targets),
-        last_holders(job.output, job.run.id, plan.targets.keys()),
-    )
-    reasons = {
-        name: _refit_reason(job, plan, name, fingerprints_of(training, name, plan.scale), holder)
-        for name, holder in holders.items()
-    }
+    training = replace(training, targets=plan.targets)
+    # Taken before the starter set joins, so that a release with more starter posts refits nothing.
+    fingerprints = {name: fingerprints_of(training, name, plan.scale) for name in plan.targets}
+    holders = last_holders(job.output, job.run.id, plan.targets.keys())
+    reasons = {name: _refit_reason(job, plan, name, fingerprints[name], holder) for name, holder in holders.items()}
     if lost := [name for name in reasons if reasons[name] == "labels_changed" and not plan.targets[name].user_labels]:
         job.warnings.append(f"The last models of {some(lost)} had labels, and this run has none: give --labels.")
     kept = {
@@ -70,7 +75,7 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     }
     _note_older_methods(job, kept)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
-    return Refits(replace(training, targets=wanted), kept, holders, reasons)
+    return Refits(with_starter(replace(training, targets=wanted)), kept, holders, reasons, fingerprints)
 
 
 def start_training(
@@ -92,17 +97,27 @@ def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, Mo
         if cause := job.scheduler.failures.get(refs.model):
             job.failed[name] = cause
             continue
-        basis, holder = fingerprints_of(refits.training, name, plan.scale), refits.holders.get(name)
-        entry = _entry(
-            refs, job.run, basis=basis, n_posts=plan.targets[name].sample.n_posts, left_out=plan.left_out(name)
+        facts = {"n_posts": plan.targets[name].sample.n_posts, "left_out": plan.left_out(name)}
+        entry, holder = (
+            _entry(refs, job.run, refits, basis=refits.fingerprints[name], **facts),
+            refits.holders.get(name),
         )
         status = "replaced" if holder else "new"
         assigned[name] = Assignment(entry, _reader(refs, job.cache), status, refits.reasons.get(name), holder)
     if not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
-    fallback = learn_fallback(refits.training)
-    pooled = Assignment(_entry(fallback, job.run), _reader(fallback, job.cache), "pooled")
-    return Assignments(plan.scale, dict(sorted(assigned.items())), pooled)
+    if note := _STARTER_NOTES.get(next(iter(assigned.values())).entry.starter):
+        job.warnings.append(note)
+    return Assignments(plan.scale, dict(sorted(assigned.items())), _fallback(job, refits))
+
+
+def _fallback(job: Job, refits: Refits) -> Assignment:
+    """An older method's pooled model stays for as long as the models that were built with it."""
+    for run in (refits.holders[name] for name in refits.kept):
+        if (entry := run.manifest.fallback).method_version < METHOD_VERSION and has_whole_model(run, entry):
+            return Assignment(entry, run.read_model, "pooled")
+    refs = learn_fallback(refits.training)
+    return Assignment(_entry(refs, job.run, refits), _reader(refs, job.cache), "pooled")
 
 
 def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder: RunFolder) -> str | None:
@@ -139,11 +154,10 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
     return Assignments(saved.scale, assigned, fallback)
 
 
-def _entry(refs: ModelRefs, run: RunFolder, **facts: object) -> ModelEntry:
+def _entry(refs: ModelRefs, run: RunFolder, refits: Refits, **facts: object) -> ModelEntry:
     ids = {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "since": run.id}
-    return ModelEntry.model_validate(
-        ids | {"feature_version": FEATURE_VERSION, "method_version": METHOD_VERSION} | facts
-    )
+    versions = {"feature_version": FEATURE_VERSION, "method_version": METHOD_VERSION}
+    return ModelEntry.model_validate(ids | versions | {"starter": refits.training.starter} | facts)
 
 
 def _note_older_methods(job: Job, assigned: Mapping[str, Assignment]) -> None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from tollspark.core.counts import Counts, FileSummary
 
 RUN_VERSION = 2
+Command = Literal["run", "score"]
 
 
 class ModelEntry(BaseModel):
@@ -26,6 +27,8 @@ class ModelEntry(BaseModel):
     feature_version: int = 1
     method_version: int = 1
     """These two repeat what the model says of itself."""
+    starter: Literal["alone", "joined"] | None = None
+    """Whether it learned from the bundled starter set alone, or from that beside the user's sources."""
 
 
 class InputRecord(BaseModel):
@@ -61,7 +64,7 @@ class Manifest(BaseModel):
     tollspark_version: str
     spark_version: str
     run_id: str
-    command: Literal["run", "score"]
+    command: Command
     started_at: datetime
     as_of: date | None = None
     previous_run: str | None = None

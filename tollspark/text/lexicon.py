@@ -145,7 +145,7 @@ def entries(version: int) -> dict[str, Entry]:
     grammar = dict.fromkeys(NEGATORS, Entry(0, 0, NEGATOR)) | dict.fromkeys(CLAUSE_ENDS, Entry(0, 0, CLAUSE_END))
     if version == 1:
         return grammar | {word: Entry(valence, valence, 0) for word, valence in valences().items()}
-    found = dict(_additions()) | dict.fromkeys(NEGATORS, Entry(0, 0, NEGATOR))
+    found = dict(_additions()) | dict.fromkeys(sorted(NEGATORS), Entry(0, 0, NEGATOR))
     for word, valence in valences().items():
         if word.replace("'", "").isalnum():
             found.setdefault(word, Entry(valence, _negated(valence), 0))

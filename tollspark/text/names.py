@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tollspark.core.subjects import SEPARATOR
 from tollspark.text.characters import unstyled_table
 from tollspark.text.compiled import compiled
 from tollspark.text.spans import replace_spans, single_tokens
 from tollspark.text.tokens import HANDLE, PLACEHOLDER, Texts, Tokens, as_arrow, tokenize
 
-ALIAS_SEPARATOR = "|"
 SUBJECT, NAME = "<subject>", "<name>"
 _PLACEHOLDERS = (SUBJECT, NAME, HANDLE)
 _AT, _LESS, _APOSTROPHE, _S = map(ord, "@<'s")
@@ -24,21 +24,26 @@ _IS_ALPHANUMERIC = np.array([chr(code).isalnum() for code in range(0x80)])
 def with_placeholders(tokens: Tokens, subjects: Texts | None, names: Texts | None) -> Tokens:
     """Replace each post's subject with SUBJECT and its other names with NAME, and spelt-out handles with HANDLE.
 
-    Both are (posts,), with ALIAS_SEPARATOR between a post's aliases. The longest match wins, and then the subject.
+    Both are (posts,), with SEPARATOR between a post's aliases. The longest match wins, and then the subject.
     """
-    lists = [as_arrow(pa.nulls(tokens.n_posts) if given is None else given) for given in (subjects, names)]
+    # Going round `pa.array`, `fill_null` and `to_numpy` spares `explain` the import of pandas.
+    lists = [_blank(tokens.n_posts) if given is None else as_arrow(given) for given in (subjects, names)]
     encoded = pa.concat_arrays(lists).dictionary_encode()
-    split = pc.split_pattern(encoded.dictionary, ALIAS_SEPARATOR)
+    split = pc.split_pattern(encoded.dictionary, SEPARATOR)
     aliases = tokenize(split.flatten(), unstyled_table(), keep_handles=True)
     spans = _find(
         *tokens[:2],
         tokens.spelling_starts,
         tokens.spellings,
-        encoded.indices.to_numpy().astype(np.int64).reshape(2, -1),
-        split.offsets.to_numpy().astype(np.int64),
+        np.from_dlpack(encoded.indices).astype(np.int64).reshape(2, -1),
+        np.from_dlpack(split.offsets).astype(np.int64),
         *_letters(*aliases[:2], aliases.spelling_starts, aliases.spellings),
     )
     return replace_spans(tokens, spans[0], spans[1], placeholders(), spans[2])
+
+
+def _blank(count: int) -> pa.Array:
+    return pa.LargeStringArray.from_buffers(count, pa.py_buffer(np.zeros(count + 1, np.int64)), pa.py_buffer(b""))
 
 
 @functools.cache

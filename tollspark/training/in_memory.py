@@ -7,7 +7,7 @@ import numpy as np
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.execution.tasks import OnDriver, TaskScheduler
-from tollspark.learn.sample import Sample, UserLabels, sample_order
+from tollspark.learn.sample import Sample, UserLabels
 from tollspark.learn.settings import Method
 from tollspark.model.predictor import Predictor
 from tollspark.store.cache import Cache
@@ -33,9 +33,7 @@ def learn_in_memory(
     scheduler = TaskScheduler(cache, threads, threads)
 
     def sampled(texts: Sequence[str], labels: Sequence[int] | np.ndarray = ()) -> Sampled:
-        whole = Sample.of(texts, labels)
-        _, firsts = np.unique(sample_order(whole.keys, method.seed), return_index=True)
-        sample = whole.take(firsts).head(method.sampling.collection_posts)
+        sample = Sample.of(texts, labels).in_seeded_order(method.seed).head(method.sampling.collection_posts)
         return Sampled(cache.add_value(sample), len(sample))
 
     stored = {name: sampled(*source) for name, source in sources.items()}

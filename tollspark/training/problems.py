@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tollspark.execution.tasks import Task, TaskScheduler
+from tollspark.execution.tasks import Call, Task, TaskScheduler
 from tollspark.learn.profiles import Selection, plan_members, profile_of
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
+from tollspark.learn.views.search_terms import named_source
 from tollspark.learn.views.word_members import train_member, train_pooled
 from tollspark.model.views.base import places_of
 from tollspark.store.cache import Cache, Ref
@@ -24,6 +25,8 @@ class Sampled:
 
 
 Sources = Mapping[str, Sampled]
+STARTER_PREFIX = "starter: "
+"""Begins the name of each source that is part of the bundled starter set."""
 
 
 def without_texts(cache: Cache, source: Sampled, keys: np.ndarray) -> Sampled | None:
@@ -49,6 +52,7 @@ class Problem:
     sources: Sources
     n_classes: int
     method: Method
+    name: str = ""
 
     @property
     def pooled(self) -> Task:
@@ -75,7 +79,7 @@ class Problem:
             Task(
                 "train a pair",
                 train_member,
-                ([self.sources[name].ref for name in group], self.target.ref, self.n_classes, self.method.members),
+                (_named(self.sources, group), self.target.ref, self.n_classes, self.method.members),
                 cost=2 * min(sum(self.sources[name].n_posts for name in group), 4000) + min(self.target.n_posts, 4000),
             )
             for group in selection.groups
@@ -88,9 +92,13 @@ def profile_task(collection: Sampled, n_classes: int) -> Task:
     return Task("profile", profile_of, (collection.ref, n_classes), collection.n_posts)
 
 
+def _named(sources: Sources, names: Iterable[str]) -> list[Call]:
+    return [Call("name", named_source, (sources[name].ref, name)) for name in names]
+
+
 def pooled_task(sources: Sources, n_classes: int, method: Method) -> Task:
     """The task that trains one classifier on all these sources."""
-    refs, limit = [source.ref for _, source in sorted(sources.items())], method.sampling.pooled_posts
+    refs, limit = _named(sources, sorted(sources)), method.sampling.pooled_posts
     cost = min(sum(source.n_posts for source in sources.values()), limit)
     return Task("train the pool", train_pooled, (refs, n_classes, limit, method.members), cost)
 

@@ -63,7 +63,7 @@ def refit_reason(
         return "model_damaged"
     if min(target.sample.n_posts, entry.n_posts) >= _MIN_DRIFT_POSTS:
         then = Models.of(holder).target(entry.model_id).adapted_on
-        now = similarity_words(cache.load(target.sample.ref))
+        now = similarity_words(cache.load(target.sample.ref), entry.feature_version)
         if then is not None and HSimilarity(FIRST_PAIR).between(then, now) < settings.drift:
             return "drifted"
     return None

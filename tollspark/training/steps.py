@@ -18,6 +18,7 @@ from tollspark.model.transfer import TransferParams
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.embedding import first_posts
 from tollspark.training.problems import Sampled, build_members, build_profiles, build_selections, pooled_task
+from tollspark.training.starter import with_starter
 from tollspark.training.targets import ModelRefs, Target, Training
 from tollspark.training.validation import validate_words
 from tollspark.training.views import view_class
@@ -67,7 +68,16 @@ def adapt(
         for (name, target), *parts, own in zip(training.targets.items(), members, selections, params, strict=True):
             problem = training.problem(name)
             pooled, amounts = problem.pooled.result, scheduler.cache.add_value(own)
-            arguments = (target.sample.ref, pooled, pooled.key, *parts, amounts, problem.method, target.user_labels)
+            arguments = (
+                target.sample.ref,
+                pooled,
+                pooled.key,
+                *parts,
+                amounts,
+                problem.method,
+                target.user_labels,
+                name,
+            )
             tasks.append(Task("adapt", fit_target_model, arguments, 3 * target.sample.n_posts))
             models[name] = ModelRefs(tasks[-1].result, pooled)
         scheduler.build(tasks, scheduler.adapter)
@@ -107,7 +117,7 @@ def _posts_of(target: Target, cache: Cache, limit: int) -> tuple[Sampled, int]:
 
 def learn_models(training: Training) -> dict[str, ModelRefs]:
     """All the steps at once, for evaluation and benchmarks."""
-    profile(training)
+    profile(training := with_starter(training))
     params, selections = validate(training), select(training)
     return adapt(training, train(training, selections), selections, params)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from tollspark.core.progress import Progress
 from tollspark.execution.tasks import TaskScheduler
@@ -11,7 +12,7 @@ from tollspark.learn.views.external import ScoreTable
 from tollspark.model.pooled import Pooled
 from tollspark.model.target import TargetModel
 from tollspark.store.cache import Ref
-from tollspark.training.problems import Problem, Sampled, Sources
+from tollspark.training.problems import STARTER_PREFIX, Problem, Sampled, Sources
 from tollspark.training.views.base import ViewPlan
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
@@ -49,9 +50,17 @@ class Training:
     views: Sequence[ViewPlan]
     progress: Progress
 
+    @property
+    def starter(self) -> Literal["alone", "joined"] | None:
+        """`alone` if the starter set is all of the sources, `joined` if it is part of them, or else None."""
+        bundled = [name.startswith(STARTER_PREFIX) for name in self.sources]
+        return "alone" if all(bundled) else "joined" if any(bundled) else None
+
     def problem(self, name: str) -> Problem:
         """A target's word model, as a problem. No other view's settings are part of it, so they cost no retraining."""
-        return Problem(self.targets[name].sample, self.targets[name].sources, self.n_classes, self.method.words_only())
+        return Problem(
+            self.targets[name].sample, self.targets[name].sources, self.n_classes, self.method.words_only(), name
+        )
 
     @property
     def problems(self) -> list[Problem]:

@@ -10,6 +10,7 @@ from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method, TransferSettings
 from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
+from tollspark.learn.views.search_terms import names_of
 from tollspark.learn.views.word_adaptation import adapt_words
 from tollspark.learn.views.word_members import Member
 from tollspark.model.pooled import Pooled
@@ -80,7 +81,7 @@ def _problems(
         held = [names[index] for index in group]
         others = {name: source for name, source in sources.items() if name not in held}
         rest = without_texts_of(scheduler.cache, others, [heads[name] for name in held])
-        problems += [Problem(heads[name], rest, n_classes, method) for name in held if rest]
+        problems += [Problem(heads[name], rest, n_classes, method, name) for name in held if rest]
     build_profiles(scheduler, [source for problem in problems for source in problem.sources.values()], n_classes)
     return problems
 
@@ -96,7 +97,7 @@ def held_out_trials(
         Task(
             "hold out",
             _trial,
-            (problem.target.ref, problem.pooled.result, *parts, problem.method),
+            (problem.target.ref, problem.pooled.result, *parts, problem.method, problem.name),
             problem.target.n_posts,
         )
         for problem, *parts in zip(problems, members, selections, strict=True)
@@ -104,7 +105,10 @@ def held_out_trials(
     return list(zip(problems, tasks, strict=True))
 
 
-def _trial(held_out: Sample, pooled: Pooled, members: list[Member], selection: Selection, method: Method) -> Trial:
+def _trial(
+    held_out: Sample, pooled: Pooled, members: list[Member], selection: Selection, method: Method, name: str
+) -> Trial:
     linears = [member.linear for member in members]
-    adaptation = adapt_words(held_out.collection(), pooled, linears, selection.member_similarities, method)
+    names = names_of(name, held_out, pooled) if method.members.neutralise_search_terms else ""
+    adaptation = adapt_words(held_out.collection(names), pooled, linears, selection.member_similarities, method)
     return Trial(adaptation.found.outputs, held_out.labels, selection.expected_mix, pooled.class_mix)

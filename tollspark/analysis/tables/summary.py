@@ -31,6 +31,8 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     other_language, unknown = aggregate.by_status["unsupported_language"], aggregate.by_status["no_known_words"]
     warnings = {
         "pooled_model": assignment.status == "pooled",
+        "no_sources": assignment.entry.starter == "alone",
+        "starter_joined": assignment.entry.starter == "joined",
         "too_few_posts": counted < _FEW_POSTS,
         "other_language": other_language >= _MUCH_OTHER_LANGUAGE * n_posts,
         "mostly_unknown_words": unknown > n_posts / 2,

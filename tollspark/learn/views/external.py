@@ -123,7 +123,10 @@ class ExportedTrainer:
     exported: Exported
 
     def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
-        """It is linear in the same features, so its part for this target's columns folds into the word model."""
+        """It is linear in the same features, so its part for this target's columns folds into the word model.
+
+        Feature versions hash plain words alike, so a classifier of an earlier one still serves.
+        """
         columns, native, model = column_counts(target.rows)[0], ~target.foreign, base.model
         theirs, rows = Linear(columns, self.exported.linear.weights_at(columns)), target.rows[native]
         share, fit = weigh(self.exported.name, rows, target.log_odds(base)[native], theirs.log_odds(rows), method.toll)

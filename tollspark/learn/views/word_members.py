@@ -12,7 +12,7 @@ from tollspark.learn.settings import MemberSettings
 from tollspark.learn.views.word_classifier import class_mix, train_classifier
 from tollspark.model.linear import Linear
 from tollspark.model.pooled import Pooled, meaningful
-from tollspark.text.features import FEATURE_VERSION
+from tollspark.text.features import FEATURE_VERSION, read
 from tollspark.text.tokens import tokenize
 
 _POOLED_BYTES_PER_POST = 150
@@ -31,18 +31,19 @@ class Member:
     pivots: np.ndarray
 
 
+def vocabulary_of(samples: Sequence[Sample]) -> np.ndarray:
+    """The sorted hashes of the samples' words. It is never empty, even if they hold only links."""
+    tokens = (read(tokenize(sample.texts)).tokens for sample in samples)
+    return np.unique(np.concatenate([np.zeros(1, np.uint64), *(own.hashes[meaningful(own)] for own in tokens)]))
+
+
 def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settings: MemberSettings) -> Pooled:
     """One classifier on at most `n_posts` of the sources, with their vocabulary and languages."""
     samples = pool(sources, n_posts, max(_POOLED_BYTES_PER_POST * n_posts, 2 * _PAIR_BYTES))
     linear, _ = train_classifier([sample.collection() for sample in samples], n_classes, settings)
     labels = np.concatenate([sample.labels for sample in samples])
 
-    words = [np.zeros(1, np.uint64)]  # Never empty, even if the sources hold only links.
-    languages: Counter[str] = Counter()
-    for sample in samples:
-        tokens = tokenize(sample.texts)
-        words.append(tokens.hashes[meaningful(tokens)])
-        languages.update(sample.post_languages().counts())
+    languages = sum((Counter(sample.post_languages().counts()) for sample in samples), Counter())
     enough = min(_LANGUAGE_SHARE * len(labels), _LANGUAGE_POSTS)
 
     some = [sample.head(-(-len(sample) * _FREQUENCY_POSTS // len(labels))).collection() for sample in samples]
@@ -51,7 +52,7 @@ def train_pooled(sources: Sequence[Sample], n_classes: int, n_posts: int, settin
     return Pooled(
         linear,
         class_mix(np.bincount(labels, minlength=n_classes)),
-        np.unique(np.concatenate(words)),
+        vocabulary_of(samples),
         sorted(language for language, count in languages.items() if count >= enough),
         columns[shares > 0.05].astype(np.int32),
         shares[shares > 0.05],

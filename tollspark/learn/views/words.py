@@ -11,6 +11,7 @@ from tollspark.learn.profiles import Selection, similarity_words
 from tollspark.learn.quantification import estimate_shares
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.learn.settings import METHOD_VERSION, Method
+from tollspark.learn.views.search_terms import names_of
 from tollspark.learn.views.word_adaptation import WordAdaptation, adapt_words
 from tollspark.learn.views.word_members import Member
 from tollspark.model.batch import OK, Batch
@@ -35,16 +36,21 @@ def fit_target_model(
     params: TransferParams,
     method: Method,
     user_labels: UserLabels | None = None,
+    name: str = "",
 ) -> TargetModel:
-    """The word model of the target that `sample` was drawn from, given its trained members and how much to transfer."""
-    usable, known = _usable_posts(sample, pooled, user_labels)
+    """The word model of the target `name`, given its sample, its trained members and how much to transfer."""
+    names = names_of(name, sample, pooled) if method.members.neutralise_search_terms else ""
+    whole = sample.batch().masking(names)
+    usable, known = _usable_posts(sample, whole.against(pooled)[0], user_labels)
     params = params.near(selection.closeness)
-    target = usable.collection()
+    target = usable.collection(names)
     linears = [member.linear for member in members]
     adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
-    model = replace(pooled_model(pooled, pooled_id, params, method), **_folded(adaptation, pooled, linears, params))
+    model = replace(
+        pooled_model(pooled, pooled_id, params, method), names=names, **_folded(adaptation, pooled, linears, params)
+    )
 
-    batch = Batch(usable.texts, subjects=usable.subject_list)
+    batch = Batch(usable.texts, subjects=usable.subject_list).masking(names)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
         shares, error = estimate_shares(log_odds, selection.expected_mix), model.estimator.error
@@ -54,13 +60,12 @@ def fit_target_model(
             log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
             model = calibrated(model, pooled, log_odds, batch.keys, shares, error)
 
-    names = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
-    pivots = [[name for _ in member.pivots[:_SHOWN_PIVOTS] if (name := next(names))] for member in members]
-    known_words = Batch(sample.texts).known_word_share(pooled)
+    terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
+    pivots = [[term for _ in member.pivots[:_SHOWN_PIVOTS] if (term := next(terms))] for member in members]
+    known_words = whole.known_word_share(pooled)
     diagnostics = adaptation.found.diagnostics | {
         "weights": adaptation.found.mixed_weights(params).tolist(),
         "pivots": pivots,
-        "search_terms": [name for name in term_names(usable.head(500).texts, adaptation.search_columns) if name],
         "known_word_share": known_words,
         "selection": selection.describe(),
     }
@@ -100,9 +105,10 @@ def pooled_model(pooled: Pooled, pooled_id: str, params: TransferParams, method:
     )
 
 
-def _usable_posts(sample: Sample, pooled: Pooled, user_labels: UserLabels | None) -> tuple[Sample, np.ndarray | None]:
+def _usable_posts(
+    sample: Sample, status: np.ndarray, user_labels: UserLabels | None
+) -> tuple[Sample, np.ndarray | None]:
     """The sample without flagged posts and with every labelled post, and each post's given rank or NaN."""
-    status, _ = sample.batch().against(pooled)
     usable = sample.take(status == OK)
     if user_labels is None:
         return usable, None
@@ -113,15 +119,13 @@ def _usable_posts(sample: Sample, pooled: Pooled, user_labels: UserLabels | None
 
 
 def _folded(adaptation: WordAdaptation, pooled: Pooled, members: Sequence[Linear], params: TransferParams) -> dict:
-    """The model's weights, which give `adaptation.found.outputs.calibrated(policy)` on the sample."""
+    """The model's weights, which give `adaptation.found.outputs.calibrated(params)` on the sample."""
     weights, n_classes = params.temperature * adaptation.found.mixed_weights(params), len(pooled.class_mix)
     parts = [(weight, member) for weight, member in zip(weights[1:], members, strict=True) if weight]
-    own, searched = fold([(1, Linear.zero(n_classes)), *parts]), adaptation.search_columns
-    neutraliser = Linear(searched, own.weights_at(searched) + weights[0] * pooled.linear.weights_at(searched))
     factor = params.temperature * params.self_training
     return {
         "pooled_weight": float(weights[0]),
-        "own": fold([(1, own), (-1, neutraliser)]),
+        "own": fold([(1, Linear.zero(n_classes)), *parts]),
         "self_trained": fold([(factor, adaptation.self_trained)]) if factor else Linear.zero(1, n_classes),
     }
 

@@ -25,8 +25,8 @@ class WordView(View):
     def log_odds(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         """Log-odds (len(rows), K). It never abstains: a post with no known word gets the intercept."""
         status, pooled_log_odds = batch.against(self.pooled)
-        keys = batch.keys[rows]
-        own = self.own.apply(batch.reading, rows, keys) + self.self_trained.apply(batch.reading, rows, keys)
+        keys, reading = batch.keys[rows], batch.reading(self.pooled.feature_version)
+        own = self.own.apply(reading, rows, keys) + self.self_trained.apply(reading, rows, keys)
         log_odds = self.pooled_weight * pooled_log_odds[rows].astype(np.float64) + own
         blank = status[rows] == NO_KNOWN_WORDS
         if blank.any():

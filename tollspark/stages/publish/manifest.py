@@ -11,12 +11,17 @@ from tollspark.stages.job import Job
 from tollspark.stages.publish.gates import failed_gates
 from tollspark.stages.train import Assignments
 from tollspark.store.housekeeping import drop_unused_posts
-from tollspark.store.manifest import Alerts, Manifest, ModelEntry
+from tollspark.store.manifest import Alerts, Command, Manifest, ModelEntry
 from tollspark.store.sql_views import write_views
 
 
 def describe_run(
-    job: Job, assignments: Assignments, stale: Mapping[str, ModelEntry], inputs: Mapping[str, Posts], summary: list[Row]
+    job: Job,
+    command: Command,
+    assignments: Assignments,
+    stale: Mapping[str, ModelEntry],
+    inputs: Mapping[str, Posts],
+    summary: list[Row],
 ) -> Manifest:
     """The manifest of a run whose tables are written, with its alerts and the gates' verdict."""
     counts = {role: posts.ingested.counts for role, posts in inputs.items()}
@@ -26,7 +31,7 @@ def describe_run(
         tollspark_version=__version__,
         spark_version=job.spark.version,
         run_id=job.run.id,
-        command="run" if "sources" in inputs else "score",
+        command=command,
         started_at=job.started_at,
         as_of=job.request.as_of,
         previous_run=job.previous.id if job.previous else None,

@@ -65,8 +65,11 @@ def predict_by_collection(
     encoded = collections.combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     groups = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    for name, rows in zip(encoded.dictionary.to_pylist(), groups, strict=True):
-        yield name, rows, models.open(model_ids[name]).predict(batch, rows, use_budget=use_budget)
+    predictors = {name: models.open(model_ids[name]) for name in encoded.dictionary.to_pylist()}
+    # All collections' names are masked at once, so that the batch is read once.
+    batch = batch.masking(pa.array([predictor.model.names for predictor in predictors.values()]).take(codes))
+    for (name, predictor), rows in zip(predictors.items(), groups, strict=True):
+        yield name, rows, predictor.predict(batch, rows, use_budget=use_budget)
 
 
 @dataclass(frozen=True)
