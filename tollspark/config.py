@@ -7,7 +7,7 @@ import typing
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
@@ -72,6 +72,8 @@ class Config(Method):
     """Labelled inputs, in addition to those of `--sources`."""
     targets: tuple[InputSpec, ...] = ()
     """Inputs to score, in addition to those of `--targets`."""
+    known_shares: dict[str, tuple[NonNegativeFloat, ...]] = Field(default_factory=dict)
+    """Class shares that you know for some targets, lowest class first, such as `{ new_phone = [0.2, 0.5, 0.3] }`."""
     input: InputSettings = InputSettings()
     output: OutputSettings = OutputSettings()
     run: RunSettings = RunSettings()

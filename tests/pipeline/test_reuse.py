@@ -116,3 +116,10 @@ def test_a_model_keeps_its_labels_when_their_posts_have_left_the_feed(team):
         self_trained["model_id"],
         3,
     )
+
+
+def test_known_shares_refit_their_target_alone_and_set_its_counts(team):
+    run = team.run("--set", "known_shares.tram=[20, 80]")
+    assert [summary(run)[name]["refit_reason"] for name in ("kettle", "tram")] == [None, "labels_changed"]
+    assert [row["n_posts"] for row in run.rows("shares") if row["collection"] == "tram"] == [14, 56]
+    team.run("--set", "known_shares.tram=[0.2, 0.2, 0.6]", code=2)

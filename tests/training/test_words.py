@@ -189,3 +189,22 @@ def test_random_labels_narrow_the_shares(cache):
     model, _ = score(cache, given=UserLabels(Sample.of(TEXTS[:100], LABELS[:100]), np.ones(100, bool)))
     assert np.all(model.estimator.error < score(cache)[0].estimator.error / 2)
     np.testing.assert_allclose(model.estimator.shares, np.bincount(LABELS) / 300, atol=0.05)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 5])
+def test_labels_are_cut_at_stated_shares(cache, n_classes):
+    even, shares = np.full(n_classes, 1 / n_classes), 3.0 ** np.arange(n_classes) / np.sum(3.0 ** np.arange(n_classes))
+    (texts, labels), sources = synthetic.posts(400, "phones", shares), sources_of(300, even)
+    true = np.bincount(labels, minlength=n_classes) / 400
+    stated = UserLabels(Sample.of([]), np.zeros(0, bool), true)
+    (_, free), (model, cut) = (score(cache, texts, sources, n_classes, given=one) for one in (None, stated))
+    np.testing.assert_allclose(np.bincount(cut.ranks, minlength=n_classes) / 400, true, atol=0.01)
+    np.testing.assert_allclose(model.estimator.shares, true)
+    assert np.mean(cut.ranks == labels) > np.mean(free.ranks == labels)
+
+
+@pytest.mark.parametrize(("n_labels", "pinned"), [(50, False), (120, True)])
+def test_only_many_random_labels_pin_the_shares(cache, n_labels, pinned):
+    posts = Sample.of(TEXTS[:n_labels], LABELS[:n_labels])
+    assert (score(cache, given=UserLabels(posts, np.ones(n_labels, bool)))[0].pinned_shares is not None) == pinned
+    assert score(cache, given=UserLabels(posts, np.zeros(n_labels, bool)))[0].pinned_shares is None

@@ -57,7 +57,7 @@ def combine_views(
     combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
     if drawn.sum() >= MIN_POSTS:
         shares, error = model.estimator.shares, model.estimator.error
-        if user_labels is None or user_labels.random.sum() < MIN_RANDOM_LABELS:
+        if user_labels is None or (user_labels.shares is None and user_labels.random.sum() < MIN_RANDOM_LABELS):
             # Any one view mistakes part of a topic for sentiment, and two views err differently.
             shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix)
             shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)

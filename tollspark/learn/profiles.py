@@ -20,7 +20,7 @@ from tollspark.text.features import FEATURE_VERSION, FIRST_PAIR
 # Only a really similar source says anything about a target's class mix.
 _MIX_POWER = 8
 _PROFILE_TERMS = 5000
-_SIBLING_SIMILARITY, _SIBLING_POSTS = (0.5, 0.8), 1000
+SIBLING_SIMILARITY, _SIBLING_POSTS = (0.5, 0.8), 1000
 
 
 def similarity_words(sample: Sample, version: int = FEATURE_VERSION) -> sparse.csr_matrix:
@@ -100,5 +100,5 @@ def plan_members(
         [[names[source] for source in group] for group in groups],
         [float(np.average(similarities[group], weights=sizes[group])) for group in groups],
         np.average(class_mix(counts, class_mix(counts.sum(axis=0))), axis=0, weights=relevance),
-        float(np.max(np.interp(similarities, _SIBLING_SIMILARITY, (0, 1)) * np.minimum(sizes / _SIBLING_POSTS, 1))),
+        float(np.max(np.interp(similarities, SIBLING_SIMILARITY, (0, 1)) * np.minimum(sizes / _SIBLING_POSTS, 1))),
     )

@@ -140,10 +140,12 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
 
 
-@stored("labels", "posts random")
+@stored("labels", "posts random shares")
 @dataclass(frozen=True)
 class UserLabels:
     """Target posts that the user labelled. `random` marks those that were drawn at random."""
 
     posts: Sample
     random: np.ndarray
+    shares: np.ndarray | None = None
+    """The class shares (K,) that the user stated for the whole target."""

@@ -25,6 +25,8 @@ _MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
 _EVIDENCE = 1.5
 # The usual share error counts as this many held-out sources, which steadies an estimate from few.
 _USUAL_ERROR_WEIGHT = 2
+# Without held-out sources to show it: by how much a new collection's accuracy usually falls short of its confidence.
+_USUAL_ACCURACY_OFFSET = -0.06
 
 
 @stored("trial")
@@ -47,11 +49,8 @@ def group_similar(similarities: np.ndarray) -> list[list[int]]:
 
 def unvalidated(settings: TransferSettings) -> TransferParams:
     """The settings' amounts of transfer as they stand, for sources too few to hold out."""
-    return (
-        TransferParams(settings.members, settings.self_training, settings.class_mix)
-        if settings.adapt
-        else TransferParams(0, 0, 0)
-    )
+    amounts = (settings.members, settings.self_training, settings.class_mix) if settings.adapt else (0, 0, 0)
+    return TransferParams(*amounts, accuracy_offset=_USUAL_ACCURACY_OFFSET)
 
 
 def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> TransferParams:

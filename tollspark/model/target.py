@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
 @stored(
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
-    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names",
+    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names pinned_shares",
     version=2,
 )
 @dataclass(frozen=True)
@@ -72,6 +72,8 @@ class TargetModel:
     ensemble: Ensemble | None = None
     names: str = ""
     """The collection's name and search terms, which are masked in every post."""
+    pinned_shares: np.ndarray | None = None
+    """Class shares (K,) that are known so well that the labels of its sample were cut at them."""
 
     def decide(
         self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray, scored_by: np.ndarray | int = WORDS

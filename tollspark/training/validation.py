@@ -1,12 +1,12 @@
 """Cross-source validation: groups of similar sources take turns as targets."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.adaptation import MIN_POSTS
-from tollspark.learn.profiles import Selection
+from tollspark.learn.profiles import SIBLING_SIMILARITY, Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method, TransferSettings
 from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
@@ -18,6 +18,7 @@ from tollspark.model.transfer import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import (
+    STARTER_PREFIX,
     Problem,
     Sampled,
     Sources,
@@ -56,8 +57,9 @@ def chosen_params(
 
 
 def _draw(sources: Sources, seed: int) -> list[str]:
-    """Large sources are likelier to be drawn, since they say more."""
-    names = sorted(name for name, source in sources.items() if source.n_posts >= MIN_POSTS)
+    """Large sources are likelier to be drawn, since they say more. Starter posts are easier than real ones."""
+    real = (name for name in sources if not name.startswith(STARTER_PREFIX))
+    names = sorted(name for name in real if sources[name].n_posts >= MIN_POSTS)
     sizes = np.array([min(sources[name].n_posts, _HELD_OUT_POSTS) for name in names])
     order = np.argsort(np.random.default_rng(seed).exponential(size=len(names)) / sizes)
     return [names[index] for index in order[:_HELD_OUT_SOURCES]]
@@ -79,11 +81,19 @@ def _problems(
     method, problems = method.model_copy(update={"sampling": smaller}), []
     for group in groups:
         held = [names[index] for index in group]
-        others = {name: source for name, source in sources.items() if name not in held}
+        left_out = {*held, *_siblings(held, dict(zip(names, similarities, strict=True)), sources)}
+        others = {name: source for name, source in sources.items() if name not in left_out}
         rest = without_texts_of(scheduler.cache, others, [heads[name] for name in held])
         problems += [Problem(heads[name], rest, n_classes, method, name) for name in held if rest]
     build_profiles(scheduler, [source for problem in problems for source in problem.sources.values()], n_classes)
     return problems
+
+
+def _siblings(held: list[str], similarities: Mapping[str, Mapping[str, float]], sources: Sources) -> list[str]:
+    """Sources that are all alike would vouch for each other. With the starter set to learn from, none has to stay."""
+    if not any(name.startswith(STARTER_PREFIX) for name in sources):
+        return []
+    return [other for name in held for other, alike in similarities[name].items() if alike >= SIBLING_SIMILARITY[0]]
 
 
 def held_out_trials(

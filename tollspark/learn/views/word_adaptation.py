@@ -13,7 +13,7 @@ from tollspark.model.decisions import centred
 from tollspark.model.linear import Linear
 from tollspark.model.pooled import Pooled
 
-_POOLED_WEIGHT = 0.4
+_POOLED_WEIGHT = 0.6
 
 
 @dataclass(frozen=True)

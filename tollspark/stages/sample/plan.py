@@ -1,16 +1,20 @@
 """What each target will be trained on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, starter_scale
+from tollspark.learn.sample import Sample, UserLabels
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.sample.draw import draw_samples
 from tollspark.stages.sample.overlap import Overlap, find_overlap
 from tollspark.stages.sample.score_tables import match_tables
 from tollspark.stages.sample.user_labels import gather_labels
+from tollspark.store.cache import Ref
 from tollspark.training.problems import Sources
 from tollspark.training.targets import Target
 
@@ -44,18 +48,34 @@ def sample_collections(job: Job, sources: Posts | None, targets: Posts) -> Plan:
         shared, overlap = drawn.sampled(), find_overlap(cache, sources, drawn, targets, method.seed)
     user_labels = gather_labels(cache, job.request, targets, scale)
     job.warnings += user_labels.warnings
-    tables = match_tables(job, targets)
+    tables, labels = match_tables(job, targets), _with_known_shares(job, user_labels.by_target, targets, scale)
 
     planned = {}
     for name, sample in target_samples.sampled().items():
         if name in job.failed:
             continue
         if (remaining := overlap.sources_for(name, shared, cache)) or sources is None:
-            planned[name] = Target(
-                sample, remaining, user_labels.by_target.get(name), tuple(table[name] for table in tables)
-            )
+            planned[name] = Target(sample, remaining, labels.get(name), tuple(table[name] for table in tables))
         else:
             job.failed[name] = f"Every source post is also a target post, so nothing is left to train {name} on."
     if not planned:
         raise InputError(f"{next(iter(job.failed.values()))} Give other labelled collections as --sources.")
     return Plan(scale, shared, planned, user_labels.some_posts_absent)
+
+
+def _with_known_shares(
+    job: Job, labels: Mapping[str, Ref[UserLabels]], targets: Posts, scale: Scale
+) -> dict[str, Ref[UserLabels]]:
+    found = dict(labels)
+    for name, shares in job.config.known_shares.items():
+        if len(shares) != len(scale) or not any(abs(sum(shares) / whole - 1) <= 0.025 for whole in (1, 100)):
+            raise InputError(
+                f"known_shares gives {list(shares)} for {name}. Give a share for each of {list(scale.values)}, in that "
+                "order, so that they add up to 1 or to 100."
+            )
+        if name not in targets.ingested.collections:
+            job.warnings.append(f"known_shares names {name}, which is not one of this run's targets.")
+            continue
+        own = job.cache.load(labels[name]) if name in labels else UserLabels(Sample.of([]), np.zeros(0, bool))
+        found[name] = job.cache.add_value(replace(own, shares=np.array(shares) / sum(shares)))
+    return found
