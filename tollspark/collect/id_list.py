@@ -1,11 +1,11 @@
 """Files of post ids, with or without labels."""
 
-import codecs
 import csv
 import io
 import re
 from dataclasses import dataclass, field
 
+from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 
@@ -58,19 +58,15 @@ def read_id_list(path: str) -> IdList:
     return found
 
 
-def read_list_file(path: str, option: str, max_bytes: int, fallback: str = "cp1252") -> str:
-    """Read a whole file of ids, which `option` names. It is decoded as `fallback` unless it is UTF-8 or UTF-16."""
+def read_list_file(path: str, option: str, max_bytes: int) -> str:
+    """Read a whole file of ids, which `option` names."""
     files = file_system(path)
     info = files.info(path)
     if info is None or info.is_folder:
         raise InputError(f"The id list {path} is not a file. Check {option}.")
     if info.size > max_bytes:
         raise InputError(f"The id list {path} is over {max_bytes >> 20} MB. Split it, and give each part separately.")
-    content = files.read(path)
-    try:
-        text = content.decode("utf-16" if content[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = content.decode(fallback, errors="replace")
+    text = decode(files.read(path))
     if "\x00" in text:
         raise InputError(f"{path} is not a text file. Unpack it, or list one id a line.")
     return text

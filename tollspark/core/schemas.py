@@ -44,6 +44,7 @@ SCORES = {
     "created_at": TIME,
     "lang": TEXT,
     "subject": TEXT,
+    "former_id": TEXT,
     "text_key": pa.int64(),
     "text": TEXT,
 }

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tollspark.core.decoding import mend_bytes
 from tollspark.inputs.batches import as_string
-from tollspark.inputs.streams import mend_bytes
 
 NO_TEXT = pa.scalar(None, pa.string())
 

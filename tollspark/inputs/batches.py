@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ MAX_RECORD = 64 << 20
 """Characters in one line or JSON value."""
 MAX_RAW = 10_000
 
+_CUT = ("invalid_json", "too_few_fields", "cut_off")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -34,6 +35,8 @@ class RawBatch:
     """Records that are no posts, by reason."""
     repairs: Counter[str] = field(default_factory=Counter)
     empty_pages: int = 0
+    cut_short: bool = False
+    """The input ends in a record that cannot be parsed, as when its writer was stopped."""
 
 
 class Builder:
@@ -41,11 +44,13 @@ class Builder:
 
     def __init__(self, unit: str) -> None:
         self.unit = unit
+        self.places: dict[str, int] | None = None
+        """If set, each post is a row of cells, and this is where its fields stand."""
         self._reset()
 
     def _reset(self) -> None:
         self._positions: list[int] = []
-        self._values: list[dict[str, Any]] = []
+        self._values: list[Any] = []
         self._records: list[Any] = []
         self._broken: list[tuple[int, str, str]] = []
         self.filtered: Counter[str] = Counter()
@@ -54,13 +59,15 @@ class Builder:
 
     def batches(self, records: Iterable[tuple[Any, ...]], add: Callable[..., None]) -> Iterator[RawBatch]:
         """Call `add` with each record's parts, and give a batch whenever it has filled this builder, and at the end."""
+        record: tuple[Any, ...] = ()
         for record in records:
-            add(*record)
             if len(self._values) + len(self._broken) >= MAX_ROWS or self.characters >= MAX_CHARACTERS:
                 yield self.take()
-        yield self.take()
+            add(*record)
+        last = self._broken[-1] if self._broken else (None, "")
+        yield replace(self.take(), cut_short=last[1] in _CUT and last[0] == record[0])
 
-    def add(self, position: int, values: dict[str, Any] | str, record: Any) -> None:
+    def add(self, position: int, values: dict[str, Any] | list[str] | str, record: Any) -> None:
         """Keep a post's fields and the record that it came from. A string is the reason for filtering it instead."""
         if isinstance(values, str):
             self.filtered[values] += 1
@@ -76,7 +83,12 @@ class Builder:
     def take(self) -> RawBatch:
         """Give all that was gathered as one batch of string columns, and start empty again."""
         values, records = self._values, self._records
-        fields = {name: self._strings([one.get(name) for one in values]) for name in set().union(*values)}
+        if self.places is None:
+            fields = {name: self._strings([one.get(name) for one in values]) for name in set().union(*values)}
+        else:
+            fields = {
+                name: pa.array([row[at] or None for row in values], pa.string()) for name, at in self.places.items()
+            }
         batch = RawBatch(
             self.unit, np.array(self._positions, np.int64), fields, lambda row: as_raw(records[row]),
             self._broken, self.filtered, self.repairs, self.empty_pages,

@@ -15,13 +15,26 @@ from tollspark.core.scale import Scale, canonical, has_known_order
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
 from tollspark.inputs.batches import RawBatch
-from tollspark.inputs.columns import KEPT
-from tollspark.inputs.fields import clean_ids, cut_texts, is_blank, language_code, repair_texts, repost_marks
+from tollspark.inputs.columns import FORMER, KEPT
+from tollspark.inputs.fields import (
+    clean_ids,
+    cut_texts,
+    is_blank,
+    is_withdrawn,
+    language_code,
+    plain_texts,
+    repair_texts,
+    repost_marks,
+    unquoted,
+    with_titles,
+)
 from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.former_ids import former_cells, former_parts
+from tollspark.inputs.guessing import name_words
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import kept_types
 from tollspark.inputs.settings import InputSettings
-from tollspark.inputs.times import AmbiguousDate, micros_of, parse_times
+from tollspark.inputs.times import AmbiguousDate, completed, micros_of, parse_times
 
 POST, REJECT, COUNTS = range(3)
 MAX_LABELS = 200
@@ -30,8 +43,10 @@ MAX_LABELS = 200
 # A record meets the first of these that applies. Those that filter come first, except where the text is missing.
 _FATES = (
     "", "other_collection", "excluded_collection", "language", "outside_period", "ignored_label",
-    "empty_text", "unlabelled", "label_off_scale",
+    "text_not_available", "no_text", "empty_text", "unlabelled", "label_off_scale",
 )  # fmt: skip
+_STARS = ("star", "stars", "rating", "overall", "score")
+_OPTIONAL = ("source_id", "former_id", "author", "url")
 _REJECTED = [_FATES.index("empty_text"), _FATES.index("label_off_scale")]
 
 
@@ -74,6 +89,7 @@ class Rules:
         A post has a row for each subject that it names. All but the first are `extra`, and count as no record.
         """
         texts = "unit collection id source_id text label lang subject first_id version reason raw"
+        texts += " origin former_id former_origin former_text"
         return pa.schema(
             [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_()), ("extra", pa.bool_())]
             + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
@@ -90,8 +106,10 @@ class Cleaner:
         settings = rules.settings
         self._scale = Scale(settings.scale) if settings.scale else None
         self._map = {canonical(old): str(new) for old, new in (plan.options.label_map or {}).items()}
-        self._ignored = {canonical(label) for label in settings.ignore_labels}
+        self._ignored = settings.ignored
         self._labels: set[str] = set()
+        has_stars = any(not name_words(name).isdisjoint(_STARS) for name in plan.names)
+        self._blank_fate = _FATES.index("no_text" if plan.layout.textless or has_stars else "empty_text")
         self._subjects = settings.named_subjects
         self.counter: Counter[tuple[str, str, str]] = Counter()
 
@@ -130,6 +148,7 @@ class Cleaner:
         self.counter.update({("filtered", "", reason): count for reason, count in batch.filtered.items()})
         self.counter.update({("repair", "", name): count for name, count in batch.repairs.items()})
         self.counter["note", "", "empty_pages"] += batch.empty_pages
+        self.counter["note", "", "cut_short"] += batch.cut_short
 
     def _sort_out(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
         columns, spelled = self._columns(batch), self._plan.strings(batch, "label")
@@ -154,27 +173,53 @@ class Cleaner:
     def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
         plan, size = self._plan, len(batch.positions)
         columns = {name: plan.strings(batch, name) for name in ("id", "text", "is_repost", "first_id", "version")}
-        if "long_text" in batch.fields:
-            long_texts = plan.strings(batch, "long_text")
-            columns["text"] = pc.if_else(is_blank(long_texts), columns["text"], long_texts)
-        if "source_id" in batch.fields:
-            columns["source_id"] = plan.strings(batch, "source_id")
+        columns |= {name: plan.strings(batch, name) for name in _OPTIONAL if name in batch.fields}
+        ids, texts = columns["id"], columns["text"]
+        if not plan.layout.cleaned:
+            columns["id"], columns["text"] = unquoted(ids), self._texts(batch, texts)
         named = pa.nulls(size, pa.string()) if plan.input_name else plan.strings(batch, "collection")
         columns["collection"] = by_value(named, lambda name: (name or "").strip() or plan.collection, pa.string())
         columns["lang"] = by_value(plan.strings(batch, "lang"), language_code, pa.string())
         if self._rules.has_subjects:
             columns["subject"] = by_value(plan.strings(batch, "subject"), self._subjects.name_of, pa.string())
-        times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
-        columns["created_at"] = parse_times(times, plan.options.time_zone, plan.day_first)
-        if columns["created_at"].null_count > times.null_count:
-            unread = as_strings(times.filter(columns["created_at"].is_null()))
-            batch.repairs["unreadable_time"] += int((~is_blank(unread)).sum())
+        columns["created_at"], as_before = self._times(batch)
+        if not plan.layout.fixed and (
+            plan.former or not as_before or ids is not columns["id"] or texts is not columns["text"]
+        ):
+            columns |= former_cells(plan, batch)
         for place, (name, kind) in enumerate(self._rules.kept_types.items()):
             typed = kind != pa.string() and KEPT + name in batch.fields
             values = batch.fields[KEPT + name] if typed else plan.strings(batch, KEPT + name)
             columns[f"kept_{place}"] = values.cast(kind, safe=False)
             self.counter["note", "", KEPT + name] += size - values.null_count
         return columns | {"unit": pa.repeat(batch.unit, size), "position": pa.array(batch.positions, pa.int64())}
+
+    def _texts(self, batch: RawBatch, texts: pa.Array) -> pa.Array:
+        plan, layout = self._plan, self._plan.layout
+        if "long_text" in batch.fields:
+            long_texts = plan.strings(batch, "long_text")
+            texts = pc.if_else(is_blank(long_texts), texts, long_texts)
+        for name in (name for name in ("fallback", "last_resort") if name in batch.fields):
+            texts = pc.if_else(is_blank(texts), plan.strings(batch, name), texts)
+        if "title" in batch.fields:
+            texts = with_titles(plan.strings(batch, "title"), texts)
+        return texts if layout.fixed else plain_texts(texts, layout.html, batch.repairs)
+
+    def _times(self, batch: RawBatch) -> tuple[pa.Array, bool]:
+        """Each record's time, and whether all were read from the time column alone."""
+        plan = self._plan
+        times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
+        if is_split := not getattr(times.type, "tz", None) and bool(batch.fields.keys() & {"time_of_day", "offset"}):
+            times = completed(as_strings(times), plan.strings(batch, "time_of_day"), plan.strings(batch, "offset"))
+        try:
+            micros = parse_times(times, plan.options.time_zone, plan.day_first)
+        except AmbiguousDate:
+            if "created_at" not in plan.guessed:  # A column that nobody asked for must not end a run.
+                raise
+            micros = pa.nulls(len(times), pa.int64())
+        if some_unread := micros.null_count > times.null_count:
+            batch.repairs["unreadable_time"] += int((~is_blank(as_strings(times.filter(micros.is_null())))).sum())
+        return micros, not (is_split or some_unread)
 
     def _mapped(self, label: str | None) -> str | None:
         return self._map.get(canonical(label), label)
@@ -199,7 +244,7 @@ class Cleaner:
         settings, times = self._rules.settings, columns["created_at"]
         verdicts = [by_value(columns["collection"], self._collection_fate, pa.int64()).to_numpy()]
         blank = is_blank(columns["text"])
-        verdicts.append(blank * _FATES.index("empty_text"))
+        verdicts += [blank * self._blank_fate, is_withdrawn(columns["text"]) * _FATES.index("text_not_available")]
         if settings.languages:
             wanted = {None, *map(language_code, settings.languages)}
             foreign = by_value(columns["lang"], lambda code: code not in wanted, pa.bool_())
@@ -211,7 +256,9 @@ class Cleaner:
                 if bound:
                     verdicts.append(as_mask(outside(times, micros_of(bound))) * _FATES.index("outside_period"))
         fates = np.min([np.where(verdict, verdict, len(_FATES)) for verdict in verdicts], axis=0) % len(_FATES)
-        self.counter["note", "", "filtered_blank"] += int((blank & (fates != _FATES.index("empty_text"))).sum())
+        self.counter["note", "", "filtered_blank"] += int((blank & (fates != self._blank_fate)).sum()) * (
+            self._blank_fate in _REJECTED
+        )
         return fates
 
     def _count(self, collections: pa.Array, labels: pa.Array, fates: np.ndarray) -> None:
@@ -259,13 +306,30 @@ class Cleaner:
         self.counter["note", "", "edited"] += len(texts) - columns["version"].null_count
         self.counter["note", "", "without_time"] += columns["created_at"].null_count
         self.counter["note", "", "without_language"] += columns["lang"].null_count
-        return columns | {
+        columns = columns | {
             "id": ids,
             "source_id": source_ids,
             "text": texts,
             "is_repost": repost_marks(columns["is_repost"], texts),
             "text_key": pa.array(text_keys(texts), pa.int64()),
         }
+        return columns | self._origins(columns)
+
+    def _origins(self, posts: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """What else derived ids are made of, now and formerly."""
+        found: dict[str, pa.Array] = {}
+        if FORMER + "id" in posts:
+            found = former_parts(self._plan, posts, self._rules.settings.max_text_length)
+            self.counter["note", "", "replaced_ids"] += bool(found) and found["former_id"].null_count < len(posts["id"])
+        if posts["id"].null_count:
+            bare = as_mask(pc.and_(posts["id"].is_null(), posts["created_at"].is_null()))
+            if "author" in posts or "url" in posts:
+                parts = [posts.get(name, NO_TEXT) for name in ("author", "url")]
+                origins = pc.binary_join_element_wise(*parts, "\x1f", null_handling="replace")
+                found["origin"] = pc.if_else(pc.equal(origins, "\x1f"), NO_TEXT, origins)
+                bare = bare & as_mask(found["origin"].is_null())
+            self.counter["note", "", "bare"] += int(bare.sum())
+        return found
 
     def _by_subject(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         if self._rules.role == "targets" and self._subjects.names:

@@ -8,6 +8,8 @@ from tollspark.inputs.settings import Columns
 
 KEPT = "keep:"
 """Marks a field that `input.keep_columns` asks for."""
+FORMER = "former:"
+"""Marks a field that is read only to tell a post's former id."""
 
 # In order of preference, without case, spaces or punctuation.
 _USUAL = {

@@ -1,8 +1,10 @@
 """Cleaning a column of texts, ids, languages or repost marks."""
 
+import ast
 import html
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from html.entities import html5
 
@@ -19,6 +21,12 @@ _MOJIBAKE = "[Â-ßâãïð][\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”�
 _NOTHING = r"^(?i:|nan|null|none|n/?a|<na>|#n/a|\\n)$"
 _RUINED_ID = r"^(-?\d[.,]\d+[eE]\+?\d\d|\d[eE]\+\d\d|\d{16,}[.,]0+)$"
 _DRESSED_ID = r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$"""
+_BYTES = r"""(?s)^b('.*'|".*")$"""
+_TAG = r"</?[A-Za-z][^<>]*>"
+_MARKUP = r"(?i)<br ?/?>|</(a|b|i|p|s|em|div|span|strong)>"
+# What a platform sends, and a person who writes about HTML would not.
+_SURE_MARKUP = r"(?i)<br ?/>|\S<br>|<br>\S|<a href=[^<>]+>[^<>]*</a>|^<(p|div)( [^<>]*)?>"
+_WITHDRAWN = pa.array(["[deleted]", "[removed]", "[ Removed by Reddit ]", "[deleted by user]"])
 _LANGUAGES = {
     "english": "en", "spanish": "es", "french": "fr", "german": "de", "portuguese": "pt", "italian": "it",
     "dutch": "nl", "japanese": "ja", "chinese": "zh", "russian": "ru", "arabic": "ar", "eng": "en",
@@ -37,6 +45,52 @@ def _undo_mojibake(text: str) -> str:
     import ftfy
 
     return ftfy.fix_encoding(text)
+
+
+def without_markup(text: str) -> str:
+    """Turn HTML into lines of text. Entities stay: they are decoded later, with every other format's."""
+    lines = re.sub(r"</p>\s*<p[^>]*>", "\n\n", re.sub(r"(?i)<br\s*/?>", "\n", text))
+    return re.sub(_TAG, "", lines)
+
+
+def _from_bytes_literal(text: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
+            value = ast.literal_eval(text)
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        return text
+    return value.decode(errors="replace") if isinstance(value, bytes) else text
+
+
+def plain_texts(texts: pa.Array, is_html: bool | None, repairs: Counter[str]) -> pa.Array:
+    """Read Python's `b'...'` strings and remove markup. `texts` itself is returned if none has either."""
+    markup = _MARKUP if is_html else _SURE_MARKUP
+    steps = [("bytes_literal", "b", _BYTES, _from_bytes_literal), ("markup", "<", markup, without_markup)]
+    for name, mark, pattern, repair in steps[: 1 if is_html is False else 2]:
+        if (pc.starts_with if mark == "b" else pc.match_substring)(texts, mark).true_count:
+            rows = fits(texts, pattern)
+            texts = changed(texts, rows, repair)
+            repairs[name] += int(rows.sum())
+    return texts
+
+
+def is_withdrawn(texts: pa.Array) -> np.ndarray:
+    """Mark, with shape (n,), the texts that only say that the post was deleted."""
+    return as_mask(pc.is_in(texts, _WITHDRAWN))
+
+
+def with_titles(titles: pa.Array, bodies: pa.Array) -> pa.Array:
+    """Put each title before its body. Where one of them is blank or withdrawn, the other stands alone."""
+    no_title, no_body = (is_blank(part) | is_withdrawn(part) for part in (titles, bodies))
+    no_title |= as_mask(pc.equal(titles, "Comment"))  # How tables of both submissions and comments mark the latter.
+    both = pc.binary_join_element_wise(titles, bodies, "\n\n")
+    return pc.if_else(no_title, bodies, pc.if_else(no_body | as_mask(pc.equal(titles, bodies)), titles, both))
+
+
+def unquoted(ids: pa.Array) -> pa.Array:
+    """Remove the quotes that some tools put round each id. `ids` itself is returned if none has them."""
+    quoted = pc.starts_with(ids, '"').true_count
+    return pc.replace_substring_regex(ids, r'^"+([^"]*)"+$', r"\1") if quoted else ids
 
 
 def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:

@@ -1,5 +1,6 @@
 """What the driver learns from a file's head, and the executors need to read all of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,9 +9,9 @@ import pyarrow as pa
 from tollspark.fs.base import FileInfo
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import RawBatch
-from tollspark.inputs.columns import KEPT
+from tollspark.inputs.columns import FORMER, KEPT, find
 from tollspark.inputs.layouts.base import JSON, Layout
-from tollspark.inputs.settings import ReadOptions
+from tollspark.inputs.settings import Label, ReadOptions
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 
@@ -25,6 +26,10 @@ class Dialect:
     """Spaces follow each delimiter."""
     backslashes: bool = False
     """A quote inside a field is written \\", as Spark does."""
+    last_only: bool = False
+    """Only a line's last delimiter separates fields."""
+    inner_returns: bool = False
+    """Lines end with a line feed, so a bare carriage return belongs to its field."""
 
 
 @dataclass
@@ -48,6 +53,14 @@ class FilePlan:
     """All the file's columns."""
     columns: dict[str, str] = field(default_factory=dict)
     """The column of each field that has one."""
+    guessed: dict[str, str] = field(default_factory=dict)
+    """Where the content corrects or completes the usual names."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """By field, what the user should be told about the choice of its column."""
+    former: dict[str, str] = field(default_factory=dict)
+    """The id, text and time column by the usual names alone, where that is another one; "" for none."""
+    line_labels: str | None = None
+    """The content of a second file, whose lines label this one's."""
     constants: dict[str, str | None] = field(default_factory=dict)
     """Fields that partition folders give."""
     types: dict[str, pa.DataType] = field(default_factory=dict)
@@ -62,6 +75,8 @@ class FilePlan:
     input_name: str | None = None
     default_collection: str = ""
     day_first: bool | None = None
+    scale: tuple[Label, ...] | None = None
+    """`input.scale`, which tells what labels the user expects."""
 
     @property
     def name(self) -> str:
@@ -87,6 +102,15 @@ class FilePlan:
     def wishes(self) -> dict[str, str]:
         """The names and paths that the settings ask for, by field, kept columns included."""
         return self.options.columns.by_name() | {KEPT + name: name for name in self.keep}
+
+    @property
+    def wanted(self) -> dict[str, str]:
+        """The column of everything that a reader must give."""
+        return self.columns | {FORMER + field: name for field, name in self.former.items() if name}
+
+    def settled(self, names: Sequence[str]) -> set[str]:
+        """Give the fields that the user has turned off, or mapped to one of these columns."""
+        return {field for field, wish in self.options.columns if wish == "" or (wish and find(names, wish))}
 
     def strings(self, batch: RawBatch, name: str) -> pa.Array:
         """Give a field of a batch's records as strings. One that they lack is its partition's value, or null."""

@@ -92,6 +92,15 @@ def post_files(paths: list[str]) -> list[str]:
     return [path for path in shown if not path.startswith(archives) or _ARCHIVED_POSTS.search(path)]
 
 
+def parallel_files(files: Sequence[FileInfo]) -> dict[str, FileInfo | None]:
+    """Give the file of labels for each `NAME_text.txt` that has one, by path; and None for files that only serve it."""
+    by_path, found = {file.path: file for file in files}, dict[str, FileInfo | None]()
+    for path in (path for path in by_path if path.endswith("text.txt")):
+        if labels := by_path.get(path.removesuffix("text.txt") + "labels.txt"):
+            found |= {path: labels, labels.path: None, f"{path.rpartition('/')[0]}/mapping.txt": None}
+    return found
+
+
 def read_manifest(system: FileSystem, folder: str) -> dict[str, Any] | None:
     """Give the manifest that `tollspark ingest` wrote in a folder, or None if it wrote none."""
     try:

@@ -6,17 +6,19 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from tollspark.core.counts import FileSummary
+from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.columns import KEPT, choose, find
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.paths import ResolvedInput, partition_values, readable
+from tollspark.inputs.paths import ResolvedInput, parallel_files, partition_values, readable
 from tollspark.inputs.reading import read_file
 from tollspark.inputs.settings import Columns, InputSettings, InputSpec
 from tollspark.inputs.sniffing import sniff
 from tollspark.inputs.times import date_orders
 
 _DATES_TO_SEARCH = 500_000
+_MAX_LABEL_BYTES = 16 << 20
 
 
 def plan_files(
@@ -36,10 +38,16 @@ def _plans(one: ResolvedInput, settings: InputSettings) -> list[FilePlan]:
     if options.label_map in one.applied_label_maps:
         options = options.model_copy(update={"label_map": None})
     system = file_system(one.spec.path)
-    for file in one.files:
-        blank = FilePlan(
-            file, options, settings.keep_columns, input_name=one.spec.name, default_collection=one.collection
-        )
+    parallel = parallel_files(one.files)
+    for file in (file for file in one.files if parallel.get(file.path, file) is not None):
+        blank = FilePlan(file, options, settings.keep_columns, input_name=one.spec.name, scale=settings.scale)
+        blank.default_collection = one.collection
+        if labels := parallel.get(file.path):
+            if labels.size > _MAX_LABEL_BYTES:
+                raise InputError(
+                    f"{labels.path} is over {_MAX_LABEL_BYTES >> 20} MB. Put texts and labels in one table."
+                )
+            blank.line_labels = decode(system.read(labels.path))
         with system.open(file.path) as stream:
             plans += sniff(stream, blank)
     long_texts = {second: texts for plan in plans for second, texts in plan.long_texts.items()}
@@ -65,7 +73,7 @@ def _settle_date_order(plans: list[FilePlan]) -> None:
     seen = [_date_orders(plan) for plan in plans]
     for plan, orders in zip(plans, seen, strict=True):
         evidence = orders - {None} or set().union(*seen) - {None}
-        plan.day_first = evidence.pop() if len(evidence) == 1 else None
+        plan.day_first = evidence.pop() if len(evidence) == 1 else plan.layout.day_first
 
 
 def _date_orders(plan: FilePlan) -> set[bool | None]:
@@ -96,6 +104,8 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
         if field != "subject" and not all(plan.layout.fixed for plan in heirs):
             _require_mapped(heirs, Columns(**{field: wish}), role, "input.columns")
     for plan in everything:
+        if "text" not in plan.columns and "text" in plan.doubts:
+            raise InputError(f"{plan.name} has no single text column: {plan.doubts['text']}.")
         if plan.names and "text" not in plan.columns:
             hint = "; if the file has no header, set input.header=false" if plan.header_line else ""
             raise InputError(
@@ -142,6 +152,8 @@ def _unknown_column(plan: FilePlan, wish: str | int, setting: str) -> InputError
 
 def no_labels(path: str, plan: FilePlan) -> InputError:
     """Build the error for a source without labels, which lists the columns that it does have."""
+    if "label" in plan.doubts and "label" not in plan.columns:
+        return InputError(f"{path} has no labels that are sure to be meant: {plan.doubts['label']}.")
     return InputError(
         f"{path} has no labels, and sources need them; its columns are {_listed(plan.names)}. Name the label "
         "column, as in --set input.columns.label=NAME, or give this input as a target."

@@ -76,7 +76,7 @@ def read(stream: BinaryIO, plan: FilePlan, start: int = 0, end: int | None = Non
         yield from read_json_lines(numbered, plan, "byte" if start else "line")
     else:
         content = unpacked(stream, plan)
-        text = as_text(content, plan.encoding or "utf-8")
+        text = as_text(content, plan.encoding or "utf-8", "\n" if plan.dialect and plan.dialect.inner_returns else None)
         yield from read_delimited(text, plan) if plan.format == "csv" else read_json(text, plan)
         if content.damage:
             rest = Builder("byte")

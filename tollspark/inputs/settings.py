@@ -11,14 +11,15 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from tollspark.core.errors import InputError
-from tollspark.core.scale import Scale
+from tollspark.core.scale import Scale, canonical
 from tollspark.core.settings import Settings
 
 if TYPE_CHECKING:
     from tollspark.core.subjects import Subjects
 
 POST_COLUMNS = (
-    "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost", "text_key",
+    "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost",
+    "former_id", "text_key",
 )  # fmt: skip
 _SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by")
 _IGNORED = (
@@ -139,7 +140,7 @@ class InputSettings(ReadOptions):
     scale: Labels | None = None
     """The labels, lowest first. Unset: inferred from numbers or the usual words."""
     ignore_labels: Labels = _IGNORED
-    """Source posts with these labels are filtered, unless the label is on `scale`."""
+    """Source posts with these labels are filtered, unless the label is on `scale`. Yours are added to these."""
     max_reject_share: float = Field(default=0.1, ge=0, le=1)
     """The run fails when a larger share of the sources' or of the targets' records is unusable."""
     languages: Names = ()
@@ -205,6 +206,11 @@ class InputSettings(ReadOptions):
         if self.since and self.until and self.since >= self.until:
             raise ValueError("`since` must be earlier than `until`")
         return self
+
+    @property
+    def ignored(self) -> set[str | None]:
+        """The labels to ignore, in canonical form: the user's and the usual ones, unless the list was emptied."""
+        return set(map(canonical, (*self.ignore_labels, *_IGNORED) if self.ignore_labels else ()))
 
     @property
     def named_subjects(self) -> "Subjects":

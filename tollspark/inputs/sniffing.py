@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import replace
 from typing import BinaryIO
 
+from tollspark.core.decoding import detect_encoding, mend_bytes
 from tollspark.core.errors import InputError
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.delimited import describe_delimited
@@ -14,7 +15,7 @@ from tollspark.inputs.formats.json import describe_json, json_format
 from tollspark.inputs.formats.parquet import describe_parquet
 from tollspark.inputs.paths import post_files
 from tollspark.inputs.reading import seekable_content, unpacked
-from tollspark.inputs.streams import as_text, compression_of, encoding_of, mend_bytes
+from tollspark.inputs.streams import as_text, compression_of
 
 _HEAD = 1 << 17
 _UNREAD = {
@@ -47,7 +48,10 @@ def sniff(stream: BinaryIO, plan: FilePlan) -> list[FilePlan]:
 
 
 def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
-    head = io.BufferedReader(unpacked(stream, plan)).read(_HEAD)
+    content = unpacked(stream, plan)
+    head = io.BufferedReader(content).read(_HEAD)
+    if content.damage and not head:
+        raise InputError(f"{plan.name} cannot be unpacked ({content.damage}). Copy or compress it again.")
     for magic, advice in _UNREAD.items():
         if magic.match(head):
             raise InputError(f"{plan.name} is {advice}.")
@@ -58,10 +62,11 @@ def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
         plan.format = "xlsx"
         describe_workbook(plan, seekable_content(stream, plan))
     else:
-        plan.encoding = plan.options.encoding or encoding_of(head, plan.name)
+        plan.encoding = plan.options.encoding or detect_encoding(head)
         try:
-            opening = mend_bytes(as_text(unpacked(stream, plan), plan.encoding).read(_HEAD))
-            plan.format = json_format(opening) or "csv"
+            opening = mend_bytes(as_text(unpacked(stream, plan), plan.encoding, "").read(_HEAD))
+            _require_text(opening, plan)
+            plan.format = (plan.line_labels is None and json_format(re.sub(r"\r\n?", "\n", opening))) or "csv"
             if plan.is_json:
                 describe_json(plan, as_text(unpacked(stream, plan), plan.encoding), opening)
             else:
@@ -69,3 +74,18 @@ def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
         except UnicodeError as error:
             raise InputError(f"{plan.name} is not {plan.encoding}: {error}. Check input.encoding.") from None
     return plan
+
+
+def _require_text(opening: str, plan: FilePlan) -> None:
+    if len(re.findall(r"[\x00-\x08\x0e-\x19]", opening)) > 2 + len(opening) / 50:
+        raise InputError(
+            f"{plan.name} is not in a format that tollspark reads (CSV, TSV, xlsx, JSON or Parquet, plain or "
+            "compressed). Save it as one of these, or leave it out of the input."
+        )
+    # Western text has an accent here and there; in other scripts whole words are outside ASCII.
+    runs = re.findall(r"[^\x00-\x7f]+", opening) if plan.encoding == "cp1252" and not plan.options.encoding else []
+    if sum(len(run) for run in runs if len(run) >= 4) > max(sum(map(len, runs)) / 2, 12):
+        raise InputError(
+            f"{plan.name} is neither Unicode nor Windows-1252. Save it as UTF-8, or name its encoding in "
+            "input.encoding (such as cp1251 or shift_jis)."
+        )

@@ -21,7 +21,8 @@ _WARNED_REPAIRS = {
     "ruined_id": "ids were ruined by a spreadsheet or a float (as in 1.82303E+18), so these posts got derived ids. "
     "Export the id column as text to keep them",
     "shared_id": "posts share their id with a different text, so they got derived ids",
-    "unreadable_time": "times could not be read and were left empty. Check input.columns.created_at",
+    "unreadable_time": "times could not be read and were left empty. Check input.columns.created_at, and set "
+    "input.day_first or input.time_zone if the order of day and month, or a zone such as CST, is ambiguous",
     "text_truncated": "texts were cut at input.max_text_length",
     "bad_bytes": "lines or values were not valid UTF-8, and were read as Windows-1252. If that is wrong, set "
     "input.encoding",
@@ -55,12 +56,17 @@ def _counts(counters: Sequence[FileCounter]) -> Counts:
     )
 
 
+def _n_cut(counters: Sequence[FileCounter]) -> int:
+    """How many files end in a cut-off record. That says nothing of the rest of a file, however short."""
+    return sum(bool(counter["note", "", "cut_short"]) for counter in counters)
+
+
 def _unusable_share(counters: Sequence[FileCounter]) -> float:
     counts, filtered, broken = _counts(counters), _by_name(counters, "filtered"), _by_name(counters, "broken").total()
     chosen = counts.read - filtered["other_collection"] - filtered["excluded_collection"]
     # Labels that disagree are no fault of the file. A broken record may belong to any collection.
     faulty = counts.rejected - broken - _by_name(counters, "rejected")["conflicting_labels"]
-    return broken / max(counts.read, 1) + faulty / max(chosen, 1)
+    return (broken - _n_cut(counters)) / max(counts.read, 1) + faulty / max(chosen, 1)
 
 
 def _reasons(counts: Counter[str]) -> str:
@@ -94,6 +100,10 @@ class IngestStats:
         """Whether any post is a later version of another, so that versions must be merged."""
         return bool(_by_name(self._counters, "note")["edited"])
 
+    def has_note(self, name: str) -> bool:
+        """Whether any post is `bare`, with nothing but a text, or has `replaced_ids`, from another column."""
+        return bool(_by_name(self._counters, "note")[name])
+
     @property
     def has_rejects(self) -> bool:
         """Whether the rejects table will have a row."""
@@ -124,7 +134,9 @@ class IngestStats:
     def _require_posts_in_every_file(self) -> None:
         for plan, counter in self._files:
             counts = _counts([counter])
-            # A search that found nothing leaves an empty page, and Spark leaves empty parts.
+            # A quiet night leaves a target without records, a search leaves an empty page, and Spark empty parts.
+            if self._rules.role == "targets" and counts.read == _n_cut([counter]):
+                continue
             expected = counter["note", "", "empty_pages"] or (plan.file.name.startswith("part-") and not counts.read)
             unusable = _by_name([counter], "rejected", "broken", "filtered")
             no_posts = counts.rejected + unusable["not_a_post"] + unusable["repeated_header"]
@@ -136,7 +148,7 @@ class IngestStats:
                 )
 
     def _require_matching_globs(self) -> None:
-        for glob in self._rules.collections:
+        for glob in self._rules.collections if _counts(self._counters).read > _n_cut(self._counters) else ():
             if not any(matches(name, [glob]) for name in self._existing):
                 raise InputError(
                     f"--{self._rules.role[:-1]}-collections {glob!r} matches no collection in {self._inputs()}. The "
@@ -173,10 +185,11 @@ class IngestStats:
         return scale
 
     def check(self) -> None:
-        """Refuse an ingest that lost too much, or kept nothing."""
+        """Refuse an ingest that lost too much, or kept nothing. Targets may have nothing new to keep."""
         self._require_few_rejects()
-        if not _counts(self._counters).kept:
-            lost = _by_name(self._counters, "rejected", "broken", "filtered")
+        counts, lost = _counts(self._counters), _by_name(self._counters, "rejected", "broken", "filtered")
+        is_quiet = counts.rejected == _n_cut(self._counters) and not (lost["language"] or lost["excluded_collection"])
+        if not counts.kept and not (is_quiet and self._rules.role == "targets"):
             raise InputError(
                 f"No {self._rules.role[:-1]} posts are left of {self._inputs()} ({_reasons(lost) or 'all are empty'}). "
                 f"The collections are: {some(self._existing) or 'none'}. Check the paths, the collection globs and "
@@ -260,6 +273,7 @@ class IngestStats:
             else:
                 yield f"{files}: {count:,} records were rejected as {reason}.{advice}"
         notices = [("repair", name, text) for name, text in _WARNED_REPAIRS.items()]
+        notices.append(("filtered", "no_text", "records have no text, and were left out"))
         notices.append(("filtered", "unlabelled", "posts have no label, and are not learned from"))
         if not is_source and (settings.since or settings.until):
             notices.append(("note", "without_time", "posts have no time, and were kept despite since or until"))
@@ -272,6 +286,8 @@ class IngestStats:
         for name in () if is_source else settings.keep_columns:
             if not _by_name(self._counters, "note")[KEPT + name]:
                 yield f"input.keep_columns names {name!r}, which no post has a value for."
+        for doubt in dict.fromkeys(doubt for plan in self._plans for doubt in plan.doubts.values()):
+            yield f"{some((plan.name for plan in self._plans if doubt in plan.doubts.values()), 3)}: {doubt}."
         if settings.columns.subject and not self._rules.has_subjects:
             yield (
                 f"The {self._rules.role} have no column {settings.columns.subject!r} (input.columns.subject), so "
@@ -282,7 +298,7 @@ class IngestStats:
 
     def _emptied(self) -> list[str]:
         present = set(self._existing)
-        present |= {name for name, counters in self._by_input().items() if not _counts(counters).read}
+        present |= {name for name, counters in self._by_input().items() if _counts(counters).read == _n_cut(counters)}
         lost = present - self._rules.excluded - _collections(self._counters, "usable").keys()
         return sorted(name for name in lost if matches(name, self._rules.collections))
 

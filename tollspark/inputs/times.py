@@ -19,8 +19,15 @@ _X = r"^\w{3} \w{3} \d\d \d\d:\d\d:\d\d [+-]\d{4} \d{4}$"
 _SHORT_DATE = r"(?:^|[\s,])(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.](?P<year>\d{4}|\d\d)(?:$|[\sT,])"
 _ZONE_HOURS = {
     "UTC": 0, "GMT": 0, "Z": 0, "CET": 1, "CEST": 2, "JST": 9,
-    "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
+    "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7,
 }  # fmt: skip
+"""Names such as CST, IST and BST each stand for several zones, so only `time_zone` or an offset settles them."""
+_LONG_ZONE, _SOME_ZONE = r"(?:[A-Z][\w.]* )+(?:Standard|Daylight|Summer) Time$", "LOCAL"
+_PLACE = r"[A-Z][a-z]+(/[A-Z][A-Za-z_-]+)+$"
+_HOURS = r"[+-](0?\d|1[0-4])(:?(00|30|45))?"
+
+CLOCK = r"^\d\d?:\d\d(:\d\d(\.\d+)?)? ?([AaPp]\.?[Mm]\.?)?( ?[A-Z]{1,5}| ?[+-]\d\d:?\d\d)?$"
+OFFSET = rf"^((UTC|GMT)? ?{_HOURS}$|[A-Z]{{1,3}}T$|UTC$|{_PLACE})"
 
 
 class AmbiguousDate(Exception):
@@ -61,13 +68,7 @@ def _from_number(text: str) -> datetime | None:
     return _EPOCH + timedelta(microseconds=micros)
 
 
-def _zone_offset(name: str | None, offset: int | None) -> int | None:
-    if offset is None and name is not None and name not in _ZONE_HOURS:
-        raise ValueError(f"unknown zone {name}")
-    return offset if offset is not None or name is None else _ZONE_HOURS[name] * 3600
-
-
-def _from_words(text: str, day_first: bool | None) -> datetime | None:
+def _from_words(text: str, zone: str | None, day_first: bool | None) -> datetime | None:
     order = False
     if short := re.search(_SHORT_DATE, text):
         first, second = int(short["first"]), int(short["second"])
@@ -75,9 +76,44 @@ def _from_words(text: str, day_first: bool | None) -> datetime | None:
             raise AmbiguousDate(text)
         order = bool(_order(first, short["mark"], second)) if day_first is None else day_first
     # The parser reads GMT+1 as POSIX does, as an hour behind; people mean an hour ahead.
-    text = re.sub(r"(GMT|UTC)(?=[+-]\d)|(?<=\d) \([A-Za-z ]+\)$", "", text)
-    moment = parser.parse(text, default=datetime(4, 1, 1), dayfirst=order, tzinfos=_zone_offset)
-    return None if moment.year == 4 else moment
+    text = re.sub(r"(GMT|UTC) ?(?=[+-]\d)|(?<=\d) \([A-Za-z ]+\)$", "", text)
+    if place := re.search(_PLACE, text):
+        text, zone = text[: place.start()], place[0]
+    unsure = []
+
+    def offset_of(name: str | None, offset: int | None) -> int | None:
+        if offset is None and name is not None and name not in _ZONE_HOURS:
+            unsure.append(name)
+        return _ZONE_HOURS[name] * 3600 if offset is None and name in _ZONE_HOURS else offset
+
+    text = re.sub(f"(?![AP]M ){_LONG_ZONE}", _SOME_ZONE, text) if text.endswith("Time") else text
+    moment = parser.parse(text, default=datetime(4, 1, 1), dayfirst=order, tzinfos=offset_of)
+    if zone and not moment.tzinfo:
+        moment = moment.replace(tzinfo=ZoneInfo(zone))
+    is_settled = not unsure or (zone and unsure[0] in (_SOME_ZONE, moment.tzname()))
+    return moment if moment.year != 4 and is_settled else None
+
+
+def is_time(text: str) -> bool:
+    """Say whether a cell holds a date or a time of this century, in any spelling."""
+    if re.fullmatch(r"[\d.]+", text) and text.count(".") < 2:
+        return bool(re.fullmatch(r"1\d{9}(\d{3})*(\.\d+)?", text))
+    return parse_time(re.sub(r"(?<=\d) [A-Z][A-Za-z ]+$", "", text), None, True) is not None
+
+
+def completed(times: pa.Array, clocks: pa.Array, offsets: pa.Array) -> pa.Array:
+    """Add to each date its time of day, and to each time its offset, where it has none and those columns do."""
+    if clocks.null_count < len(clocks):
+        dates = pc.replace_substring_regex(times, r"[T ]00:00(:00(\.0+)?)?$", "")
+        lacking = fits(clocks, CLOCK) & fits(dates, r"^[^:]*[-/. ][^:]*[-/. ][^:]*$")
+        times = pc.if_else(lacking, pc.binary_join_element_wise(dates, clocks, " "), times)
+    if offsets.null_count < len(offsets):
+        lacking = fits(offsets, OFFSET) & fits(times, r"\d:\d\d") & ~fits(times, r":.*(Z$|UTC|GMT|[+-]\d\d)")
+        local = pc.replace_substring_regex(times, r"(:\d\d(?:\.\d+)?(?: ?[AaPp][Mm])?) [A-Z][A-Za-z. ]{2,}$", r"\1")
+        # Without a space, the usual spelling stays one that is parsed as a whole column.
+        spaced = pc.replace_substring_regex(offsets, r"^([A-Z])", r" \1")
+        times = pc.if_else(lacking, pc.binary_join_element_wise(local, spaced, ""), times)
+    return times
 
 
 def parse_time(text: str | None, zone: str | None, day_first: bool | None) -> int | None:
@@ -87,11 +123,11 @@ def parse_time(text: str | None, zone: str | None, day_first: bool | None) -> in
         return None
     try:
         is_number = re.fullmatch(r"\d+([.,]\d+)?([eE]\+?\d\d)?", text)
-        moment = _from_number(text) if is_number else _from_words(text, day_first)
+        moment = _from_number(text) if is_number else _from_words(text, zone, day_first)
         if moment is None:
             return None
         return micros_of(moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(zone or "UTC")))
-    except (ValueError, ArithmeticError):
+    except (ValueError, ArithmeticError, KeyError):
         return None
 
 

@@ -44,8 +44,8 @@ def _loose(name: str) -> str:
 
 
 def keys_of(post: Post) -> Iterator[str]:
-    """Give every `Label.key` that could name this row, by its own id or by that of its post."""
-    for post_id in {post["id"], re.sub(ID_ENDINGS, "", post["id"])}:
+    """Give every `Label.key` that could name this row, by its own id, by that of its post, or by its former id."""
+    for post_id in {post["id"], re.sub(ID_ENDINGS, "", post["id"]), post.get("former_id") or post["id"]}:
         plain = SEPARATOR + _loose(post_id)
         yield from (reference(post["collection"], post_id), _loose(post["collection"]) + plain, plain)
 
@@ -100,7 +100,9 @@ def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit:
     labels: list[Label] = []
     for one in inputs:
         for file in one.files:
-            blank = FilePlan(file, ReadOptions(columns=label_columns(settings)), input_name=one.spec.name)
+            blank = FilePlan(
+                file, ReadOptions(columns=label_columns(settings)), input_name=one.spec.name, scale=settings.scale
+            )
             try:
                 for label in _read_file(blank):
                     labels.append(label)
@@ -151,16 +153,17 @@ def match_labels(
             candidates[key].append(post)
 
     label_map = {canonical(old): new for old, new in (settings.label_map or {}).items()}
-    ignored, off_scale = set(map(canonical, settings.ignore_labels)), Counter[str]()
+    ignored, off_scale = settings.ignored, Counter[str]()
     matches, unknown, ambiguous = list[Match](), list[str](), list[str]()
     subjects = settings.named_subjects
     for label in labels:
         about = None if label.part else subjects.name_of(label.subject)
         rank, found = _rank(label, scale, label_map), _closest(label, about, candidates.get(label.key, []))
-        if len(found) != 1:
+        # A former id may have stood for equal texts that are now told apart.
+        if len({(post["collection"], post.get("former_id") or post["id"], post.get("subject")) for post in found}) != 1:
             (ambiguous if found else unknown).append(label.id)
         elif rank is not None:
-            matches.append(Match(found[0], rank, label.part))
+            matches += [Match(post, rank, label.part) for post in found]
         elif canonical(label_map.get(canonical(label.value), label.value)) not in ignored:
             off_scale[label.value] += 1
     problems = {
@@ -187,6 +190,8 @@ def _closest(label: Label, subject: str | None, posts: list[Post]) -> list[Post]
     """Leading zeros are only overlooked where no post is spelled exactly as the label says."""
     if subject:
         posts = [post for post in posts if (post.get("subject") or subject).lower() == subject.lower()]
+    if label.part:
+        return [post for post in posts if reference(post["collection"], post["id"]) == label.key] or posts
     for field in ("collection", "id") if len(posts) > 1 else ():
         posts = [post for post in posts if post[field] == getattr(label, field)] or posts
     return posts

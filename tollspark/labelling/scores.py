@@ -10,7 +10,7 @@ from tollspark.store.run import RunFolder
 
 def naming_columns(run: RunFolder) -> list[str]:
     """Give the columns of `scores/` by which a label can name a row."""
-    return [name for name in ("collection", "id", "subject") if has_own(score_columns(run), name)]
+    return [name for name in ("collection", "id", "former_id", "subject") if has_own(score_columns(run), name)]
 
 
 def named_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:

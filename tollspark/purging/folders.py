@@ -48,18 +48,20 @@ class Folder:
         """By file. Tables without `source_id` know a post by its final id, so a new one starts another pass."""
         paths = [file.path for one in folders for file in all_files(self.files, one) if file.name.endswith(".parquet")]
         while True:
-            matcher, known = PostMatcher(purge.ids), set(purge.ids)
+            matcher, known = PostMatcher(purge.ids, purge.former_ids), {*purge.ids, *purge.former_ids}
             found = {path.removeprefix(f"{self.path}/"): matcher.find(self.files, path) for path in paths}
-            if not (more := {post_id for one in found.values() for post_id in one.ids} - known):
+            ids = {post_id for one in found.values() for post_id in one.ids} - known
+            former_ids = {post_id for one in found.values() for post_id in one.former_ids} - known - ids
+            if not (ids or former_ids):
                 break
-            purge.ids += sorted(more)
+            purge.ids, purge.former_ids = purge.ids + sorted(ids), purge.former_ids + sorted(former_ids)
         found = {name: one for name, one in found.items() if one.n_rows}
         purge.removed = {name: one.n_rows for name, one in found.items()} | purge.removed
         return found
 
     def _rewrite(self, purge: Purge, folders: list[str]) -> None:
         delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
-        matcher = PostMatcher(purge.ids)
+        matcher = PostMatcher(purge.ids, purge.former_ids)
         for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
             if self.files.info(path := f"{self.path}/{name}") and matcher.find(self.files, path).n_rows:
                 matcher.remove(self.files, path)
@@ -139,7 +141,7 @@ class RunsFolder(Folder):
         scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
         for name, found in self._search(purge, self._run_folders()).items():
             scored[name.split("/")[1]] |= found.collections
-        folders, matcher = self._caches(purge), PostMatcher(purge.ids)
+        folders, matcher = self._caches(purge), PostMatcher(purge.ids, purge.former_ids)
         for folder in folders:
             sources |= caches.sources_holding(folder, matcher)
         if self.records.pending() is None:  # Afterwards, the cache may be gone.

@@ -30,7 +30,7 @@ def _clean_ids(ids: list[str], origin: str) -> set[str]:
 
 
 def _listed(path: str) -> Iterator[str]:
-    text = read_list_file(path, "the path given to --ids", MAX_BYTES, "utf-8-sig")
+    text = read_list_file(path, "the path given to --ids", MAX_BYTES)
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if lines and lines[0][1].lstrip().startswith(("{", "[")):
         yield from (_compliance_id(line, f"{path}, line {number},") for number, line in lines)

@@ -19,7 +19,7 @@ from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
 
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20
-_ID_COLUMNS = ("id", "source_id")
+_ID_COLUMNS = ("id", "source_id", "former_id")
 # An id is a run of letters and digits, or whatever stands between a record's delimiters.
 _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.compile(r'[^",;|\t]+')
 
@@ -31,19 +31,20 @@ class Matches:
     n_rows: int = 0
     ids: set[str] = field(default_factory=set)
     """The `id` of each row, which can differ from the `source_id` that it was found by."""
+    former_ids: set[str] = field(default_factory=set)
     collections: set[str] = field(default_factory=set)
 
 
 class PostMatcher:
     """Finds and removes the rows that are about the posts with these ids."""
 
-    def __init__(self, ids: Collection[str]) -> None:
-        self._ids = pa.array(list(ids), pa.string())
+    def __init__(self, ids: Collection[str], former_ids: Collection[str] = ()) -> None:
+        self._ids, self._former_ids = pa.array(list(ids), pa.string()), pa.array(list(former_ids), pa.string())
         # A Bluesky event holds its address in parts.
         self._pieces = {*ids, *(one.rsplit("/", 1)[1] for one in ids if one.startswith("at://"))}
 
     def find(self, files: FileSystem, path: str) -> Matches:
-        """Search a Parquet file by `id` and `source_id`, or by `raw` if it holds rejects, a batch at a time."""
+        """Search a Parquet file by its columns of ids, or by `raw` if it holds rejects, a batch at a time."""
         found = Matches()
         with _opened(files, path) as file:
             names = file.schema_arrow.names
@@ -53,6 +54,7 @@ class PostMatcher:
                 rows = batch.filter(self._mask(batch)).to_pylist()
                 found.n_rows += len(rows)
                 found.ids |= {str(row["id"]) for row in rows if row.get("id") is not None}
+                found.former_ids |= {row["former_id"] for row in rows if row.get("former_id")}
                 found.collections |= {row["collection"] for row in rows if "id" in row and "collection" in row}
         return found
 
@@ -72,7 +74,8 @@ class PostMatcher:
             return np.array([self._mentioned(raw) for raw in batch["raw"].to_pylist()], bool)
         columns = [batch[name].cast(pa.string()) for name in _ID_COLUMNS if name in batch.schema.names]
         columns.append(pc.replace_substring_regex(columns[0], ID_ENDINGS, ""))  # One of a post's rows.
-        return pc.is_in(pa.concat_arrays(columns), self._ids).to_numpy(False).reshape(len(columns), -1).any(axis=0)
+        marks = [*(pc.is_in(column, self._ids) for column in columns), pc.is_in(columns[0], self._former_ids)]
+        return np.any([mark.to_numpy(False) for mark in marks], axis=0)
 
     def _mentioned(self, raw: str | None) -> bool:
         """A record that was cut short may have lost its id and kept its text."""

@@ -31,6 +31,8 @@ class Purge(BaseModel):
     finished_at: datetime | None = None
     n_ids: int
     ids: list[str] = []
+    former_ids: list[str] = []
+    """What earlier runs called these posts. Other posts may have had the same id, so these match only an `id`."""
     removed: dict[str, int] = {}
     """Rows by file, below the folder."""
     cache_entries: int = 0
@@ -68,7 +70,7 @@ class Records:
     def finish(self, purge: Purge) -> None:
         """Named by its start, so that finishing it twice leaves one record."""
         purge.finished_at = datetime.now(UTC)
-        content = purge.model_dump_json(indent=1, exclude={"ids"})
+        content = purge.model_dump_json(indent=1, exclude={"ids", "former_ids"})
         self.files.write(f"{self.folder}/{purge.started_at:%Y%m%dT%H%M%S.%f}Z.json", content.encode())
         self.files.delete(self._pending)
 
@@ -76,4 +78,4 @@ class Records:
 def pending_ids(folder: str) -> list[str]:
     """Posts that a purge has begun to remove from this folder, and that a job must not copy into a new run."""
     purge = Records(folder).pending()
-    return purge.ids if purge else []
+    return purge.ids + purge.former_ids if purge else []

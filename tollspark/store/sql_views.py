@@ -18,6 +18,10 @@ VIEWS_VERSION = 1
 
 _HEADER = f"-- tollspark views, format version {VIEWS_VERSION}. Each run rewrites this file.\n"
 _SCORES = {field.name: sql_type(field.type) for field in table_schema(SCORES) if field.name != "label"}
+# A post whose id has changed counts under the new one.
+_NOT_RENAMED = """NOT EXISTS (
+    SELECT 1 FROM tollspark_history n WHERE n.collection = h.collection AND n.former_id = h.id AND n.run_id > h.run_id
+  )"""
 
 
 def spark_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> str:
@@ -47,7 +51,7 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_history AS
 CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
   SELECT {", ".join(types)}, label, as_of, stale FROM (
     SELECT *, row_number() OVER (PARTITION BY collection, id ORDER BY run_id DESC) AS _age FROM tollspark_history
-  ) WHERE _age = 1;
+  ) h WHERE _age = 1 AND {_NOT_RENAMED};
 """
 
 
@@ -64,10 +68,14 @@ def duckdb_views(output: Output, scale: Scale) -> str:
 CREATE OR REPLACE VIEW tollspark_history AS
   SELECT s.* REPLACE (try_cast(r.scale[s.label_rank + 1] AS {sql_type(scale.arrow_type)}) AS label),
          r.as_of, list_contains(r.stale, s.collection) AS stale
-  FROM read_parquet({quoted("runs/*/scores/*.parquet")}, union_by_name = true, hive_partitioning = false) s
+  FROM (
+    SELECT * FROM read_parquet({quoted("runs/*/scores/*.parquet")}, union_by_name = true, hive_partitioning = false)
+    UNION ALL BY NAME SELECT NULL::VARCHAR AS former_id WHERE false
+  ) s
   JOIN tollspark_runs r ON s.run_id = r.run_id;
 CREATE OR REPLACE VIEW tollspark_current AS
-  SELECT * FROM tollspark_history QUALIFY row_number() OVER (PARTITION BY collection, id ORDER BY run_id DESC) = 1;
+  SELECT * FROM tollspark_history h WHERE {_NOT_RENAMED}
+  QUALIFY row_number() OVER (PARTITION BY collection, id ORDER BY run_id DESC) = 1;
 """
 
 

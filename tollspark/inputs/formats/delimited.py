@@ -9,13 +9,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TextIO
 
+from tollspark.core.decoding import mend_bytes
+from tollspark.core.errors import InputError
 from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
 from tollspark.inputs.file_plan import Dialect, FilePlan
 from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
-from tollspark.inputs.streams import mend_bytes
+from tollspark.inputs.layouts.registry import choose_layout
 
 _DELIMITERS = "\t,;|"
 _WHOLE_LINE = "\n"
+# Stands for a bare carriage return, which the csv module refuses. No decoder gives this character.
+_RETURN = "\udc0d"
+_LABELLED_LINE = re.compile(r"@(positive|negative|neutral)\s*$", re.IGNORECASE)
 _LONG_ID = re.compile(r"\d{5,}")
 _SAMPLE_LINES = 400
 _MAX_LINES_PER_RECORD = 5_000
@@ -48,7 +53,9 @@ def _records(text: Iterable[str], dialect: Dialect, width: int = 0) -> Iterator[
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
     lines, number = _Lines(text), 1
     reader: Any = (line.rstrip("\n").split(dialect.delimiter) for line in lines)
-    if dialect.quotes:
+    if dialect.last_only:
+        reader = (line.rstrip("\n").rsplit(dialect.delimiter, 1) for line in lines)
+    elif dialect.quotes:
         escape = "\\" if dialect.backslashes else None
         reader = csv.reader(
             lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=dialect.padded, escapechar=escape
@@ -65,8 +72,11 @@ def _records(text: Iterable[str], dialect: Dialect, width: int = 0) -> Iterator[
         if not sound:
             lines.keep_only_first()
             cells = _split_leniently(lines.taken[0].rstrip("\n"), dialect)
+        raw = "".join(lines.taken)
+        if _RETURN in raw:
+            cells, raw = [cell.replace(_RETURN, "\n") for cell in cells], raw.replace(_RETURN, "\n")
         if any(map(str.strip, cells)):
-            yield number, cells, "".join(lines.taken), sound
+            yield number, cells, raw, sound
         number += len(lines.taken)
 
 
@@ -106,8 +116,16 @@ def _sample(lines: list[str], dialect: Dialect) -> list[Row]:
 
 
 def describe_delimited(plan: FilePlan, head: str) -> None:
-    """Fill in the plan's dialect, header and columns."""
-    lines, options = io.StringIO(head).readlines()[:_SAMPLE_LINES], plan.options
+    """Fill in the plan's dialect, header and columns. `head` has its line ends as the file does."""
+    inner = bool(re.match(r"[^\r\n]*\r*\n", head))
+    lines = [_line(line) for line in io.StringIO(head, "\n" if inner else None).readlines()[:_SAMPLE_LINES]]
+    options = plan.options
+    if plan.line_labels is not None or sum(bool(_LABELLED_LINE.search(line)) for line in lines) > 0.8 * len(lines):
+        plan.dialect = Dialect("@" if plan.line_labels is None else _WHOLE_LINE, False, inner_returns=inner)
+        plan.dialect = replace(plan.dialect, last_only=plan.line_labels is None)
+        plan.names, plan.columns = ("column 1", "column 2"), {"text": "column 1", "label": "column 2"}
+        choose_layout(plan)
+        return
 
     def fitness(dialect: Dialect) -> tuple[int, bool, float]:
         rows = _sample(lines, dialect)
@@ -120,6 +138,7 @@ def describe_delimited(plan: FilePlan, head: str) -> None:
     plan.dialect = max(dialects, key=fitness)
     if options.header is False and not options.delimiter and not fitness(plan.dialect)[1]:
         plan.dialect = Dialect(_WHOLE_LINE, quotes=False)
+    plan.dialect = replace(plan.dialect, inner_returns=inner)
     rows = _sample(lines, plan.dialect)
     if rows:
         describe_table(plan, rows)
@@ -165,20 +184,50 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
             builder.reject(line, "too_many_fields", raw)
         elif len(cells) < width and (len(cells) <= text_place or not sound):
             builder.reject(line, "too_few_fields", raw)
-        elif not sound and not raw.endswith("\n") and cells[-1].count('"') == 1 and cells[-1].startswith('"'):
+        elif not raw.endswith("\n") and _is_cut(cells, sound, text_place == width - 1):
             builder.reject(line, "cut_off", raw)
         else:
             if not sound:
                 builder.repairs["stray_quote"] += 1
             mapper.add(line, cells, raw)
 
-    return builder.batches(_records(_mended(text, builder), dialect, width), add)
+    records = _records(_mended(text, builder, dialect.delimiter, width), dialect, width)
+    return builder.batches(records if plan.line_labels is None else _with_labels(records, plan), add)
 
 
-def _mended(text: TextIO, builder: Builder) -> Iterator[str]:
+def _is_cut(cells: list[str], sound: bool, ends_in_text: bool) -> bool:
+    """Whether a last line without a line end stops inside quotes, or right before its text."""
+    if sound:
+        return ends_in_text and not cells[-1] and len(cells) > 1
+    return cells[-1].count('"') == 1 and cells[-1].startswith('"')
+
+
+def _with_labels(records: Iterable[tuple[int, list[str], str, bool]], plan: FilePlan) -> Iterator[tuple]:
+    labels, line = (plan.line_labels or "").rstrip().splitlines(), 0
+    for line, cells, raw, sound in records:
+        yield line, [*cells, *labels[line - 1 : line]], raw, sound
+    if line != len(labels):
+        raise InputError(
+            f"{plan.name} has {line:,} lines, and its file of labels has {len(labels):,}. Give each text one label, "
+            "on the same line."
+        )
+
+
+def _line(line: str) -> str:
+    if "\r" not in line:
+        return line
+    return line.rstrip("\r\n").replace("\r", _RETURN) + "\n"
+
+
+def _mended(text: TextIO, builder: Builder, delimiter: str, width: int) -> Iterator[str]:
     for line in text:
         mended = mend_bytes(line)
         if mended is not line:
             builder.repairs["bad_bytes"] += 1
         # Joined files keep their byte order marks, and DOS ended a file with Ctrl-Z.
-        yield mended.lstrip("\ufeff\x1a")
+        mended = _line(mended.lstrip("\ufeff\x1a"))
+        # They may also differ in their line ends: where every part is a whole row, the return ended it.
+        if _RETURN in mended and all(part.count(delimiter) >= width - 1 > 0 for part in mended.split(_RETURN)):
+            yield from io.StringIO(mended.replace(_RETURN, "\n"))
+        else:
+            yield mended

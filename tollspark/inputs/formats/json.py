@@ -8,13 +8,14 @@ from typing import Any, TextIO
 
 from pydantic_core import from_json
 
+from tollspark.core.decoding import mend_bytes
 from tollspark.core.errors import InputError
-from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch
+from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch, as_string
 from tollspark.inputs.file_plan import FilePlan, Format
 from tollspark.inputs.formats.json_records import Broken, RecordMapper
+from tollspark.inputs.guessing import fill_columns
 from tollspark.inputs.layouts import x
 from tollspark.inputs.layouts.base import dig
-from tollspark.inputs.streams import mend_bytes
 
 _SCRIPT = re.compile(r"\s*window\.[\w.]+\s*=")
 _OPENING = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*(\{|\]|$))')
@@ -161,6 +162,6 @@ def describe_json(plan: FilePlan, text: TextIO, head: str) -> None:
     named = (layout for one in sample if (layout := mapper.match(*one)[0]).name)
     plan.layout = next(named, x.ApiV2Pages() if builder.empty_pages and not sample else plan.layout)
     plan.names = tuple(dict.fromkeys([*(key for record in records for key in record), *paths]))
-    plan.columns = plan.layout.columns(plan.names, plan)
+    fill_columns(plan, lambda name: [as_string(one[name]) for one in records if one.get(name) is not None])
     plan.columns |= {field: wish for field, wish in plan.wishes.items() if wish in paths and "." in wish}
     plan.columns |= x.collected_columns([context.page for _, context in sample])

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tollspark.inputs.batches import Builder
-from tollspark.inputs.columns import choose, find
+from tollspark.inputs.columns import FORMER, choose, find
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.layouts.base import Context, Layout, Record, dig, list_at
 from tollspark.inputs.layouts.registry import LAYOUTS, candidates
+from tollspark.inputs.settings import Columns
 
 _LISTS = ("data", "statuses", "tweets", "posts", "feed", "results", "items", "records", "reviews", "rows")
 
-Match = tuple[Layout, list[tuple[str, str]], list[tuple[str, list[str]]]]
+Match = tuple[Layout, list[tuple[str, str]], list[tuple[str, list[list[str]]]]]
 
 
 class Broken(NamedTuple):
@@ -35,18 +36,20 @@ class RecordMapper:
         """Each layout that these keys allow, with its fields that are keys and those that are paths."""
         plan, found = self._plan, []
         for layout in candidates(keys, plan.format):
-            chosen = layout.columns(keys, plan)
+            chosen = layout.columns(keys, plan) | {FORMER + field: name for field, name in plan.former.items()}
             # A record without a label must not borrow another column, such as `score`.
-            if plan.columns.get("label") in plan.names:
+            if plan.columns.get("label") in plan.names and "label" not in layout.own_columns(keys, plan):
                 chosen["label"] = find(keys, plan.columns["label"]) or ""
-            paths = [(field, path.split(".")) for field, path in chosen.items() if path and path not in keys]
+            nested = {field: path for field, path in chosen.items() if path and path not in keys}
+            paths = [(field, [one.split(".") for one in path.split("|")]) for field, path in nested.items()]
             found.append((layout, [(field, key) for field, key in chosen.items() if key and key in keys], paths))
         return found
 
     def _choose_wrapping(self, keys: tuple[str, ...]) -> tuple[list[Layout], str | None]:
         """The layouts that could unwrap a value with these keys, and the key of its text."""
         wrapping = [layout for layout in LAYOUTS if not set(keys).isdisjoint(layout.wrappers)]
-        return wrapping, choose(keys, self._plan.options.columns).get("text")
+        texts = [layout.columns(keys, self._plan).get("text") for layout in candidates(keys, self._plan.format)]
+        return wrapping, next((key for key in texts if key in keys), None)
 
     def add(self, position: int, value: Any) -> None:
         """Add every record in a value, as posts, as a reject or as a count."""
@@ -57,8 +60,11 @@ class RecordMapper:
                 continue
             layout, keys, paths = self.match(record, context)
             values = {field: record[key] for field, key in keys}
-            for field, path in paths:
-                values[field] = dig(record, *path)
+            for field, choices in paths:
+                for path in choices:
+                    if (found := dig(record, *path)) is not None:
+                        values[field] = found
+                        break
             for post in layout.posts(record, values, context):
                 if not isinstance(post, str):
                     for field, wish in self._overrides.items():
@@ -104,6 +110,9 @@ class RecordMapper:
         if isinstance(text, dict) and text and all(map(str.isdigit, text)):  # As pandas writes by default.
             return [{name: dig(column, row) for name, column in value.items()} for row in text]
         listed = next((value[key] for key in _LISTS if isinstance(value.get(key), list)), None)
+        for threads in (list_at(value, key) for key in ("messages", "comments") if listed is None):
+            if threads and isinstance(threads[0], dict) and "text" in choose(list(threads[0]), Columns()):
+                return threads
         if listed is None and len(value) == 1 and isinstance(only := next(iter(value.values())), list):
             return only
         return listed

@@ -13,10 +13,11 @@ from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import MAX_CHARACTERS, Builder, RawBatch, as_raw
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.guessing import Cells, fill_columns
 from tollspark.inputs.layouts.base import Context, Layout
 from tollspark.inputs.layouts.registry import choose_layout
 
-_MAX_ROWS = 32_768
+_MAX_ROWS, _SAMPLE_ROWS = 32_768, 200
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -26,11 +27,12 @@ def _flat(table: pa.Table) -> pa.Table:
     return table
 
 
-def describe_schema(plan: FilePlan, schema: pa.Schema) -> None:
-    """Fill in the plan's columns and their types."""
+def describe_schema(plan: FilePlan, schema: pa.Schema, cells: Cells = lambda _: ()) -> None:
+    """Fill in the plan's columns and their types. Without `cells`, only their names count."""
     flat = _flat(pa.Table.from_batches([], schema)).schema
     plan.names, plan.types = tuple(flat.names), dict(zip(flat.names, flat.types, strict=True))
     choose_layout(plan)
+    fill_columns(plan, cells)
 
 
 def _damaged(plan: FilePlan, error: Exception) -> InputError:
@@ -41,10 +43,18 @@ def _damaged(plan: FilePlan, error: Exception) -> InputError:
 def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
     """Fill in the plan's columns and row groups from the footer, and whether Spark can read its types."""
     try:
-        file = pq.ParquetFile(stream)
+        file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(plan, error) from None
-    describe_schema(plan, file.schema_arrow)
+
+    def cells(name: str) -> list[str | None]:
+        try:
+            head = next(file.iter_batches(_SAMPLE_ROWS, columns=[name], use_threads=False), None)
+        except (pa.ArrowException, OSError) as error:
+            raise _damaged(plan, error) from None
+        return as_strings(_flat(pa.table(head)).column(0).combine_chunks()).to_pylist() if head else []
+
+    describe_schema(plan, file.schema_arrow, cells)
     plan.row_groups = tuple(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
     kinds = [str(file.schema.column(place).logical_type) for place in range(len(file.schema))]
     plan.spark_can_read = not any("nanoseconds" in kind or kind.startswith(("Time(", "Null")) for kind in kinds)
@@ -52,14 +62,14 @@ def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
 
 def needed_columns(plan: FilePlan, top_level: Sequence[str]) -> list[str]:
     """Give the top-level columns that must be loaded for the plan, so that the others are never read."""
-    wanted = [*plan.columns.values(), *plan.layout.extras]
+    wanted = [*plan.wanted.values(), *plan.layout.extras]
     return [top for top in top_level if any(name == top or name.startswith(top + ".") for name in wanted)]
 
 
 def as_batch(table: pa.Table, plan: FilePlan, positions: np.ndarray) -> RawBatch:
     """Pick the plan's fields from a table of n rows, whose row numbers are `positions`, of shape (n,)."""
     flat = _flat(table)
-    names = {field: name for field, name in plan.columns.items() if name in flat.column_names}
+    names = {field: name for field, name in plan.wanted.items() if name in flat.column_names}
     fields = {field: flat.column(flat.column_names.index(name)).combine_chunks() for field, name in names.items()}
 
     def raw(row: int) -> str:

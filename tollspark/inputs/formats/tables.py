@@ -8,9 +8,10 @@ from typing import Any
 from tollspark.core.errors import InputError
 from tollspark.core.scale import canonical, has_known_order
 from tollspark.inputs.batches import Builder
-from tollspark.inputs.columns import choose, fold
+from tollspark.inputs.columns import KEPT, choose, fold
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.layouts.base import Context
+from tollspark.inputs.guessing import fill_columns
+from tollspark.inputs.layouts.base import Context, Layout
 from tollspark.inputs.layouts.registry import candidates, choose_layout
 from tollspark.inputs.settings import Columns
 
@@ -65,19 +66,28 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
         names = [cell.strip().lstrip("\ufeff") for cell in trimmed(cells)]
         plan.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
         choose_layout(plan)
+        below = [cells for line, cells in rows if line > plan.header_line]
+        fill_columns(plan, lambda name: [row[at] for at in [plan.names.index(name)] for row in below if len(row) > at])
         for name in plan.columns.values():
             if plan.names.count(name) > 1:
                 _choose_among_namesakes(plan, name)
     else:
         plan.names = tuple(f"column {place}" for place in range(1, width + 1))
         plan.columns = choose(plan.names, options.columns, plan.keep)
-        _guess_columns(plan, [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width])
+        whole = [trimmed(cells) for _, cells in rows if len(trimmed(cells)) == width]
+        _guess_columns(plan, whole)
         choose_layout(plan)
+        plan.columns |= plan.layout.columns(plan.names, plan)
+        is_free = "id" not in plan.columns and options.columns.id is None and "column 1" not in plan.columns.values()
+        if is_free and all(row[0].isdigit() for row in whole):
+            plan.columns["id"], plan.former["id"] = "column 1", ""
 
 
 def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
     places = [place for place, other in enumerate(plan.names, 1) if other == name]
     field = next(field for field, column in plan.columns.items() if column == name)
+    if field not in Columns.model_fields and not field.startswith(KEPT):
+        return
     if not isinstance(getattr(plan.options.columns, field, None), int):
         raise InputError(
             f"{plan.name} has {len(places)} columns called {name!r}. Rename all but one, or give the right one's "
@@ -93,7 +103,8 @@ def _is_label(cell: str) -> bool:
 
 
 def _looks_like_a_post(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(_is_label(cell) or _ID.fullmatch(cell.strip()) for cell in cells)
+    numbered_sentence = cells[0].isdigit() and any(len(cell.split()) > 3 for cell in cells)
+    return len(cells) > 1 and (numbered_sentence or any(_is_label(one) or _ID.fullmatch(one.strip()) for one in cells))
 
 
 def _guess_columns(plan: FilePlan, rows: list[list[str]]) -> None:
@@ -130,9 +141,10 @@ class RowMapper:
 
     def __init__(self, plan: FilePlan, builder: Builder) -> None:
         self._plan, self._builder, self._context = plan, builder, Context(plan, {})
-        self._places = {field: plan.names.index(name) for field, name in plan.columns.items() if name in plan.names}
+        self._places = {field: plan.names.index(name) for field, name in plan.wanted.items() if name in plan.names}
         self._extras = [(name, plan.names.index(name)) for name in plan.layout.extras if name in plan.names]
         self._text, self._width, self._posts = self._places["text"], len(plan.names), plan.layout.posts
+        builder.places = self._places if type(plan.layout).posts is Layout.posts else None
 
     def add(self, line: int, cells: list[str], raw: Any) -> None:
         """Add the posts of the row that starts at a line. `raw` is what the rejects table would show of it."""
@@ -140,6 +152,9 @@ class RowMapper:
             cells = cells + [""] * (self._width - len(cells))
         if self._plan.header_line and cells[self._text] == self._plan.names[self._text] and self._is_header(cells):
             self._builder.add(line, "repeated_header", raw)
+            return
+        if self._builder.places is not None:
+            self._builder.add(line, cells, raw)
             return
         values = {field: cells[place] or None for field, place in self._places.items()}
         record = {name: cells[place] for name, place in self._extras} if self._extras else {}

@@ -16,6 +16,8 @@ Record = dict[str, Any]
 Values = dict[str, Any]
 """One post by field: `text`, `id`, `created_at` and so on."""
 
+_TEXT_PARTS = ("title", "fallback", "last_resort", "other_text", "original_text")
+
 
 @dataclass(eq=False)
 class Context:
@@ -34,9 +36,14 @@ class Layout:
     name: ClassVar[str | None] = None
     """What `--dry-run` and the manifest call it."""
     signature: ClassVar[tuple[str, ...]] = ()
-    """The columns or keys, spelled exactly, that every record has."""
+    """The columns or keys that every record has, with "|" between alternatives. Spelled exactly if `fixed`."""
     fields: ClassVar[dict[str, str]] = {}
-    """The column or dotted path of each field that the usual names get wrong; "" where the tool has none."""
+    """The column or dotted path of each field that the usual names get wrong, with "|" between alternatives.
+
+    An empty alternative means that the tool has no such column. Beside the fields of `input.columns`, there are
+    `title`, which goes before the text; `fallback` and `last_resort`, which replace an empty text; `time_of_day` and
+    `offset`, which complete the time; and `author` and `url`, which tell posts without an id apart.
+    """
     extras: ClassVar[tuple[str, ...]] = ()
     """The columns of a table that `posts` needs in its record. Others are left out, since rows can be wide."""
     formats: ClassVar[tuple[str, ...]] = JSON + SHEETS + TYPED
@@ -47,20 +54,31 @@ class Layout:
     """A platform sets `fields` and the spelling of times, so `input.columns` neither replaces them nor has to fit."""
     cleaned: ClassVar[bool] = False
     """Texts and ids are final, and are not repaired again."""
+    textless: ClassVar[bool] = False
+    """Sound records may lack a text, as a picture does. They are filtered, and not rejected."""
+    html: ClassVar[bool | None] = None
+    """Whether the tool sends texts as HTML. With None, only markup that nobody would type is removed."""
+    day_first: ClassVar[bool | None] = None
+    """How the tool writes dates, for a file whose own dates do not tell."""
 
     def matches(self, record: Record, context: Context) -> bool:
         """Say whether a record that has the signature is this tool's. A table is asked once, with None for values."""
         return True
 
+    def own_columns(self, names: Iterable[str], plan: "FilePlan") -> dict[str, str]:
+        """Give those of `fields` that a record with these names has."""
+        return _present(self.fields, list(names), plan)
+
     def columns(self, names: Sequence[str], plan: "FilePlan") -> dict[str, str]:
-        """Give each field's column or path: the user's choice, else the one in `fields`, else a usual name."""
-        mapping = plan.options.columns
+        """Give each field's column or path: the user's choice, else the layout's, else a guess or a usual name."""
+        usual = choose(names, plan.options.columns, plan.keep)
         if self.fixed:
-            return choose(names, mapping, plan.keep) | self.fields
-        settled = {field for field, wish in mapping if wish == "" or (wish and find(names, wish))}
-        own = {field: name for field, name in self.fields.items() if field not in settled}
-        paths = {field: path for field, path in own.items() if "." in path and path.split(".")[0] in names}
-        return choose(names, mapping.model_copy(update=own), plan.keep) | paths
+            return usual | self.fields
+        settled = plan.settled(names)
+        settled |= set(_TEXT_PARTS if "text" in settled else ())
+        own = _present(plan.guessed, names, plan) | self.own_columns(names, plan)
+        chosen = usual | {field: name for field, name in own.items() if field not in settled}
+        return {field: name for field, name in chosen.items() if name}
 
     def posts(self, record: Record, values: Values, context: Context) -> Iterable[Values | str]:
         """Give a record's posts, starting from the `values` in its columns. A string is a reason to filter one."""
@@ -69,6 +87,23 @@ class Layout:
     def records(self, value: Record, plan: "FilePlan") -> list[Any] | None:
         """Give the records in a JSON value that has one of the `wrappers`, or None if it is not this tool's."""
         return list_at(value, *self.wrappers) or None
+
+
+def _present(fields: dict[str, str], names: Sequence[str], plan: "FilePlan") -> dict[str, str]:
+    """Each field's first alternative among the names. Any record may lack a path, so all of those are kept."""
+    found = {}
+    for field, choices in fields.items():
+        options = choices.split("|")
+        key = choices if choices in names else next((name for one in options if (name := find(names, one))), None)
+        paths = [one for one in options if plan.is_json and "." in one and one.split(".")[0] in names]
+        if key or paths or not options[-1]:
+            found[field] = key or "|".join(paths)
+    return found
+
+
+def is_addressed(plan: "FilePlan") -> bool:
+    """Say whether the user has given a path to the text, for which a record must stay as it is."""
+    return "." in str(plan.options.columns.text)
 
 
 def dig(record: Any, *path: str) -> Any:

@@ -21,12 +21,34 @@ class Jetstream(Layout):
 
     def posts(self, record: Record, values: Values, context: Context) -> list[Values | str]:
         """Give a new or edited post under its URI, and filter likes, deletes and other events."""
-        commit = record.get("commit")
-        if dig(commit, "collection") != _POST or not (post := dig(commit, "record")):
-            return ["not_a_post"]
-        values |= _values(post, f"at://{record['did']}/{_POST}/{dig(commit, 'rkey')}")
-        version = str(record["time_us"]).zfill(20) if dig(commit, "operation") == "update" else None
-        return [values | {"created_at": values["created_at"] or record["time_us"], "version": version}]
+        return [_committed(record.get("commit"), record["did"], record["time_us"], values)]
+
+
+class JetstreamV2(Layout):
+    """The frames of Jetstream's second version, or only their payloads."""
+
+    name, signature, wrappers, formats, fixed = "Jetstream v2", ("$type",), ("payload",), JSON, True
+    fields = {"text": "record.text", "id": "rkey", "created_at": "record.createdAt"}
+
+    def matches(self, record: Record, context: Context) -> bool:
+        """Go by the type that every payload names."""
+        return str(record.get("$type")).startswith("network.bsky.jetstream.")
+
+    def records(self, value: Record, plan: FilePlan) -> list[Any] | None:
+        """Give a frame's payload."""
+        return [value["payload"]] if "$type" in value and isinstance(value["payload"], dict) else None
+
+    def posts(self, record: Record, values: Values, context: Context) -> list[Values | str]:
+        """Give a new or edited post under its URI, and filter all other events."""
+        return [_committed(record, record.get("did"), record.get("time"), values)]
+
+
+def _committed(commit: Any, did: Any, time: Any, values: Values) -> Values | str:
+    if dig(commit, "collection") != _POST or not (post := dig(commit, "record")):
+        return "not_a_post"
+    values |= _values(post, f"at://{did}/{_POST}/{dig(commit, 'rkey')}")
+    version = str(time).zfill(20) if dig(commit, "operation") == "update" else None
+    return values | {"created_at": values["created_at"] or time, "version": version}
 
 
 class Bluesky(Layout):

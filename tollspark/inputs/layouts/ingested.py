@@ -12,9 +12,11 @@ from tollspark.inputs.settings import POST_COLUMNS, Columns
 class IngestedPosts(Layout):
     """Posts that are clean already, and keep their ids and texts."""
 
-    name, signature, formats, fixed, cleaned = "tollspark posts", POST_COLUMNS, TYPED, True, True
+    name, formats, fixed, cleaned = "tollspark posts", TYPED, True, True
+    signature = tuple(name for name in POST_COLUMNS if name != "former_id")  # The first release wrote none.
 
     def columns(self, names: Sequence[str], plan: FilePlan) -> dict[str, str]:
         """Give the table's own columns, since the user's mapping was meant for the files that it came from."""
         subject = "subject" if has_own(names, "subject") else plan.wishes.get("subject")
-        return choose(names, Columns(text="text", id="id", subject=subject), plan.keep) | {"source_id": "source_id"}
+        own = {name: name for name in ("source_id", "former_id") if has_own(names, name)}
+        return choose(names, Columns(text="text", id="id", subject=subject), plan.keep) | own

@@ -1,7 +1,6 @@
 """Mastodon's statuses."""
 
-import re
-
+from tollspark.inputs.fields import without_markup
 from tollspark.inputs.layouts.base import JSON, Context, Layout, Record, Values
 
 
@@ -19,8 +18,7 @@ class Mastodon(Layout):
         """Give the text without its HTML, after any content warning."""
         boosted = isinstance(record.get("reblog"), dict)
         original = (boosted and record["reblog"]) or record
-        lines = re.sub(r"</p>\s*<p[^>]*>", "\n\n", re.sub(r"<br\s*/?>", "\n", str(original.get("content") or "")))
-        # Entities stay: they are decoded later, with every other format's.
-        text = "\n\n".join(filter(None, [str(original.get("spoiler_text") or ""), re.sub(r"<[^<>]*>", "", lines)]))
+        parts = str(original.get("spoiler_text") or ""), without_markup(str(original.get("content") or ""))
+        text = "\n\n".join(filter(None, parts))
         values |= {"id": record.get("uri") or record.get("id"), "text": text, "lang": original.get("language")}
         return [values | {"is_repost": boosted, "version": record.get("edited_at")}]

@@ -1,8 +1,8 @@
 """Making `(collection, id)` unique. Only posts whose id repeats are ever shuffled with their text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 KEPT, COPY, EARLIER_VERSION, CONFLICT = "kept", "copy", "earlier_version", "conflicting_labels"
@@ -17,10 +17,34 @@ def _digest(*parts: Column) -> Column:
     return F.substring(F.sha2(F.concat_ws("\x1f", *texts), 256), 1, 20)
 
 
-def with_ids(posts: DataFrame) -> DataFrame:
-    """Derive the missing and ruined ids from the content."""
-    derived = F.concat(F.lit("h"), _digest(F.col("source_id"), F.col("created_at"), F.col("text")))
-    return posts.withColumn("id", F.coalesce("id", derived))
+def _derived(*parts: Column | str) -> Column:
+    return F.concat(F.lit("h"), _digest(*(F.col(part) if isinstance(part, str) else part for part in parts)))
+
+
+def with_ids(posts: DataFrame, has_replaced_ids: bool) -> DataFrame:
+    """Derive the missing and ruined ids from the content, and give a post whose id has changed its `former_id`.
+
+    A post is `bare` if nothing but its text tells it from others.
+    """
+    content, origin = ("source_id", "created_at", "text"), F.col("origin")
+    plain, missing = _derived(*content), F.col("id").isNull()
+    own = F.coalesce("id", F.when(origin.isNull(), plain).otherwise(_derived(*content, origin)))
+    if has_replaced_ids:
+        posts = _with_shared_former_ids(posts)
+    rederived = F.when(F.col("former_origin").isNotNull(), _derived("former_origin", "former_text"))
+    former = F.coalesce("former_id", rederived, F.when(missing & origin.isNotNull(), plain))
+    bare = missing & origin.isNull() & F.col("created_at").isNull()
+    named = posts.withColumns({"id": own, "former_id": former, "bare": bare})
+    return named.withColumn("former_id", F.nullif("former_id", "id")).drop("origin", "former_origin", "former_text")
+
+
+def _with_shared_former_ids(posts: DataFrame) -> DataFrame:
+    """Where a column of the thread's ids once passed for the posts', each id had a hash of the text after it."""
+    key, content = ["collection", "former_id"], F.xxhash64("former_text")
+    groups = posts.where(F.col("former_text").isNotNull()).groupBy(key)
+    shared = groups.agg((F.min(content) != F.max(content)).alias("was_shared")).where("was_shared")
+    ended = F.when(F.col("was_shared"), F.concat_ws("~", "former_id", _digest(F.col("former_text"))))
+    return posts.join(shared, key, "left").withColumn("former_id", F.coalesce(ended, "former_id")).drop("was_shared")
 
 
 def _family(column: str = "id") -> Column:
@@ -56,10 +80,29 @@ def split_off_repeats(
     return alone, others
 
 
-def settle(posts: DataFrame, role: str, has_edits: bool) -> DataFrame:
-    """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`."""
+def settle(posts: DataFrame, role: str, has_edits: bool, tables: Sequence[int] = ()) -> DataFrame:
+    """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`.
+
+    If some posts are bare, `tables` numbers the table that each file is, or is a part of.
+    """
+    posts = _number_bare_posts(posts, role, tables) if tables else posts
     posts = _mark_earlier_versions(posts) if has_edits else posts.withColumn("earlier", F.lit(False))
     return _choose_copies(_split_shared_ids(posts), role)
+
+
+def _number_bare_posts(posts: DataFrame, role: str, tables: Sequence[int]) -> DataFrame:
+    """Equal rows of one table are separate posts. The nth of them is the nth in an overlapping table too."""
+    table = F.split(F.lit(" ".join(map(str, tables))), " ")[F.col("file")]
+    details = [name for name in posts.columns if name.startswith("kept_")]
+    order = [*["label"] * (role == "sources"), "lang", *details, "file", "position"]
+    nth = F.row_number().over(Window.partitionBy(*_KEY, F.lower("subject"), table).orderBy(*order))
+    return _with_ending(posts, F.when(F.col("bare") & (nth > 1), _digest(nth)))
+
+
+def _with_ending(posts: DataFrame, ending: Column) -> DataFrame:
+    former = F.coalesce("former_id", F.when(F.col("ending").isNotNull(), F.col("id")))
+    renamed = posts.withColumn("ending", ending).withColumn("former_id", former)
+    return renamed.withColumn("id", F.concat_ws("~", "id", "ending")).drop("ending")
 
 
 def _mark_earlier_versions(posts: DataFrame) -> DataFrame:
@@ -76,16 +119,27 @@ def _split_shared_ids(posts: DataFrame) -> DataFrame:
     differs = [(F.min(F.xxhash64(part)) != F.max(F.xxhash64(part))).alias(name) for name, part in parts.items()]
     split = posts.where(~F.col("earlier")).groupBy(_KEY).agg(*differs).where("shared OR several")
     flags = {name: F.col(name).eqNullSafe(True) & ~F.col("earlier") & part.isNotNull() for name, part in parts.items()}
-    endings = (F.when(F.col(name), _digest(part)) for name, part in parts.items())
+    by_text, by_subject = (F.when(F.col(name), _digest(part)) for name, part in parts.items())
     marked = posts.join(split, _KEY, "left").withColumns(flags)
-    return marked.withColumn("id", F.concat_ws("~", "id", *endings)).drop("several")
+    return _with_ending(marked.withColumn("id", F.concat_ws("~", "id", by_text)), by_subject).drop("several")
 
 
 def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
     """Keep the earliest and most complete copy, with the label that most copies have. Labels never pick the copy."""
     copies = "PARTITION BY collection, id, earlier"
     details = [name for name in posts.columns if name.startswith("kept_")]
-    order = ["created_at", "lang", "source_id", "is_repost DESC", "subject", *details, "text", "file", "position"]
+    order = [
+        "created_at",
+        "lang",
+        "source_id",
+        "is_repost DESC",
+        "subject",
+        *details,
+        "text",
+        "former_id",
+        "file",
+        "position",
+    ]
     preference = ", ".join(f"{name} NULLS LAST" for name in order)
     # Ordered within the window of all copies, which needs no second shuffle.
     counted = posts.selectExpr(

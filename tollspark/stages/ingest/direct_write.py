@@ -55,14 +55,14 @@ class DirectWrite:
         return [*POST_COLUMNS, *(f"kept_{place}" for place in range(len(self.rules.kept_types)))]
 
     def divert(self, piece: Piece, staged: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Write the posts that need no derived id and are no edits, and pass on all other rows."""
+        """Write the posts that are no edits and need no id derived, new or former, and pass on all other rows."""
         if piece.weight < self.min_bytes:
             yield from staged
             return
         with ExitStack() as stack:
             number, room = 0, 0
             for rows in staged:
-                edited = pc.or_(rows["version"].is_valid(), rows["first_id"].is_valid())
+                edited = pc.coalesce(rows["version"], rows["first_id"], rows["former_origin"]).is_valid()
                 plain = pc.and_not(pc.and_(pc.equal(rows["kind"], POST), rows["id"].is_valid()), edited)
                 if plain.false_count:
                     yield rows.filter(pc.invert(plain))

@@ -4,6 +4,7 @@ One Python pass parses and cleans everything into a staging table, whose last ro
 the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -76,7 +77,7 @@ def ingest_frame(
     options = settings.options_for(spec)
     plan = FilePlan(
         FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
-        input_name=spec.name, default_collection=spec.path, day_first=options.day_first,
+        input_name=spec.name, default_collection=spec.path, day_first=options.day_first, scale=settings.scale,
     )  # fmt: skip
     describe_schema(plan, pa.schema(_arrow_type(frame.schema)))
     check([(spec, [plan])], role, settings)
@@ -107,11 +108,13 @@ def _publish(
         stats = judge(rows, plans, rules)
         rows = rows.withColumn("part", F.lit(None).cast("string"))
         posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
-        posts, settled = deduplicate.with_ids(direct.added_to(posts) if direct else posts), None
+        posts = deduplicate.with_ids(direct.added_to(posts) if direct else posts, stats.has_note("replaced_ids"))
+        rejects, settled = rejects.withColumn("bare", F.lit(False)).select(posts.columns), None
         posts, rejects = _with_final_labels(posts, rejects, stats)
         if repeated := deduplicate.split_off_repeats(posts, stats.has_edits, stored):
             posts, contested = repeated
-            settled = stored(deduplicate.settle(contested, rules.role, stats.has_edits), "settled")
+            tables = _table_numbers(plans) if stats.has_note("bare") else ()
+            settled = stored(deduplicate.settle(contested, rules.role, stats.has_edits, tables), "settled")
             count_settled(settled, plans, stats)
         posts = posts.where(F.col("part").isNull())
         if settled is not None:
@@ -129,6 +132,12 @@ def _publish(
         return stats.summary()
     finally:
         files.delete(scratch)
+
+
+def _table_numbers(plans: Sequence[FilePlan]) -> list[int]:
+    """The parts that Spark wrote in one folder are one table, however many they are."""
+    numbers: dict[str, int] = {}
+    return [numbers.setdefault(re.sub(r"/part-[^/]*$", "", plan.name), len(numbers)) for plan in plans]
 
 
 def _looked_up(key: str, values: Mapping[str, Any], otherwise: Column) -> Column:
@@ -165,7 +174,7 @@ def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFram
         "collection", "id", "source_id", "text", "label",
         _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
         F.timestamp_micros("created_at").alias("created_at"),
-        "lang", "is_repost", *["subject"] * rules.has_subjects, "text_key",
+        "lang", "is_repost", "former_id", *["subject"] * rules.has_subjects, "text_key",
         *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
     )  # fmt: skip
 

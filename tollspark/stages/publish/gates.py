@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from tollspark.core.schemas import Row
+from tollspark.inputs.columns import KEPT
+from tollspark.inputs.settings import Columns
 from tollspark.stages.job import Job
 from tollspark.store.manifest import Manifest
 
@@ -34,7 +37,8 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
 
 
 def _changed_layouts(manifest: Manifest, previous: Manifest) -> Iterator[str]:
-    facets = {"format", "flavour", "encoding", "delimiter", "columns"}
+    facets: dict[str, Any] = dict.fromkeys(("format", "flavour", "encoding", "delimiter"), True)
+    facets["columns"] = {*Columns.model_fields, *(KEPT + name for name in manifest.config["input"]["keep_columns"])}
     for role in sorted(manifest.inputs.keys() & previous.inputs.keys()):
         before, now = (
             {file.path: json.dumps(file.model_dump(include=facets), sort_keys=True) for file in run.inputs[role].files}

@@ -18,7 +18,7 @@ def match_tables(job: Job, targets: Posts) -> list[dict[str, Ref[ScoreTable]]]:
 def _match_table(job: Job, targets: Posts, path: str) -> dict[str, Ref[ScoreTable]]:
     scores = read_scores(path)
     ids = job.spark.createDataFrame([(post_id,) for post_id in {key[1] for key in scores}], "key string")
-    keys = F.explode(F.array_distinct(F.array("id", "source_id"))).alias("key")
+    keys = F.explode(F.array_distinct(F.array("id", "source_id", "former_id"))).alias("key")
     named = targets.essentials.select("collection", "text", "subject", keys).join(F.broadcast(ids), "key", "left_semi")
     if len(rows := named.limit(5 * MAX_SCORES + 1).collect()) > 5 * MAX_SCORES:
         raise InputError(f"The ids in {path} each fit many posts. Give the ids of a run's `scores/`.")

@@ -38,7 +38,7 @@ from tollspark.stages.request import Request
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
 from tollspark.store.cache import Cache, Ref
 
-_COLUMNS = ("collection", "id", "text_key", "text", "subject")
+_COLUMNS = ("collection", "id", "former_id", "text_key", "text", "subject")
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,8 @@ def _post_keys() -> Column:
         reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", post_id), 256), 1, 16)
         return F.array(reference, F.concat_ws(SEPARATOR, collection, loose), F.concat(F.lit(SEPARATOR), loose))
 
-    return F.flatten(F.transform(F.array_distinct(F.array("id", F.regexp_replace("id", ID_ENDINGS, ""))), keys))
+    ids = F.array(F.col("id"), F.regexp_replace("id", ID_ENDINGS, ""), F.coalesce("former_id", "id"))
+    return F.flatten(F.transform(F.array_distinct(ids), keys))
 
 
 def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:

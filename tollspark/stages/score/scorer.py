@@ -90,8 +90,8 @@ class Scorer:
     @property
     def transform(self) -> Transform:
         """This scorer as `Executor.transform` takes it."""
-        columns = ["collection", "id", "source_id", "created_at", "lang", "text_key", "text", *self.kept_columns]
-        columns += ["subject"] * (self.subjects is not None)
+        columns = ["collection", "id", "source_id", "former_id", "created_at", "lang", "text_key", "text"]
+        columns += [*self.kept_columns] + ["subject"] * (self.subjects is not None)
         return Transform(
             lambda: functools.partial(self, models=self.models()),
             columns, self.own_schema, self.kept_columns, _BATCH_POSTS, _BATCH_BYTES,
