@@ -1,6 +1,7 @@
-"""Writes the schemas in this folder, and the table of keys in docs/configuration.md: python -m schemas.generate."""
+"""Writes the schemas in this folder, and the docs' tables of keys and of layouts: python -m schemas.generate."""
 
 import json
+import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +11,12 @@ from pydantic import BaseModel
 from tollspark.analysis.tables import schemas
 from tollspark.config import Config
 from tollspark.core.schemas import LABEL
+from tollspark.inputs.layouts.registry import LAYOUTS
 from tollspark.store.manifest import RUN_VERSION, Manifest
 
 ROOT = Path(__file__).parent.parent
 _MARKER = "## Every key\n"
+_LAYOUT_TABLE = re.compile(r"^\| Layout \|.*\n(\|.*\n)*", re.MULTILINE)
 _DOCUMENTED_ELSEWHERE = {"collect": "collecting.md"}
 
 
@@ -41,17 +44,26 @@ def _key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield f"| `{key}` | {'' if unset else f'`{json.dumps(field.default)}`'} | {meaning} |"
 
 
+def _layout_rows() -> Iterator[str]:
+    yield from ["| Layout | Reads | Told by |", "|---|---|---|"]
+    for layout in (layout for layout in LAYOUTS if layout.name):
+        names = (choices.split("|")[0] for choices in layout.signature[:4] if not choices.startswith("column "))
+        told_by = ", ".join(f"`{name}`" for name in names) or "Its content"
+        yield f"| {layout.name} | {(layout.__doc__ or '').splitlines()[0]} | {told_by} |"
+
+
 def generated() -> dict[Path, str]:
     tables = {
         name: {field.name: "string, int64 or double" if field.type == LABEL else str(field.type) for field in schema}
         for name, schema in schemas().items()
     }
-    page = ROOT / "docs/configuration.md"
+    page, inputs = ROOT / "docs/configuration.md", ROOT / "docs/inputs.md"
     rows = ["| Key | Default | Meaning |", "|---|---|---|", *_key_rows(Config)]
     return {
         ROOT / "schemas/config.json": _json(Config.model_json_schema()),
         ROOT / "schemas/manifest.json": _json(Manifest.model_json_schema()),
         ROOT / "schemas/tables.json": _json({"format_version": RUN_VERSION, "tables": tables}),
+        inputs: _LAYOUT_TABLE.sub(lambda _: "".join(f"{row}\n" for row in _layout_rows()), inputs.read_text()),
         page: page.read_text().partition(_MARKER)[0] + _MARKER + "\n" + "\n".join(rows) + "\n",
     }
 

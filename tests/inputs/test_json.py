@@ -184,7 +184,9 @@ def test_a_broken_element_costs_only_itself(load, save):
     assert [reject[:2] for reject in found.rejects] == [(2, "invalid_json"), (4, "invalid_json")]
 
 
-@pytest.mark.parametrize("content", ["[]", '{"name": "settings"}', '{"text": "cut of'])
+@pytest.mark.parametrize(
+    "content", ['{"name": "settings"}', '[{"id": 1, "name": "Ann", "description": "Likes tea and long walks"}]']
+)
 def test_json_without_posts_is_refused_by_name(load, save, content):
     with pytest.raises(InputError, match=r"posts\.dat"):
         load(save(content))

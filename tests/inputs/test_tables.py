@@ -200,8 +200,8 @@ def test_parquet_types(load, save):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("", {}, "holds no posts"),
-        ("id,text\n", {}, "holds no posts"),
+        ("", {"role": "sources"}, "holds no posts"),
+        ("id,text,label\n", {"role": "sources"}, "holds no posts"),
         ("id,text\n1,\n", {}, "holds no posts.*empty_text"),
         ("# Notes\n\nThese files were exported in March.\n", {}, "no text column"),
         ("key,words\n1,fine\n", {}, "no text column.*'key', 'words'.*input.columns.text"),

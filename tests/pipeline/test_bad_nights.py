@@ -68,8 +68,42 @@ def test_healthy_targets_survive_the_loss_of_the_one_that_shaped_a_kept_column(t
 
 
 def test_a_new_broken_input_is_not_mistaken_for_a_target_that_was_left_out(team):
-    team.target("bad").write_bytes(b"")
+    team.target("bad").write_bytes(b"PAR1")
     assert list(team.run(targets=("bad", "kettle"), code=3).manifest.alerts.failed_targets) == ["bad"]
+
+
+def test_a_night_without_posts_is_published_and_costs_no_model(team):
+    kettle = pq.read_table(team.target("kettle"))
+    pq.write_table(kettle.slice(0, 0), team.target("kettle"))
+    team.target("tram").write_bytes(b"")
+    quiet = team.run("--set", "output.report=true")
+    assert (team.output.latest(), scores(quiet), quiet.manifest.alerts.empty_targets) == (
+        quiet.id,
+        {},
+        ["kettle", "tram"],
+    )
+    assert team.query("SELECT count(*) FROM tollspark_current") == [(140,)]
+    pq.write_table(kettle, team.target("kettle"))
+    assert summary(team.run())["kettle"]["model_status"] == "kept"
+
+
+def test_a_post_whose_id_changes_counts_once_and_is_found_by_either_id(team, spark):
+    texts = pq.read_table(team.target("kettle"))["text"]
+    posts = pa.table({"text": texts, "date": pa.repeat("2026-03-01", 70), "author": pa.repeat("ann", 70)})
+    pq.write_table(posts.drop("author"), team.target("bank"))
+    before = team.run(targets=("bank",))
+    old = [post_id for _, post_id in scores(before)]
+    pq.write_table(posts, team.target("bank"))
+    (team.folder / "labels.csv").write_text(f"id,label\n{old[0]},1\n")
+    after = team.run("--labels", team.folder / "labels.csv", targets=("bank",))
+    new = {row["former_id"]: row for row in scores(after).values()}
+    assert new.keys() == set(old) and new[old[0]]["scored_by"] == "given"
+    count = "SELECT count(*) FROM tollspark_current WHERE collection = 'bank'"
+    for statement in (team.out / "views/spark.sql").read_text().split(";\n")[:-1]:
+        spark.sql(statement)
+    assert team.query(count) == [tuple(spark.sql(count).first())] == [(len(old),)]
+    assert exit_code("purge", team.out, "--id", old[1], "--id", new[old[2]]["id"]) == 0
+    assert len(scores(before)) == len(scores(after)) == len(old) - 2
 
 
 def test_a_feed_that_has_stopped_trips_the_gate(team):

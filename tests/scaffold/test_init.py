@@ -4,6 +4,7 @@ import pytest
 
 from tests.sample_run import QUICK, SOURCES, TARGETS, read_csv, tollspark, write_csv
 from tollspark.config import load_config
+from tollspark.core.scale import Scale
 from tollspark.store.output import find_run
 
 LOW, MIDDLE, HIGH = THREE = ("negative", "neutral", "positive")
@@ -45,6 +46,41 @@ def test_a_frequent_label_off_the_scale_is_ignored_and_pointed_out(tmp_path):
     config = init(tmp_path, "--sources", source(tmp_path / "a.csv", [*THREE, "mixed", "irrelevant"]))
     assert (config.input.scale, config.input.ignore_labels[0]) == (THREE, "mixed")
     assert "# CHECK: posts labelled mixed" in (tmp_path / "t.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [(LOW, "neither", HIGH)],
+        [(LOW, "None", HIGH)],
+        [("sad", "neutral", "happy")],
+        [("sad", "factual", "happy"), (0, 1)],
+        [("Negative emotion", "No emotion toward brand", "Positive emotion")],
+    ],
+)
+def test_a_neutral_class_is_kept_whatever_it_is_called(tmp_path, labels):
+    paths = [source(tmp_path / f"{place}.csv", own) for place, own in enumerate(labels)]
+    config = init(tmp_path, *(f"--sources={path}" for path in paths))
+    mapped = config.sources[0].label_map or {}
+    ranks = [Scale(config.input.scale).rank_of(mapped.get(label.lower(), label)) for label in labels[0]]
+    assert ranks == [0, 1, 2]
+
+
+def test_time_collection_and_subject_columns_are_found(tmp_path):
+    rows = [
+        {
+            "text": f"Orvale beats Tivoka {n}",
+            "label": label,
+            "entity": entity,
+            "brand": "ab"[n % 2],
+            "subject": "Re: hi",
+        }
+        | {"TweetAt": "14.03.2026"}
+        for n in range(9)
+        for entity, label in (("Orvale", HIGH), ("Tivoka", LOW))
+    ]
+    columns = init(tmp_path, "--sources", write_csv(tmp_path / "a.csv", rows)).sources[0].columns
+    assert columns.by_name() == {"created_at": "TweetAt", "collection": "brand", "subject": "entity"}
 
 
 def test_names_stay_text_and_the_commented_settings_are_real(tmp_path):

@@ -1,4 +1,5 @@
 import gzip
+import hashlib
 import json
 import random
 from collections import Counter
@@ -112,6 +113,36 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
     assert results[0] == results[1]
 
 
+def test_only_evidence_merges_posts_and_a_changed_id_keeps_its_former_one(spark, tmp_path):
+    def first_release_id(*parts):
+        return "h" + hashlib.sha256("\x1f".join(parts).encode()).hexdigest()[:20]
+
+    files = {
+        "bare/1.csv": "text,likes\ngood,1\ngood,2\nbad,0\n",
+        "bare/2.csv": "text,likes\ngood,7\ngood,8\ngood,9\n",
+        "people/1.csv": "author,text,date\nann,good,1970-01-02\nbob,good,1970-01-02\n",
+        "people/2.csv": "author,text,date\nbob,good,1970-01-02\n",
+        "timed/1.csv": "content,score,at\ngood<br />very,5,2026-03-01\ngood<br />very,5,2026-03-02\n",
+        "thread/1.csv": "Post ID,Comment ID,Comment Text\np,a,one\np,b,two\nq,c,three\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content)
+    found = run(spark, {tmp_path / name.split("/")[0] for name in files}, "targets", tmp_path / "out")
+    assert (found.collections, found.counts.merged) == ({"bare": 4, "people": 2, "thread": 3, "timed": 2}, 3)
+    posts = table(tmp_path / "out", "posts", "collection", "id", "former_id")
+    assert len({post[:2] for post in posts}) == 11
+    assert Counter((name, former or own) for name, own, former in posts) == {
+        ("bare", first_release_id("", "", "good")): 3,
+        ("bare", first_release_id("", "", "bad")): 1,
+        ("people", first_release_id("", "86400000000", "good")): 2,
+        ("timed", first_release_id("", "", "good<br />very")): 2,
+        ("thread", "p~" + first_release_id("one")[1:]): 1,
+        ("thread", "p~" + first_release_id("two")[1:]): 1,
+        ("thread", "q"): 1,
+    }
+
+
 def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch):
     folder = tmp_path / "in [1] 50%" / "collection=007"
     write_lines(folder / "a.jsonl", [{"id": 1, "text": "line"}])
@@ -206,7 +237,7 @@ def test_the_commands_output_reads_back_unchanged(spark, tmp_path, capsys):
 
     output = tmp_path / "clean"
     (tmp_path / "a.csv").write_text("id,text,label\n1.8E+18,a &amp;lt; b,0\n2,fine,1\n")
-    (tmp_path / "empty.csv").write_text("id,text\n")
+    (tmp_path / "empty.csv").write_text("id,text\n1,\n")
     assert command(tmp_path / "a.csv") == 0
     assert "2 read, 2 kept" in capsys.readouterr().out
     columns = [column for column in POST_COLUMNS if column != "label_rank"]

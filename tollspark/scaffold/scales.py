@@ -1,8 +1,9 @@
 """One scale for all sources, and the label maps that bring each to it."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tollspark.core.errors import InputError
@@ -11,6 +12,7 @@ from tollspark.inputs.settings import InputSettings
 from tollspark.scaffold.survey import Survey
 
 _POLARITIES = {-1: "negative", 0: "neutral", 1: "positive"}
+_MIDDLE = re.compile(r"ne[ui]?tr|^(neither|none|no (emotion|sentiment|opinion)|indifferent|average|ok|okay|meh)\b")
 _USUALLY_IGNORED = {canonical(label) for label in InputSettings().ignore_labels}
 
 Span = tuple[float, float]
@@ -31,13 +33,43 @@ class Proposal:
 
 def propose(sources: Sequence[Survey]) -> Proposal:
     """Give the scale that the sources share, or else one of polarities with a label map for each source."""
+    middles = [_middle_class(source.label_counts) for source in sources]
+    proposal = _propose([_renamed(source, middle) for source, middle in zip(sources, middles, strict=True)])
+    for label_map, middle in zip(proposal.maps, middles, strict=True):
+        if middle:
+            label_map[middle] = "neutral"
+            proposal.doubt = f"{proposal.doubt or ''} A label_map takes {middle[:40]!r} for neutral.".strip()
+    return proposal
+
+
+def _middle_class(counts: Counter[str]) -> str | None:
+    """The label that stands for neutral, in a source of words that has both other classes and no usual word for it."""
+    keys = list(usual_spellings(counts))
+    signs = {key: _polarity(key, None) for key in keys if not span_of([key])}
+    if 0 in signs.values() or not {-1, 1} <= set(signs.values()):
+        return None
+    named = [key for key in signs if _MIDDLE.search(key)]
+    frequent = {canonical(label) for label, count in usable_labels(counts).items() if count > counts.total() / 100}
+    found = named or [key for key, sign in signs.items() if sign is None and key in frequent]
+    return found[0] if len(found) == 1 else None
+
+
+def _renamed(source: Survey, middle: str | None) -> Survey:
+    labels = defaultdict[tuple[str, str], Counter[str]](Counter)
+    for group, counts in source.labels.items():
+        for label, count in counts.items():
+            labels[group]["neutral" if canonical(label) == middle else label] += count
+    return replace(source, labels=labels)
+
+
+def _propose(sources: Sequence[Survey]) -> Proposal:
     counts = [usable_labels(source.label_counts) for source in sources]
     everything = sum(counts, Counter())
-    if not any(has_known_order(canonical(label) or "") for label in everything):
+    if not any(_is_ordered(canonical(label) or "") for label in everything):
         return _without_known_order(everything, len(sources))
     own = [own_labels(labels) for labels in counts]
     spans = _spans(own)
-    if len(set(spans)) == 1:
+    if len(set(spans)) == 1 and all(has_known_order(key) for labels in own for key in labels):
         groups = {group: labels for source in sources for group, labels in source.labels.items()}
         proposal = Proposal(list(infer_scale(groups).values), [{} for _ in sources])
     else:
@@ -51,6 +83,11 @@ def propose(sources: Sequence[Survey]) -> Proposal:
     return proposal
 
 
+def _is_ordered(key: str) -> bool:
+    """Neutral alone says nothing of the order of the labels round it."""
+    return key != "neutral" and has_known_order(key)
+
+
 def usable_labels(counts: Counter[str]) -> Counter[str]:
     """Drop the labels that are ignored by default, such as "irrelevant", from these counts."""
     return Counter({label: count for label, count in counts.items() if canonical(label) not in _USUALLY_IGNORED})
@@ -61,7 +98,7 @@ def own_labels(counts: Counter[str]) -> list[str]:
     keys = sorted(usual_spellings(counts))
     known = [key for key in keys if has_known_order(key)]
     if len(known) < 2:
-        return known or keys
+        return known if any(map(_is_ordered, known)) else keys
     try:
         return [canonical(value) or "" for value in infer_scale({("", ""): counts}).values]
     except InputError:

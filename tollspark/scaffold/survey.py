@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
 from tollspark.fs.files import file_system, is_local
-from tollspark.inputs.batches import RawBatch
+from tollspark.inputs.batches import MAX_ROWS, RawBatch
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.paths import ResolvedInput
+from tollspark.inputs.guessing import name_words
+from tollspark.inputs.paths import ResolvedInput, parallel_files, readable
 from tollspark.inputs.planning import no_labels, plan_files
 from tollspark.inputs.reading import read_file
 from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
@@ -19,7 +21,11 @@ from tollspark.inputs.times import date_orders
 
 # Sources are often sorted by label, so their first rows do not show the scale.
 _MAX_RECORDS = {"sources": 3_000_000, "targets": 100_000}
-_MAX_LABELS = 1000
+_MAX_LABELS, _MAX_COLLECTIONS = 1000, 200
+_SUBJECT_WORDS = "subject entity aspect target about"
+_COLLECTION_WORDS = (
+    "brand product topic company airline app query term keyword campaign category domain subreddit game hotel"
+)
 
 
 @dataclass
@@ -70,13 +76,17 @@ def survey_each_file(one: ResolvedInput, role: str) -> list[Survey]:
 
 
 def _survey(one: ResolvedInput, role: str) -> Survey:
-    try:
-        plans = plan_files([one], role, InputSettings())
-    except InputError:
-        if not (guessed := _guess_columns(one, role)):
-            raise
-        one = replace(one, spec=one.spec.model_copy(update={"columns": Columns(**guessed)}))
-        plans = plan_files([one], role, InputSettings())
+    # A guess from the first file may not suit the others.
+    for columns in (Columns(**_guess_columns(one, role)), one.spec.columns):
+        guessed = replace(one, spec=one.spec.model_copy(update={"columns": columns}))
+        try:
+            return _read(guessed, plan_files([guessed], role, InputSettings()), role)
+        except InputError as error:
+            failure = error
+    raise failure
+
+
+def _read(one: ResolvedInput, plans: list[FilePlan], role: str) -> Survey:
     found = Survey(one, plans)
     for plan, batch in ((each, batch) for each in plans for batch in read_file(each)):
         _note(found, plan, batch, role)
@@ -106,25 +116,56 @@ def _note(found: Survey, plan: FilePlan, batch: RawBatch, role: str) -> None:
         )
 
 
-def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str]:
-    """Where the names say nothing: the wordiest column is the text, and the only one on a scale is the label."""
+def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str | int]:
+    """The columns that the usual names miss. Since the user checks these guesses, they go further than a run's."""
     file = one.files[0]
-    with file_system(file.path).open(file.path) as stream:
-        plan = sniff(stream, FilePlan(file, ReadOptions()))[0]
-    free = [name for name in plan.names if name not in plan.columns.values()]
-    if not free:
+    if parallel_files(one.files):
         return {}
+    with readable(), file_system(file.path).open(file.path) as stream:
+        plan = sniff(stream, FilePlan(file, ReadOptions()))[0]
+    guessed = {field: plan.guessed[field] for field in ("text", "label", "created_at") if plan.guessed.get(field)}
+    free = [name for name in plan.names if name not in plan.columns.values()]
+    if not free or plan.layout.fixed:
+        return {**guessed}
     everything = {"text": free[0]} | plan.columns | {KEPT + name: name for name in free}
-    batch = next(read_file(replace(plan, keep=tuple(free), columns=everything)), None)
-    cells = {name: plan.strings(batch, KEPT + name).to_pylist() for name in free} if batch else {}
-    values = {name: Counter(filter(None, cells.get(name, ()))) for name in free}
-    guessed, words = {}, {name: sum(len(text.split()) - 1 for text in values[name]) for name in free}
+    if (batch := next(read_file(replace(plan, keep=tuple(free), columns=everything)), None)) is None:
+        return {**guessed}
+    cells = {name: plan.strings(batch, KEPT + name).to_pylist() for name in free}
+    values = {name: Counter(filter(None, cells[name])) for name in free}
+    words = {name: sum(len(text.split()) - 1 for text in values[name]) for name in free}
     if "text" not in plan.columns and max(words.values()) > 0:
         guessed["text"] = max(words, key=words.__getitem__)
     graded = [name for name in free if name not in guessed.values() and _looks_like_labels(values[name])]
     if role == "sources" and "label" not in plan.columns and len(graded) == 1:
         guessed["label"] = graded[0]
-    return guessed
+    texts = cells.get(guessed.get("text", "")) or plan.strings(batch, "text").to_pylist()
+    for name in (name for name in free if name not in guessed.values()):
+        if "subject" not in guessed and _looks_like_subjects(name, cells[name], texts):
+            guessed["subject"] = name
+        elif not (one.spec.name or "collection" in plan.columns) and _looks_like_collections(name, values[name]):
+            guessed.setdefault("collection", name)
+    return {
+        field: name if plan.is_json or plan.types or plan.header_line else plan.names.index(name) + 1
+        for field, name in guessed.items()
+    }
+
+
+def _looks_like_subjects(name: str, cells: Sequence[str | None], texts: Sequence[str | None]) -> bool:
+    """Most texts name them, and either the column says so or some text has several. An e-mail's subject does neither."""
+    pairs = {(text.lower(), cell.lower()) for text, cell in zip(texts, cells, strict=True) if text and cell}
+    named = [
+        text for text, cell in pairs if cell in text and cell != text and len(cell.split()) <= 5 and not cell.isdigit()
+    ]
+    is_called_so = not name_words(name).isdisjoint(_SUBJECT_WORDS.split())
+    return len(named) > len(pairs) / 2 and (is_called_so or len(set(named)) < len(named))
+
+
+def _looks_like_collections(name: str, counts: Counter[str]) -> bool:
+    """A few values, each with several posts, in a column that is named for a topic. Files are often sorted by it."""
+    words = name_words(name) - {"name", "search", "input"}
+    is_called_so = (words <= set(_COLLECTION_WORDS.split()) and bool(words)) or name == "Input Name"
+    fewest = 1 if counts.total() >= MAX_ROWS else 2
+    return is_called_so and fewest <= len(counts) <= min(_MAX_COLLECTIONS, counts.total() / 3)
 
 
 def _looks_like_labels(counts: Counter[str]) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 from tollspark.config import Config
 from tollspark.core.messages import some
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.settings import InputSettings
 from tollspark.scaffold.scales import Proposal, own_labels, propose, span_of, usable_labels
 from tollspark.scaffold.survey import Survey, survey_each_file, surveys
 
@@ -52,11 +51,11 @@ def _split_by_scale(found: Survey) -> list[Survey]:
 
 def _input_section(proposal: Proposal) -> Iterator[str]:
     yield from ["", "[input]", "# The labels that results use, lowest first."]
-    yield from [f"{CHECK} {proposal.doubt}"] if proposal.doubt else []
+    yield from [_comment(proposal.doubt, CHECK)] if proposal.doubt else []
     yield f"scale = {_toml(proposal.scale)}"
     if proposal.ignored:
         yield _comment(f"posts labelled {_few(proposal.ignored)} are left out. A label_map would use them.", CHECK)
-        yield f"ignore_labels = {_toml([*proposal.ignored, *InputSettings().ignore_labels])}"
+        yield f"ignore_labels = {_toml(proposal.ignored)}"
     yield '# keep_columns = ["author_id"]  # columns of the targets to carry into the scores'
 
 
@@ -72,6 +71,7 @@ def _entry(role: str, found: Survey, label_map: dict[str, str]) -> Iterator[str]
         yield _comment(f"Labels: {_few([f'{label} ({count:,})' for label, count in sorted(counts.items())])}")
     if guessed := spec.columns.model_dump(exclude_none=True):
         yield from [f"{CHECK} these columns were guessed from their content.", f"columns = {_toml(guessed)}"]
+    yield from (_comment(f"{doubt}.", CHECK) for doubt in first.doubts.values())
     if label_map:
         yield f"label_map = {_toml(label_map)}"
     if found.unclear_dates:

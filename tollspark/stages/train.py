@@ -104,7 +104,7 @@ def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, Mo
         )
         status = "replaced" if holder else "new"
         assigned[name] = Assignment(entry, _reader(refs, job.cache), status, refits.reasons.get(name), holder)
-    if not assigned:
+    if job.failed and not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
     if note := _STARTER_NOTES.get(next(iter(assigned.values())).entry.starter):
         job.warnings.append(note)

@@ -58,7 +58,7 @@ def sample_collections(job: Job, sources: Posts | None, targets: Posts) -> Plan:
             planned[name] = Target(sample, remaining, labels.get(name), tuple(table[name] for table in tables))
         else:
             job.failed[name] = f"Every source post is also a target post, so nothing is left to train {name} on."
-    if not planned:
+    if job.failed and not planned:
         raise InputError(f"{next(iter(job.failed.values()))} Give other labelled collections as --sources.")
     return Plan(scale, shared, planned, user_labels.some_posts_absent)
 
