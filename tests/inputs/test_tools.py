@@ -83,7 +83,7 @@ EXAMPLES = {
     "App Store": (f"date,review,rating,isEdited\n{AT},fine,4,False\n", [(None, "fine", TIME, "4")]),
     "App Store feed": (
         lines({"feed": {"updated": {"label": AT}, "entry": {
-            key: {"label": value} for key, value in {"id": "7", "content": "fine", "im:rating": "4", "updated": AT}.items()
+            key: {"label": one} for key, one in {"id": "7", "content": "fine", "im:rating": "4", "updated": AT}.items()
         }}}),
         [("7", "fine", TIME, "4")],
     ),

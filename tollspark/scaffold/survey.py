@@ -151,7 +151,7 @@ def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str | int]:
 
 
 def _looks_like_subjects(name: str, cells: Sequence[str | None], texts: Sequence[str | None]) -> bool:
-    """Most texts name them, and either the column says so or some text has several. An e-mail's subject does neither."""
+    """Most texts name them, and either the column says so or a text has several. An e-mail's subject does neither."""
     pairs = {(text.lower(), cell.lower()) for text, cell in zip(texts, cells, strict=True) if text and cell}
     named = [
         text for text, cell in pairs if cell in text and cell != text and len(cell.split()) <= 5 and not cell.isdigit()
