@@ -104,6 +104,14 @@ def test_a_broken_line_elsewhere_still_counts(load, save):
         load(save('{"text": "ok"}\n{"text": "cu\n{"text": "ok"}\n'), max_reject_share=0.1)
 
 
+@pytest.mark.parametrize(
+    "content", ['{"items": [{"text": "ok"},]}', '{"items": [' + '{"text": "ok"}, ' * 1000], ids=range(2)
+)
+def test_a_broken_export_is_no_quiet_night(load, save, content):
+    with pytest.raises(InputError, match="holds no posts"):
+        load(save(content))
+
+
 @pytest.mark.parametrize("content", ["", "id,text\n", "[]", '{"meta": {"result_count": 0}}', '{"text": "cut of'])
 def test_a_quiet_night_is_no_failure(load, save, content):
     found = load(save(content, "acme.dat"), max_reject_share=0.1, collections=["acme"])
@@ -133,3 +141,23 @@ def test_every_documented_encoding_is_decoded(encoding):
 def test_a_label_to_ignore_joins_the_usual_ones(load, save):
     found = load(save("text,label\na,1\nb,0\nc,mixed\nd,Irrelevant\n"), role="sources", ignore_labels=["mixed"])
     assert found.counts.reasons == {"filtered": {"ignored_label": 2}}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("stars,verified_reviews\n", []),
+        ("stars,verified_reviews\n5,good\n", [("good", None)]),
+        ("stars,review\n5,good\n4,", [("good", None)]),
+        ("text,TWEETAT,time\ngood,2026-03-04,18:25\n", [("good", TIME)]),
+        ("text,date,time\ngood,46085,18:25\n", [("good", TIME)]),
+        ('text,id,""\ngood,a,1\n', [("good", None)]),
+        (
+            "33,Orvale,Irrelevant,so so\n34,Orvale,Positive,so very good\n35,Orvale,Positive,ok\n",
+            [("so so", None), ("so very good", None), ("ok", None)],
+        ),
+    ],
+)
+def test_small_and_resaved_tables(load, save, content, expected):
+    found = load(save(content))
+    assert (found.pick("text", "created_at"), found.rejects) == (expected, [])

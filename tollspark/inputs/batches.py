@@ -15,7 +15,6 @@ MAX_RECORD = 64 << 20
 """Characters in one line or JSON value."""
 MAX_RAW = 10_000
 
-_CUT = ("invalid_json", "too_few_fields", "cut_off")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -64,8 +63,8 @@ class Builder:
             if len(self._values) + len(self._broken) >= MAX_ROWS or self.characters >= MAX_CHARACTERS:
                 yield self.take()
             add(*record)
-        last = self._broken[-1] if self._broken else (None, "")
-        yield replace(self.take(), cut_short=last[1] in _CUT and last[0] == record[0])
+        cut_short = any(position == record[0] and _is_cut(*rest) for position, *rest in self._broken[-1:])
+        yield replace(self.take(), cut_short=cut_short)
 
     def add(self, position: int, values: dict[str, Any] | list[str] | str, record: Any) -> None:
         """Keep a post's fields and the record that it came from. A string is the reason for filtering it instead."""
@@ -103,6 +102,11 @@ class Builder:
         except UnicodeEncodeError:
             self.repairs["lone_surrogate"] += sum(bool(text and _SURROGATE.search(text)) for text in texts)
             return pa.array([text and _SURROGATE.sub("\ufffd", text) for text in texts], pa.string())
+
+
+def _is_cut(reason: str, raw: str) -> bool:
+    unclosed = raw.count("{") > raw.count("}") or len(raw) >= MAX_RAW
+    return reason in ("too_few_fields", "cut_off") or (reason == "invalid_json" and unclosed)
 
 
 def as_string(value: Any) -> str:

@@ -30,7 +30,6 @@ from tollspark.inputs.fields import (
 )
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.former_ids import former_cells, former_parts
-from tollspark.inputs.guessing import name_words
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import kept_types
 from tollspark.inputs.settings import InputSettings
@@ -45,7 +44,6 @@ _FATES = (
     "", "other_collection", "excluded_collection", "language", "outside_period", "ignored_label",
     "text_not_available", "no_text", "empty_text", "unlabelled", "label_off_scale",
 )  # fmt: skip
-_STARS = ("star", "stars", "rating", "overall", "score")
 _OPTIONAL = ("source_id", "former_id", "author", "url")
 _REJECTED = [_FATES.index("empty_text"), _FATES.index("label_off_scale")]
 
@@ -108,8 +106,7 @@ class Cleaner:
         self._map = {canonical(old): str(new) for old, new in (plan.options.label_map or {}).items()}
         self._ignored = settings.ignored
         self._labels: set[str] = set()
-        has_stars = any(not name_words(name).isdisjoint(_STARS) for name in plan.names)
-        self._blank_fate = _FATES.index("no_text" if plan.layout.textless or has_stars else "empty_text")
+        self._blank_fate = _FATES.index("no_text" if plan.textless else "empty_text")
         self._subjects = settings.named_subjects
         self.counter: Counter[tuple[str, str, str]] = Counter()
 

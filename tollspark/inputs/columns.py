@@ -38,6 +38,11 @@ def fold(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def name_words(name: str) -> set[str]:
+    """Split a column's name into lower-case words, also where it is written in camel case."""
+    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def find(names: Sequence[str], wanted: str | int) -> str | None:
     """Give the column at a position from 1, or of a name: as spelled, or else in any case and spacing."""
     if isinstance(wanted, int):

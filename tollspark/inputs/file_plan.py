@@ -9,9 +9,11 @@ import pyarrow as pa
 from tollspark.fs.base import FileInfo
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import RawBatch
-from tollspark.inputs.columns import FORMER, KEPT, find
+from tollspark.inputs.columns import FORMER, KEPT, find, name_words
 from tollspark.inputs.layouts.base import JSON, Layout
 from tollspark.inputs.settings import Label, ReadOptions
+
+_STARS = ("star", "stars", "rating", "overall", "score")
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 
@@ -102,6 +104,11 @@ class FilePlan:
     def wishes(self) -> dict[str, str]:
         """The names and paths that the settings ask for, by field, kept columns included."""
         return self.options.columns.by_name() | {KEPT + name: name for name in self.keep}
+
+    @property
+    def textless(self) -> bool:
+        """Whether sound records may lack a text, as pictures do, and reviews that only give stars."""
+        return self.layout.textless or any(not name_words(name).isdisjoint(_STARS) for name in self.names)
 
     @property
     def wanted(self) -> dict[str, str]:

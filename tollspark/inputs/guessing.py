@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
-from tollspark.inputs.columns import KEPT, choose, find, fold
+from tollspark.inputs.columns import KEPT, choose, find, fold, name_words
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.times import CLOCK, OFFSET, is_time
 
@@ -16,11 +16,11 @@ _TEXT = "text tweet tweets review reviews comment comments content body message 
 _HEADING = "title headline summary"
 _NOT_TEXT = (
     "id url link name user author bio location address reply response developer owner quoted parent flair label "
-    "translated translation date time path error"
+    "translated translation date time path error type status count"
 )
 _LABEL = "label sentiment polarity rating stars star score category class"
 _NOT_LABEL = "id count total average avg confidence num number user author predicted"
-_TIME = "date datetime time timestamp created published posted at utc"
+_TIME = re.compile("date|time|created|published|posted|utc|at$")
 _NOT_TIME = (
     "user author account page join joined birth update updated edited modified reply replied response collected "
     "scraped crawled retrieved indexed experience zone"
@@ -29,11 +29,6 @@ _AUTHOR = "author user username reviewer customer sender from handle nickname sc
 _AUTHOR_DETAIL = "id name screen display meta owner"
 _URLS = "permalink url link tweeturl tweetlink posturl postlink reviewurl reviewlink commenturl"
 _POLAR = re.compile("positive|negative")
-
-
-def name_words(name: str) -> set[str]:
-    """Split a column's name into lower-case words, also where it is written in camel case."""
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def fill_columns(plan: FilePlan, cells: Cells) -> None:
@@ -85,7 +80,7 @@ class Guesser:
     def _time(self) -> str:
         if usual := self._chosen.get("created_at"):
             return usual
-        times = [name for name in self.named(_TIME, _NOT_TIME) if self.mostly(name, is_time)]
+        times = [name for name in self.named("", _NOT_TIME) if _TIME.search(fold(name)) and self.mostly(name, is_time)]
         return min(times, key=lambda name: not self.mostly(name, re.compile(r"\d:\d|\d{9}").search), default="")
 
     def _time_of_day(self) -> str:
@@ -101,7 +96,7 @@ class Guesser:
         known = [key for key in keys if has_known_order(key)]
         if len(known) <= len(keys) / 2 or len(set(known)) > MAX_CLASSES:
             return False
-        graded = all(re.fullmatch(r"-?(\d|10)(\.5)?", key) for key in known)
+        graded = sum(bool(re.fullmatch(r"-?(\d|10)(\.5)?", key)) for key in known) > 0.8 * len(known)
         return any(map(_POLAR.search, known)) or (graded and not name_words(name).isdisjoint(_LABEL.split()))
 
     def _label(self) -> str:
@@ -131,7 +126,9 @@ class Guesser:
         # A list of users or products has prose too, but neither labels nor times.
         if self._chosen.get("label") or self._chosen.get("created_at"):
             likely = likely or [name for name in self.named("", _NOT_TEXT) if self._n_words(name) >= 4]
-        return self._one_of("text", "", likely)
+        # A quiet night's file has few words to go by, or none.
+        scant = [name for name in self.named(_TEXT, _NOT_TEXT) if not self.values(name) or self._n_words(name) >= 1]
+        return self._one_of("text", "", likely or (scant if any(map(self.values, scant)) else scant[:1]))
 
     def _one_of(self, field: str, usual: str, likely: Sequence[str]) -> str:
         """A usual name wins, and so does the only likely column. Among several likely ones, none does."""

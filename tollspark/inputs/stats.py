@@ -7,6 +7,7 @@ from tollspark.core.counts import Counts, FileSummary, Ingested
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale, canonical, infer_scale, usual_spellings
+from tollspark.inputs.batches import MAX_RAW
 from tollspark.inputs.cleaning import MAX_LABELS, Rules
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.file_plan import FilePlan
@@ -135,7 +136,8 @@ class IngestStats:
         for plan, counter in self._files:
             counts = _counts([counter])
             # A quiet night leaves a target without records, a search leaves an empty page, and Spark empty parts.
-            if self._rules.role == "targets" and counts.read == _n_cut([counter]):
+            # A single cut-off record counts as none, unless it could be a whole export.
+            if self._rules.role == "targets" and counts.read == _n_cut([counter]) * (plan.file.size < MAX_RAW):
                 continue
             expected = counter["note", "", "empty_pages"] or (plan.file.name.startswith("part-") and not counts.read)
             unusable = _by_name([counter], "rejected", "broken", "filtered")

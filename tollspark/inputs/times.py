@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, fits
+from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, changed, fits
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
@@ -105,6 +105,7 @@ def completed(times: pa.Array, clocks: pa.Array, offsets: pa.Array) -> pa.Array:
     """Add to each date its time of day, and to each time its offset, where it has none and those columns do."""
     if clocks.null_count < len(clocks):
         dates = pc.replace_substring_regex(times, r"[T ]00:00(:00(\.0+)?)?$", "")
+        dates = changed(dates, fits(dates, r"^[2-7]\d{4}$"), lambda serial: f"{_from_number(serial):%Y-%m-%d}")
         lacking = fits(clocks, CLOCK) & fits(dates, r"^[^:]*[-/. ][^:]*[-/. ][^:]*$")
         times = pc.if_else(lacking, pc.binary_join_element_wise(dates, clocks, " "), times)
     if offsets.null_count < len(offsets):

@@ -9,9 +9,8 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
 from tollspark.fs.files import file_system, is_local
 from tollspark.inputs.batches import MAX_ROWS, RawBatch
-from tollspark.inputs.columns import KEPT
+from tollspark.inputs.columns import KEPT, name_words
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.guessing import name_words
 from tollspark.inputs.paths import ResolvedInput, parallel_files, readable
 from tollspark.inputs.planning import no_labels, plan_files
 from tollspark.inputs.reading import read_file

@@ -119,8 +119,8 @@ def describe_delimited(plan: FilePlan, head: str) -> None:
     """Fill in the plan's dialect, header and columns. `head` has its line ends as the file does."""
     inner = bool(re.match(r"[^\r\n]*\r*\n", head))
     lines = [_line(line) for line in io.StringIO(head, "\n" if inner else None).readlines()[:_SAMPLE_LINES]]
-    options = plan.options
-    if plan.line_labels is not None or sum(bool(_LABELLED_LINE.search(line)) for line in lines) > 0.8 * len(lines):
+    options, labelled = plan.options, [bool(_LABELLED_LINE.search(line)) for line in lines if line.strip()]
+    if plan.line_labels is not None or sum(labelled) > 0.8 * len(labelled):
         plan.dialect = Dialect("@" if plan.line_labels is None else _WHOLE_LINE, False, inner_returns=inner)
         plan.dialect = replace(plan.dialect, last_only=plan.line_labels is None)
         plan.names, plan.columns = ("column 1", "column 2"), {"text": "column 1", "label": "column 2"}
@@ -184,7 +184,7 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
             builder.reject(line, "too_many_fields", raw)
         elif len(cells) < width and (len(cells) <= text_place or not sound):
             builder.reject(line, "too_few_fields", raw)
-        elif not raw.endswith("\n") and _is_cut(cells, sound, text_place == width - 1):
+        elif not raw.endswith("\n") and _is_cut(cells, sound, text_place == width - 1 and not plan.textless):
             builder.reject(line, "cut_off", raw)
         else:
             if not sound:

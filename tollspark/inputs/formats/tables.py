@@ -20,6 +20,7 @@ Row = tuple[int, list[str]]
 
 _TITLE_ROWS = 30
 _ID = re.compile(r"\d{5,}([.,]0)?|\d([.,]\d+)?[eE]\+\d+")
+_NUMBER = re.compile(r"\d+(\.0)?")
 _TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].{4,24})?|\w{3} \w{3} \d\d \d\d:\d\d:\d\d \S+ \d{4}")
 
 
@@ -63,7 +64,7 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
     first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
     if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
         plan.header_line, cells = found[0] if found else first
-        names = [cell.strip().lstrip("\ufeff") for cell in trimmed(cells)]
+        names = [cell.strip().lstrip("\ufeff") for cell in cells[: max(len(trimmed(cells)), width)]]
         plan.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
         choose_layout(plan)
         below = [cells for line, cells in rows if line > plan.header_line]
@@ -79,7 +80,7 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
         choose_layout(plan)
         plan.columns |= plan.layout.columns(plan.names, plan)
         is_free = "id" not in plan.columns and options.columns.id is None and "column 1" not in plan.columns.values()
-        if is_free and all(row[0].isdigit() for row in whole):
+        if is_free and sum(bool(_NUMBER.fullmatch(row[0])) for row in whole) > 0.8 * len(whole):
             plan.columns["id"], plan.former["id"] = "column 1", ""
 
 
@@ -103,8 +104,9 @@ def _is_label(cell: str) -> bool:
 
 
 def _looks_like_a_post(cells: list[str]) -> bool:
-    numbered_sentence = cells[0].isdigit() and any(len(cell.split()) > 3 for cell in cells)
-    return len(cells) > 1 and (numbered_sentence or any(_is_label(one) or _ID.fullmatch(one.strip()) for one in cells))
+    return len(cells) > 1 and (
+        bool(_NUMBER.fullmatch(cells[0])) or any(_is_label(one) or _ID.fullmatch(one.strip()) for one in cells)
+    )
 
 
 def _guess_columns(plan: FilePlan, rows: list[list[str]]) -> None:
