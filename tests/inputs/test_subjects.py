@@ -78,6 +78,15 @@ def test_a_sample_without_subjects_packs_as_it_always_did():
     assert Sample.joined([Sample.of(["c"]), mixed]).subject_list == ["", "", "Orvale"]
 
 
+def test_a_rival_is_masked_and_changes_no_key():
+    subjects, text = Subjects(BRANDS), ["Best Brew leaks, @orvalehelp is great"]
+    about = subjects.with_aliases(["best brew"], subjects.rivals_in(text, ["best brew"]))
+    sample = Sample.of(text, subjects=about)
+    assert sample.subject_list == sample.batch().subjects == ["Best Brew"]
+    assert sample.keys == Sample.of(text, subjects=["Best Brew"]).keys
+    assert sample.batch().reading().tokens.of_post(0) == ["<subject>", "leaks", ",", "<name>", "is", "great"]
+
+
 def test_a_label_names_a_row_by_its_id_or_by_the_post_and_the_subject():
     posts = [{"collection": "a", "id": row_id("7", name), "subject": name} for name in ("Orvale", "Tivoka")]
     labels = [Label("", "7", "1", "@orvalehelp"), Label("", posts[1]["id"], "0"), Label("", "7", "1")]

@@ -45,6 +45,10 @@ def test_each_subject_has_a_row_and_counts_count_records(output):
     run, rows = find_run(str(output)), by_post(output)
     assert len(rows) == len({row["id"] for row in rows.values()}) == 8
     assert (rows["2", "Tivoka"]["id"], rows["3", None]["id"]) == ("2", "3")
+    assert [(rows["1", name]["label"], rows["1", name]["other_subjects"]) for name in BRANDS[:2]] == [
+        ("positive", "Tivoka"),
+        ("negative", "Orvale"),
+    ]
     targets, sources = run.manifest.counts["targets"], run.manifest.counts["sources"]
     assert (targets.read, targets.kept, targets.merged) == (6, 5, 1)
     assert sources.read == sources.kept == 216 and "conflicting_copies" not in sources.repairs

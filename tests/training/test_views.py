@@ -6,7 +6,6 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.encoder import tiny
 from tollspark.core.errors import InputError
-from tollspark.core.subjects import Subjects
 from tollspark.learn.combine import combine_views
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample, UserLabels
@@ -57,9 +56,7 @@ def joined(learn, trainer):
 
 def table(scores, n_posts=None):
     return TableTrainer(
-        score_table(
-            "vendor", [(text, "", score) for text, score in zip(TEXTS, scores, strict=True)][:n_posts], 0, Subjects()
-        )
+        score_table("vendor", [(text, "", score) for text, score in zip(TEXTS, scores, strict=True)][:n_posts], 0)
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import has_own
+from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.subjects import row_id
 from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
@@ -66,7 +66,14 @@ def explain_text(
         (collection,) = models
     require_collections(run, [] if collection is None else [collection])
     entry = run.manifest.fallback if collection is None else models[collection]
-    return _explain(run, entry.model_id, collection, text, subject, words_only=words_only)
+    return _explain(
+        run,
+        entry.model_id,
+        collection,
+        text,
+        (subject, *run.subjects.rivals_in([text], [subject])),
+        words_only=words_only,
+    )
 
 
 def explain_post(
@@ -79,7 +86,7 @@ def explain_post(
     require_collections(run, [] if collection is None else [collection])
     names = list(run.manifest.models) if collection is None else [collection]
     subject = run.subjects.name_of(subject)
-    columns = ["text", "lang", "model_id", *_STORED, *["subject"] * has_own(score_columns(run), "subject")]
+    columns = ["text", "lang", "model_id", *_STORED, *SUBJECT_COLUMNS * has_own(score_columns(run), "subject")]
     ids = [post_id, *([row_id(post_id, subject)] if subject else [])]
     found = find_posts(run, {(name, one) for name in names for one in ids}, columns)
     if subject:
@@ -96,9 +103,10 @@ def explain_post(
             f"{run.folder} holds no text for post {post_id}, since output.text was off. "
             f"Give the text yourself, with --text and --collection {name}."
         )
-    read = _explain(run, post["model_id"], name, post["text"], post.get("subject"))
+    about = tuple(map(post.get, SUBJECT_COLUMNS))
+    read = _explain(run, post["model_id"], name, post["text"], about)
     if read.status != post["status"]:  # Only then does the stated language matter, and reading it imports pandas.
-        read = _explain(run, post["model_id"], name, post["text"], post.get("subject"), post["lang"])
+        read = _explain(run, post["model_id"], name, post["text"], about, post["lang"])
     override = 0.0 if post["scored_by"] == "words" else read.override + post["score"] - read.score
     return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
 
@@ -108,13 +116,13 @@ def _explain(
     model_id: str,
     collection: str | None,
     text: str,
-    subject: str | None,
+    about: tuple[str | None, ...],
     lang: str | None = None,
     words_only: bool = True,
 ) -> Explanation:
-    predictor = Models.of(run).open(model_id)
+    predictor, (subject, rivals) = Models.of(run).open(model_id), about
     batch = predictor.masked(
-        Batch([text], pa.array([lang], pa.string()) if lang else None, run.subjects.with_aliases([subject]))
+        Batch([text], pa.array([lang], pa.string()) if lang else None, run.subjects.with_aliases([subject], [rivals]))
     )
     reading = batch.reading(predictor.model.feature_version)
     prediction, spellings = predictor.predict(batch, words_only=words_only), reading.tokens.of_post(0)

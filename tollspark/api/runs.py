@@ -137,7 +137,7 @@ class Model:
         from tollspark.model.batch import STATUSES, Batch
 
         texts, subjects = map(list, zip(*posts, strict=True))
-        batch = Batch(texts, subjects=self._subjects.with_aliases(subjects))
+        batch = Batch(texts, subjects=self._subjects.with_aliases(subjects, self._subjects.rivals_in(texts, subjects)))
         found = self._predictor().predict(batch, words_only=words_only)
         probabilities = pa.FixedSizeListArray.from_arrays(
             found.probabilities.astype(np.float32).ravel(), len(self.scale)

@@ -20,6 +20,8 @@ SMALL_TABLES = [
 ]
 """Each is a folder of a run, and is defined by the module of `analysis/tables/` that has the last part of its name."""
 
+SUBJECT_COLUMNS = ("subject", "other_subjects")
+
 ID_ENDINGS = r"(~[0-9a-f]{20})+$"
 """What follows a post's id in the ids of its rows, where it has several subjects or shares the id with other texts."""
 
@@ -44,6 +46,7 @@ SCORES = {
     "created_at": TIME,
     "lang": TEXT,
     "subject": TEXT,
+    "other_subjects": TEXT,
     "former_id": TEXT,
     "text_key": pa.int64(),
     "text": TEXT,

@@ -21,7 +21,7 @@ _VADER_CHARACTERS = 3000
 
 def baselines(posts: Sample, pooled: Pooled, method: Method) -> dict[str, np.ndarray]:
     """Each baseline's ranks (n,) for a labelled sample, by the baseline's name."""
-    n_classes, batch = len(pooled.class_mix), Batch(posts.texts, subjects=posts.subject_list)
+    n_classes, batch = len(pooled.class_mix), Batch(posts.texts, subjects=posts.subjects_and_rivals)
     found = {
         "pooled": Predictor(pooled_model(pooled, "", TransferParams(0, 0, 0), method), pooled).predict(batch).ranks,
         "vader": vader(posts.texts.to_pylist(), n_classes),

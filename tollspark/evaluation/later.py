@@ -7,6 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.evaluation.baselines import baselines
 from tollspark.evaluation.measures import OURS, Evaluation, Outcome
 from tollspark.inputs.paths import ResolvedInput
@@ -41,7 +42,8 @@ def evaluate_run(run: RunFolder, inputs: Sequence[ResolvedInput]) -> Evaluation:
     for name, labelled in by_collection.items():
         truth, ranks = np.array([rank for _, rank in labelled]), {OURS: _column(labelled, "label_rank")}
         if with_texts:
-            subjects = settings.named_subjects.with_aliases([post.get("subject") for post, _ in labelled])
+            about = ([post.get(column) for post, _ in labelled] for column in SUBJECT_COLUMNS)
+            subjects = settings.named_subjects.with_aliases(*about)
             sample = Sample.of([post["text"] for post, _ in labelled], truth, subjects=subjects)
             with threadpool_limits(1):
                 ranks |= baselines(sample, models.pooled(run.manifest.models[name].pooled_id), method)

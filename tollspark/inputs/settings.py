@@ -21,7 +21,7 @@ POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost",
     "former_id", "text_key",
 )  # fmt: skip
-_SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by")
+_SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by", "other_subjects")
 _IGNORED = (
     "irrelevant", "not relevant", "unrelated", "off topic", "n/a", "none", "unknown", "unsure", "skip",
     "can't tell", "I can't tell",

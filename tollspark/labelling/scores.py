@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from tollspark.core.schemas import Row, has_own
+from tollspark.core.schemas import SUBJECT_COLUMNS, Row, has_own
 from tollspark.inputs.settings import InputSettings
 from tollspark.store.lookup import score_columns
 from tollspark.store.run import RunFolder
 
 
 def naming_columns(run: RunFolder) -> list[str]:
-    """Give the columns of `scores/` by which a label can name a row."""
-    return [name for name in ("collection", "id", "former_id", "subject") if has_own(score_columns(run), name)]
+    """Give the columns of `scores/` that say which post a row is, and what it is about."""
+    return [name for name in ("collection", "id", "former_id", *SUBJECT_COLUMNS) if has_own(score_columns(run), name)]
 
 
 def named_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:

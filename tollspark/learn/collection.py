@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from tollspark.core.subjects import keys_with_subjects
+from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.text.features import FEATURE_VERSION, keys_of, read, rows_of
 from tollspark.text.tokens import Texts, tokenize
 
@@ -30,7 +30,8 @@ class Collection:
     ) -> "Collection":
         """The features of these texts, in which `names` are masked, with their label ranks (n,) if they have any."""
         tokens, ranks = tokenize(texts), np.zeros(0, np.int64) if labels is None else np.asarray(labels, np.int64)
-        reading = read(tokens, version, subjects, [names] * len(texts) if names else None)
+        own, rivals = split_rivals(subjects)
+        reading = read(tokens, version, own, with_rivals([names] * len(texts) if names else None, rivals))
         return cls(rows_of(reading), keys_with_subjects(keys_of(tokens), subjects), ranks)
 
     def __len__(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.core.stored import stored
-from tollspark.core.subjects import keys_with_subjects
+from tollspark.core.subjects import keys_with_subjects, split_rivals
 from tollspark.learn.collection import Collection, quotas
 from tollspark.model.batch import Batch
 from tollspark.text.features import FEATURE_VERSION, text_keys
@@ -25,7 +25,7 @@ class Sample:
     """Distinct posts in seeded random order, so that any prefix is a random sample too.
 
     `labels` holds ranks, and is empty for a target. `languages` holds what the input stated, or "".
-    `subjects` holds what each label is about, with "|" between its aliases, or ""; it is None if no post has one.
+    `subjects` holds what each label is about, as `Subjects.with_aliases` gives it; it is None if no post has one.
     """
 
     content: np.ndarray
@@ -57,7 +57,7 @@ class Sample:
     @classmethod
     def joined(cls, parts: Sequence["Sample"], languages: Sequence[str] = ()) -> "Sample":
         """The posts of these samples, one after the other, with their subjects and without labels."""
-        subjects = [subject for part in parts for subject in part.subject_list or [""] * len(part)]
+        subjects = [subject for part in parts for subject in part.subjects_and_rivals or [""] * len(part)]
         return cls.of(pa.concat_arrays([part.texts for part in parts]), (), languages, subjects)
 
     def __len__(self) -> int:
@@ -70,7 +70,12 @@ class Sample:
 
     @property
     def subject_list(self) -> list[str] | None:
-        """`subjects` as `Batch` and the features take them."""
+        """Each post's subject, with "|" between its aliases, or ""."""
+        return split_rivals(self.subjects_and_rivals)[0]
+
+    @property
+    def subjects_and_rivals(self) -> list[str] | None:
+        """`subjects` as `Batch` and `Collection` take them."""
         return None if self.subjects is None else self.subjects.tolist()
 
     def take(self, which: np.ndarray) -> "Sample":
@@ -98,11 +103,11 @@ class Sample:
 
     def collection(self, names: str = "", version: int = FEATURE_VERSION) -> Collection:
         """Its posts as rows of features, in which `names`, or else its own name, are masked."""
-        return Collection.of(self.texts, self.labels, self.subject_list, names or self.name or "", version)
+        return Collection.of(self.texts, self.labels, self.subjects_and_rivals, names or self.name or "", version)
 
     def batch(self) -> Batch:
         """Its posts, ready to be scored."""
-        return Batch(self.texts, pa.array(self.languages, pa.string()), subjects=self.subject_list)
+        return Batch(self.texts, pa.array(self.languages, pa.string()), subjects=self.subjects_and_rivals)
 
     def post_languages(self) -> PostLanguages:
         """The detected and the stated language of each post."""

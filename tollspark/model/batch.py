@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from tollspark.core.subjects import keys_with_subjects
+from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.encoder.checkpoint import Checkpoint
 from tollspark.model.pooled import Pooled, meaningful
 from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
@@ -40,7 +40,7 @@ class Batch:
     def __init__(
         self, texts: Texts, stated_languages: pa.Array | None = None, subjects: Sequence[str] | None = None
     ) -> None:
-        self.texts, self.subjects = as_arrow(texts), subjects
+        self.texts, (self.subjects, self._rivals) = as_arrow(texts), split_rivals(subjects)
         self.tokens = tokenize(self.texts)
         self.keys = keys_with_subjects(keys_of(self.tokens), subjects)
         self.languages = PostLanguages.of(self.tokens, stated_languages)
@@ -58,7 +58,7 @@ class Batch:
     def reading(self, version: int = FEATURE_VERSION) -> Reading:
         """The posts' features in one version of the feature space."""
         if version not in self._readings:
-            self._readings[version] = read(self.tokens, version, self.subjects, self.names)
+            self._readings[version] = read(self.tokens, version, self.subjects, with_rivals(self.names, self._rivals))
         return self._readings[version]
 
     def against(self, pooled: Pooled) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
-from tollspark.core.subjects import Subjects
 from tollspark.encoder.classifier import valence_of
 from tollspark.fs.files import file_system
 from tollspark.learn.sample import Sample, sample_order
@@ -73,9 +72,9 @@ def _score(value: Any, where: str) -> float | None:
     return None if math.isnan(score) else score
 
 
-def score_table(name: str, scored: list[tuple[str, str, float]], seed: int, subjects: Subjects) -> ScoreTable:
+def score_table(name: str, scored: list[tuple[str, str, float]], seed: int) -> ScoreTable:
     """Make a table of each post's text, subject and score. Copies of a text with one subject share their mean score."""
-    posts = Sample.of([one[0] for one in scored], subjects=subjects.with_aliases([one[1] for one in scored]))
+    posts = Sample.of([one[0] for one in scored], subjects=[one[1] for one in scored])
     _, firsts, which = np.unique(sample_order(posts.keys, seed), return_index=True, return_inverse=True)
     means = np.bincount(which, [score for *_, score in scored]) / np.bincount(which)
     return ScoreTable(name, posts.take(firsts), means)

@@ -50,7 +50,7 @@ def fit_target_model(
         pooled_model(pooled, pooled_id, params, method), names=names, **_folded(adaptation, pooled, linears, params)
     )
 
-    batch = Batch(usable.texts, subjects=usable.subject_list).masking(names)
+    batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
         shares, error = estimate_shares(log_odds, selection.expected_mix), model.estimator.error

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import has_own
+from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
 from tollspark.fs.files import file_system, literal_uri, walk
@@ -63,9 +63,13 @@ class Posts:
 
     @cached_property
     def essentials(self) -> DataFrame:
-        """The posts without the kept columns, and always with a `subject`, which is null where they have none."""
+        """The posts without the kept columns, and always with those of subjects, which may be null."""
         frame = self.frame.drop(*self.kept_columns)
-        return frame if self.has_subjects else frame.withColumn("subject", F.lit(None).cast("string"))
+        return (
+            frame
+            if self.has_subjects
+            else frame.withColumns(dict.fromkeys(SUBJECT_COLUMNS, F.lit(None).cast("string")))
+        )
 
     @property
     def rejects(self) -> DataFrame:

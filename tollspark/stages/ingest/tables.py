@@ -14,6 +14,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
+from tollspark.core.schemas import SUBJECT_COLUMNS
+from tollspark.core.subjects import SEPARATOR
 from tollspark.execution.executor import Executor
 from tollspark.fs.base import FileInfo
 from tollspark.fs.files import file_system, literal_uri
@@ -35,6 +37,7 @@ Role = Literal["sources", "targets"]
 
 REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
 _SCRATCH = "_staging"
+_MAX_SUBJECTS = 12
 _SIMPLE_TYPES = {
     T.IntegralType: pa.int64(),
     T.DoubleType: pa.float64(),
@@ -168,13 +171,23 @@ def _respellings(stats: IngestStats) -> dict[str, str]:
     return {key: spelling for key, spelling in stats.spellings.items() if key != spelling}
 
 
+def _with_other_subjects(posts: DataFrame) -> DataFrame:
+    """Name the subjects that the same text has in its collection's other rows, whose clauses count less."""
+    keyed, key = posts.withColumn("exact", F.xxhash64("text")), ["collection", "exact"]
+    subjects = F.slice(F.sort_array(F.collect_set("subject")), 1, _MAX_SUBJECTS).alias("subjects")
+    several = keyed.groupBy(key).agg(subjects).where(F.size("subjects") > 1)
+    others = F.array_join(F.array_remove("subjects", F.col("subject")), SEPARATOR)
+    return keyed.join(several, key, "left").withColumn("other_subjects", others)
+
+
 def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFrame:
     ranks = {str(value): rank for rank, value in enumerate(stats.scale.values)} if stats.scale else {}
+    posts = _with_other_subjects(posts) if rules.has_subjects else posts
     return posts.select(
         "collection", "id", "source_id", "text", "label",
         _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
         F.timestamp_micros("created_at").alias("created_at"),
-        "lang", "is_repost", "former_id", *["subject"] * rules.has_subjects, "text_key",
+        "lang", "is_repost", "former_id", *SUBJECT_COLUMNS * rules.has_subjects, "text_key",
         *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
     )  # fmt: skip
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Artifact, Executor
@@ -120,7 +121,7 @@ def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:
         .groupBy("collection", "text_key")
         .agg(
             F.min("text").alias("text"),
-            F.min("subject").alias("subject"),
+            *(F.min(name).alias(name) for name in SUBJECT_COLUMNS),
             F.coalesce(F.min("lang"), F.lit("")).alias("lang"),
             *votes,
         )
@@ -157,7 +158,7 @@ def _pack_samples(batches: Iterator[pa.RecordBatch], limit: int, seed: int, subj
     for table in _collections(batches, limit):
         votes = np.array([table[name].to_numpy() for name in table.column_names if name.startswith("votes_")]).T
         labels = settle_votes(votes) if votes.size else ()
-        about = subjects.with_aliases(table["subject"].to_pylist())
+        about = subjects.of_rows(table)
         sample = Sample.of(table["text"], labels, table["lang"].to_pylist(), about).head(limit)
         content = pack(sample)
         n_conflicts = int(((votes > 0).sum(axis=1) > 1).sum()) if votes.size else 0

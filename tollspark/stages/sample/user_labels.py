@@ -12,8 +12,7 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import ID_ENDINGS
-from tollspark.core.subjects import Subjects
+from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS
 from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
@@ -38,7 +37,7 @@ from tollspark.stages.request import Request
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
 from tollspark.store.cache import Cache, Ref
 
-_COLUMNS = ("collection", "id", "former_id", "text_key", "text", "subject")
+_COLUMNS = ("collection", "id", "former_id", "text_key", "text", *SUBJECT_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -77,13 +76,12 @@ def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) 
         matches += usable
 
     by_target = defaultdict(list)
-    for match in matches:
+    about = targets.subjects.with_aliases(*([match.post[name] for match in matches] for name in SUBJECT_COLUMNS))
+    for match, subject in zip(matches, about or [""] * len(matches), strict=True):
         random = match.part == RANDOM if match.part else config.labels.random
         post = match.post
-        by_target[post["collection"]].append(
-            (post["text_key"], post["text"], post["subject"] or "", match.rank, random)
-        )
-    stored = {name: cache.add_value(_settled(rows, len(scale), targets.subjects)) for name, rows in by_target.items()}
+        by_target[post["collection"]].append((post["text_key"], post["text"], subject, match.rank, random))
+    stored = {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}
     return Gathered(stored, warnings, absent)
 
 
@@ -121,11 +119,11 @@ def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:
     return list({(row.collection, row.id): row.asDict() for row in rows}.values())
 
 
-def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int, subjects: Subjects) -> UserLabels:
-    keys, texts, names, ranks, random = zip(*sorted(rows), strict=True)
+def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> UserLabels:
+    keys, texts, subjects, ranks, random = zip(*sorted(rows), strict=True)
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
     votes = np.zeros((len(firsts), n_classes))
     np.add.at(votes, (which, list(ranks)), 1)
-    about = subjects.with_aliases([names[first] for first in firsts])
+    about = [subjects[first] for first in firsts]
     posts = Sample.of([texts[first] for first in firsts], settle_votes(votes), subjects=about)
     return UserLabels(posts, np.bincount(which, random) > 0)

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from threadpoolctl import threadpool_limits
 
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import SCORES, table_schema
+from tollspark.core.schemas import SCORES, SUBJECT_COLUMNS, table_schema
 from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Executor, Transform
 from tollspark.execution.parts import Encoding
@@ -91,7 +91,7 @@ class Scorer:
     def transform(self) -> Transform:
         """This scorer as `Executor.transform` takes it."""
         columns = ["collection", "id", "source_id", "former_id", "created_at", "lang", "text_key", "text"]
-        columns += [*self.kept_columns] + ["subject"] * (self.subjects is not None)
+        columns += [*self.kept_columns] + [*SUBJECT_COLUMNS] * (self.subjects is not None)
         return Transform(
             lambda: functools.partial(self, models=self.models()),
             columns, self.own_schema, self.kept_columns, _BATCH_POSTS, _BATCH_BYTES,
@@ -120,7 +120,7 @@ class Scorer:
                 yield pa.table(own | {name: posts[name] for name in self.kept_columns})
 
     def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
-        subjects = self.subjects.with_aliases(posts["subject"].to_pylist()) if self.subjects else None
+        subjects = self.subjects.of_rows(posts) if self.subjects else None
         batch, places = Batch(posts["text"], posts["lang"].combine_chunks(), subjects=subjects), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
@@ -150,7 +150,7 @@ def count_changed_labels(
     def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         models = Models(read)
         for table in merged(batches):
-            batch = Batch(table["text"], subjects=subjects.with_aliases(table["subject"].to_pylist()))
+            batch = Batch(table["text"], subjects=subjects.of_rows(table))
             pairs = zip(
                 *(
                     predict_by_collection(batch, table["collection"], ids, models, use_budget=False)
@@ -161,6 +161,6 @@ def count_changed_labels(
             changed = {name: int((before.ranks != after.ranks).sum()) for (name, _, before), (_, _, after) in pairs}
             yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
 
-    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text", "subject")
+    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text", *SUBJECT_COLUMNS)
     totals = counts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
     return dict(map(tuple, totals.collect()))
