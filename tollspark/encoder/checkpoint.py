@@ -30,6 +30,8 @@ class Checkpoint(Settings):
     name: str
     digest: str
     """Of its files' content, so that a renamed model is the same and an updated one is not."""
+    revision: str | None = None
+    """The hub's commit that the files came from. A local folder has none."""
 
     @property
     def archive_name(self) -> str:
@@ -38,7 +40,7 @@ class Checkpoint(Settings):
 
     def folder(self) -> Path:
         """Find the copy that Spark sent, or else this machine's own, which must still match the digest."""
-        if (sent := _sent_by_spark(self.archive_name)) is not None:
+        if (sent := sent_by_spark(self.archive_name)) is not None:
             return sent
         if find_checkpoint(self.name).digest != self.digest:
             raise InputError(
@@ -78,7 +80,9 @@ def find_checkpoint(name: str) -> Checkpoint:
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{name} has no model.safetensors. Load it and save it again with `save_pretrained`.")
     files = tuple((path, path.stat().st_mtime_ns) for path in model_files(folder))
-    return Checkpoint(name=str(folder) if Path(name).expanduser().is_dir() else name, digest=_digest(files))
+    if Path(name).expanduser().is_dir():
+        return Checkpoint(name=str(folder), digest=_digest(files))
+    return Checkpoint(name=name, digest=_digest(files), revision=folder.name)
 
 
 @functools.cache
@@ -117,9 +121,10 @@ def _download(name: str) -> Path:
     )
 
 
-def _sent_by_spark(archive_name: str) -> Path | None:
+def sent_by_spark(name: str) -> Path | None:
+    """On an executor, the file or unpacked archive that the driver sent under this name."""
     files = getattr(sys.modules.get("pyspark"), "SparkFiles", None)
     if files is None or not files._is_running_on_worker:
         return None
-    folder = Path(files.get(archive_name))
-    return folder if folder.is_dir() else None
+    path = Path(files.get(name))
+    return path if path.exists() else None

@@ -13,6 +13,7 @@ from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
 from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.settings import EncoderSettings
+from tollspark.encoder.tuned import load_tuned
 
 READING_VERSION = 1
 _BERT_LIKE = ("bert", "roberta", "xlm-roberta", "camembert")
@@ -29,6 +30,8 @@ class EncoderSpec(Settings):
     layers: tuple[int, ...]
     max_tokens: int
     precision: Literal["fast", "full"]
+    tuned: str | None = None
+    """The digest of the tuned weights that replace some of the checkpoint's. None: it is frozen."""
 
     @classmethod
     def of(cls, settings: EncoderSettings) -> "EncoderSpec":
@@ -49,7 +52,14 @@ class EncoderSpec(Settings):
     @property
     def identity(self) -> str:
         """The key under which this encoder's vectors are cached, wherever its files lie."""
-        return f"{READING_VERSION} {self.checkpoint.digest} {self.layers} {self.max_tokens} {self.precision}"
+        weights = f"{self.checkpoint.digest}+{self.tuned}" if self.tuned else self.checkpoint.digest
+        return f"{READING_VERSION} {weights} {self.layers} {self.max_tokens} {self.precision}"
+
+    @property
+    def is_tunable(self) -> bool:
+        """Whether it is of the BERT family, whose layers tuning and the int8 graph know."""
+        folder = self.checkpoint.folder()
+        return _has_int8_graph(folder, read_config(folder))
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
         """Embed at least one text, as (texts, layers * width), in 16 bits as the cache holds them."""
@@ -75,7 +85,7 @@ def _load(spec: EncoderSpec) -> tuple[BatchTokenizer, Forward, int]:
     folder = spec.checkpoint.folder()
     config, device, tokenizer = read_config(folder), best_device(), BatchTokenizer(folder, spec.max_tokens)
     if device == "cpu" and spec.precision == "fast" and _has_int8_graph(folder, config):
-        return tokenizer, _int8_forward(folder, config, spec.layers), batch_tokens(device)
+        return tokenizer, _int8_forward(folder, config, spec), batch_tokens(device)
     return tokenizer, _torch_forward(folder, spec, device), batch_tokens(device)
 
 
@@ -106,7 +116,7 @@ def _has_int8_graph(folder: Path, config: dict[str, Any]) -> bool:
     )
 
 
-def _int8_forward(folder: Path, config: dict[str, Any], layers: Sequence[int]) -> Forward:
+def _int8_forward(folder: Path, config: dict[str, Any], spec: EncoderSpec) -> Forward:
     import onnxruntime
     from safetensors import SafetensorError, safe_open
 
@@ -118,8 +128,11 @@ def _int8_forward(folder: Path, config: dict[str, Any], layers: Sequence[int]) -
     except SafetensorError as error:
         raise InputError(f"{folder}/model.safetensors is damaged ({error}). {advice}") from None
     names = {_plain_name(name): name for name in stored.keys()}  # noqa: SIM118 (not a dict)
+    tuned = load_tuned(spec.tuned)
 
     def weights(name: str) -> np.ndarray:
+        if name in tuned:
+            return tuned[name].astype(np.float32)
         if name not in names:
             raise InputError(f"{folder}/model.safetensors lacks {name}, which config.json calls for. {advice}")
         return stored.get_tensor(names[name]).astype(np.float32, copy=False)
@@ -128,7 +141,7 @@ def _int8_forward(folder: Path, config: dict[str, Any], layers: Sequence[int]) -
     options.intra_op_num_threads = 1
     # The graph is already fused where that pays.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    graph = build_graph(weights, config, list(layers))
+    graph = build_graph(weights, config, list(spec.layers))
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     words, positions, types = (
         weights(f"embeddings.{kind}_embeddings.weight") for kind in ("word", "position", "token_type")
@@ -163,6 +176,7 @@ def _torch_forward(folder: Path, spec: EncoderSpec, device: str) -> Forward:
     model = load_with_torch("AutoModel", folder, device, spec.precision == "fast")
     if model.config.model_type in _BERT_LIKE:
         model.encoder.layer = model.encoder.layer[: max(spec.layers)]
+    model.load_state_dict({name: torch.tensor(own) for name, own in load_tuned(spec.tuned).items()}, strict=False)
 
     def forward(ids: np.ndarray) -> np.ndarray:
         with torch.inference_mode():

@@ -23,6 +23,8 @@ class EncoderSettings(Settings):
     """A longer post is read from its beginning and its end."""
     precision: Literal["fast", "full"] = "fast"
     """`fast` is int8 on a CPU and 16 bits on a GPU; `full` is 32 bits."""
+    tune_posts: int = Field(default=8000, ge=0, le=500_000)
+    """The most source posts that the encoder is fine-tuned on; fewer if they are long. 0 keeps it frozen."""
     source_posts: int = Field(default=60_000, ge=100, le=500_000)
     """The most source posts that the encoder reads, shared out evenly among the sources."""
     target_posts: int = Field(default=10_000, ge=20, le=100_000)

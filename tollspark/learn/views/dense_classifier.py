@@ -84,10 +84,15 @@ def fit_dense(rows: np.ndarray, targets: np.ndarray, penalty: float, offsets: np
     return (steps * found.x.reshape(len(steps), -1)).astype(np.float32)
 
 
+def mix_offsets(counts: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """Log-odds (sources, K) that stand for the class mix of sources with these counts, near the `overall` mix (K,)."""
+    return _OWN_MIX * np.log(class_mix(counts, overall)) + (1 - _OWN_MIX) * np.log(overall)
+
+
 def _stacked(sources: Sequence[Embedded], overall: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vectors, one-hot labels, and offsets for each source's class mix."""
     counts = np.array([np.bincount(source.labels, minlength=len(overall)) for source in sources])
-    offsets = _OWN_MIX * np.log(class_mix(counts, overall)) + (1 - _OWN_MIX) * np.log(overall)
+    offsets = mix_offsets(counts, overall)
     truth = np.eye(len(overall))[np.concatenate([source.labels for source in sources])]
     return np.concatenate([source.vectors for source in sources]), truth, np.repeat(offsets, counts.sum(axis=1), axis=0)
 

@@ -1,0 +1,90 @@
+"""Which source posts an encoder is tuned on, and which are kept from it for validation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tollspark.learn.sample import Sample, sample_order
+from tollspark.learn.validation import MIN_SOURCES
+from tollspark.learn.views.dense_classifier import mix_offsets
+from tollspark.learn.views.word_classifier import class_mix
+
+TOKENS_PER_POST = 28
+"""Tuning takes at most this many tokens for each post that it may take, so that reviews cost no more than tweets."""
+_MAX_LEFT_OUT, _LEFT_OUT_SHARE, _MIN_LEFT_OUT_POSTS = 10, 0.08, 50
+_RESERVED_SHARE, VALIDATION_POSTS = 0.1, 300
+# A post of a small source, or of a rare class, teaches more than another.
+_SIZE_POWER, _CLASS_POWER = -0.2, -0.5
+
+
+@dataclass(frozen=True)
+class TuningSet:
+    """The n chosen posts: their text `keys` (n,), token `ids`, `labels` (n,) and class-mix `offsets` (n, K)."""
+
+    keys: np.ndarray
+    ids: list[list[int]]
+    labels: np.ndarray
+    offsets: np.ndarray
+
+
+def left_out_sources(sizes: Mapping[str, int], seed: int) -> list[str]:
+    """Whole sources that tuning does without, so that validation has unseen ones. Few sources can spare none."""
+    names, room = sorted(name for name in sizes if sizes[name] >= _MIN_LEFT_OUT_POSTS), sum(sizes.values())
+    room, found = int(_LEFT_OUT_SHARE * room), list[str]()
+    draws = np.random.default_rng(seed).exponential(size=len(names)) / [sizes[name] for name in names]
+    for name in (names[place] for place in np.argsort(draws)):
+        if sizes[name] <= room / max(1, MIN_SOURCES - len(found)) and len(found) < _MAX_LEFT_OUT:
+            found.append(name)
+            room -= sizes[name]
+    return found if len(found) >= MIN_SOURCES else []
+
+
+def reserved_posts(sizes: Mapping[str, int], seed: int) -> dict[str, int]:
+    """For each source, how many of its first posts tuning leaves alone: all, a few, or none."""
+    if left_out := left_out_sources(sizes, seed):
+        return {name: size if name in left_out else 0 for name, size in sizes.items()}
+    return {name: min(int(_RESERVED_SHARE * size), VALIDATION_POSTS) for name, size in sizes.items()}
+
+
+def choose_posts(
+    sizes: Mapping[str, int],
+    load: Callable[[str], Sample],
+    tokenize: Callable[[str], list[int]],
+    n_posts: int,
+    n_classes: int,
+    seed: int,
+) -> TuningSet:
+    """A weighted draw of distinct posts from the sources of these sizes, which `load` gives one at a time."""
+    names, reserved = sorted(sizes), reserved_posts(sizes, seed)
+    parts = [(sample.keys, sample.labels) for sample in map(load, names)]
+    keys, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
+    lengths = np.array([sizes[name] for name in names])
+    sources, places = np.repeat(np.arange(len(names)), lengths), np.concatenate([np.arange(size) for size in lengths])
+    is_reserved = places < np.array([reserved[name] for name in names])[sources]
+    # A copy in another source would give a reserved post away. Sources that are all copies still need some posts.
+    free = ~is_reserved if (shared := np.isin(keys, keys[is_reserved])).all() else ~shared
+
+    mix = class_mix(np.bincount(labels, minlength=n_classes))
+    weights = lengths[sources] ** _SIZE_POWER * mix[labels] ** _CLASS_POWER
+    # Each post arrives after an exponential time that its text decides, and the first to arrive are chosen.
+    arrivals = -np.log(0.5 + sample_order(keys, seed + 1) / 2.0**64) / weights
+    order = np.flatnonzero(free)[np.argsort(arrivals[free], kind="stable")]
+    chosen = order[np.sort(np.unique(keys[order], return_index=True)[1])][:n_posts]
+
+    texts = np.empty(len(chosen), object)
+    for source in np.unique(sources[chosen]):
+        own = sources[chosen] == source
+        texts[own] = load(names[source]).texts.take(places[chosen[own]]).to_pylist()
+    ids, room = list[list[int]](), TOKENS_PER_POST * n_posts
+    while room > 0 and len(ids) < len(texts):
+        ids.append(tokenize(texts[len(ids)]))
+        room -= len(ids[-1])
+    chosen = chosen[: len(ids)]
+
+    # Expected counts, since the drawn ones would tell a small source's posts their own labels.
+    counts = np.zeros((len(names), n_classes))
+    np.add.at(counts, (sources[free], labels[free]), -np.expm1(-arrivals[chosen[-1]] * weights[free]))
+    overall = class_mix(counts.sum(axis=0))
+    offsets = mix_offsets(counts * (lengths / np.maximum(counts.sum(axis=1), 1e-9))[:, None], overall)
+    return TuningSet(keys[chosen], ids, labels[chosen], offsets[sources[chosen]].round(3))
