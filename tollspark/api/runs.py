@@ -77,7 +77,7 @@ class Run:
         folder = self._folder
         require_collections(folder, [] if collection is None else [collection])
         entry = folder.manifest.fallback if collection is None else folder.manifest.models[collection]
-        files = {model_id: folder.read_model(model_id) for model_id in (entry.model_id, entry.pooled_id)}
+        files = {model_id: folder.read_model(model_id) for model_id in entry.file_ids}
         return Model(entry.model_id, files, folder.scale, folder.subjects)
 
     def _parts(self, name: str) -> list[str]:

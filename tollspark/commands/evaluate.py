@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.commands.options import Repeated, config_options, inputs_of
+from tollspark.commands.options import Repeated, config_options, inputs_of, with_accurate
 from tollspark.core.errors import InputError
 from tollspark.core.messages import printable
 
@@ -23,6 +23,7 @@ _SHOWN_COLLECTIONS = 25
 @click.option("--run", "run_path", metavar="DIR", help="An output folder or one run, to test against --labels.")
 @click.option("--labels", multiple=True, metavar="PATH", help="True labels for posts of --run. Repeats.")
 @click.option("--output", metavar="DIR", help="Also write the results there, as Parquet.")
+@with_accurate
 @config_options
 def command(
     config_path: str | None,

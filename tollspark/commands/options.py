@@ -41,6 +41,19 @@ def with_config(command: Callable[..., None]) -> Callable[..., None]:
     return configured
 
 
+def with_accurate(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `--accurate`, which becomes a setting that `--set` can override. So `with_config` goes below."""
+
+    @click.option("--accurate", is_flag=True, help="Tune and use the recommended encoder. Needs the encoder extra.")
+    @functools.wraps(command)
+    def accurately(accurate: bool, overrides: Repeated, **arguments: Any) -> None:
+        from tollspark.encoder.settings import RECOMMENDED_MODEL
+
+        command(overrides=(f"encoder.model={RECOMMENDED_MODEL}",) * accurate + overrides, **arguments)
+
+    return accurately
+
+
 def with_targets(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that `run` and `score` share. Those for times become settings, so `with_config` goes below."""
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tollspark.commands.options import Repeated, inputs_of, targets_of, with_config, with_targets
+from tollspark.commands.options import Repeated, inputs_of, targets_of, with_accurate, with_config, with_targets
 
 if TYPE_CHECKING:
     from tollspark.config import Config
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 )
 @click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
 @click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")
+@with_accurate
 @with_targets
 @with_config
 def command(

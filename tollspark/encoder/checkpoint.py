@@ -39,15 +39,15 @@ class Checkpoint(Settings):
         return f"model-{self.digest}.tar"
 
     def folder(self) -> Path:
-        """Find the copy that Spark sent, or else this machine's own, which must still match the digest."""
-        if (sent := sent_by_spark(self.archive_name)) is not None:
+        """Find the copy that Spark sent, or else this machine's own of that revision, which must match the digest."""
+        if (sent := _sent_by_spark(self.archive_name)) is not None:
             return sent
-        if find_checkpoint(self.name).digest != self.digest:
+        if find_checkpoint(self.name, self.revision).digest != self.digest:
             raise InputError(
                 f"The files of {self.name} are not those that this model was trained with. Restore them, or train "
                 "again with `tollspark run`."
             )
-        return _folder_of(self.name)
+        return _folder_of(self.name, self.revision)
 
 
 def require_extra() -> None:
@@ -72,10 +72,10 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise InputError(f"{folder} has no readable config.json. Name a folder that `save_pretrained` wrote.") from None
 
 
-def find_checkpoint(name: str) -> Checkpoint:
+def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     """Find a model in a local folder, or on the Hugging Face hub, from which it is downloaded once."""
     require_extra()
-    folder = _folder_of(name)
+    folder = _folder_of(name, revision)
     read_config(folder)
     if not any(folder.glob("model*.safetensors")):
         raise InputError(f"{name} has no model.safetensors. Load it and save it again with `save_pretrained`.")
@@ -94,22 +94,24 @@ def _digest(files: tuple[tuple[Path, int], ...]) -> str:
     return whole.hexdigest()[:24]
 
 
-def _folder_of(name: str) -> Path:
+def _folder_of(name: str, revision: str | None) -> Path:
     if (local := Path(name).expanduser()).is_dir():
         return local.resolve()
     if name.startswith(("/", ".", "~")) or name.count("/") > 1:
         raise InputError(f"There is no model folder {name}. Name a local folder, or a model as owner/name.")
-    return _download(name)
+    return _download(name, revision)
 
 
 @functools.cache
-def _download(name: str) -> Path:
+def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
     # The copy at hand comes first, so that a nightly job neither needs the hub nor changes with it.
     for offline in (True, False):
         try:
-            folder = Path(snapshot_download(name, allow_patterns=list(_FILES), local_files_only=offline))
+            folder = Path(
+                snapshot_download(name, revision=revision, allow_patterns=list(_FILES), local_files_only=offline)
+            )
         except Exception as error:
             cause = type(error).__name__
         else:
@@ -121,10 +123,9 @@ def _download(name: str) -> Path:
     )
 
 
-def sent_by_spark(name: str) -> Path | None:
-    """On an executor, the file or unpacked archive that the driver sent under this name."""
+def _sent_by_spark(archive_name: str) -> Path | None:
     files = getattr(sys.modules.get("pyspark"), "SparkFiles", None)
     if files is None or not files._is_running_on_worker:
         return None
-    path = Path(files.get(name))
-    return path if path.exists() else None
+    folder = Path(files.get(archive_name))
+    return folder if folder.is_dir() else None

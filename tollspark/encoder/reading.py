@@ -43,6 +43,9 @@ class BatchTokenizer:
                 self.tokenizer = AutoTokenizer.from_pretrained(folder).backend_tokenizer
         except Exception as error:
             raise InputError(f"Cannot load the tokenizer in {folder} ({error}). Save it beside the model.") from None
+        # Without its files, transformers makes a tokenizer of the special tokens alone, to which all text is unknown.
+        if self.tokenizer.get_vocab_size() <= len(self.tokenizer.get_added_tokens_decoder()) + 1:
+            raise InputError(f"The tokenizer in {folder} has no vocabulary. Save the model's tokenizer beside it.")
         self.tokenizer.no_padding()
         self.tokenizer.no_truncation()
 
@@ -50,6 +53,11 @@ class BatchTokenizer:
         """Clean and tokenize a text. One that is too long keeps its beginning and its end."""
         ids, tail = self.tokenizer.encode(cleaned(text)).ids or [0], self.max_tokens // 3
         return ids if len(ids) <= self.max_tokens else ids[: self.max_tokens - tail] + ids[-tail:]
+
+    def has_whole(self, word: str) -> bool:
+        """Whether the vocabulary holds this word as one token."""
+        ids = self.tokenizer.encode(f" {word}", add_special_tokens=False).ids
+        return len(ids) == 1 and self.tokenizer.decode(ids).strip() == word
 
     def batches(self, texts: Sequence[str], batch_tokens: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield places in `texts`, and their ids (texts, length). A batch holds one length, so nothing is padded."""

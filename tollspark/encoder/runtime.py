@@ -3,17 +3,19 @@
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import PrivateAttr
 
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
 from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.settings import EncoderSettings
-from tollspark.encoder.tuned import load_tuned
+from tollspark.encoder.tuned import deserialise
 
 READING_VERSION = 1
 _BERT_LIKE = ("bert", "roberta", "xlm-roberta", "camembert")
@@ -21,6 +23,13 @@ _CPU_BATCH_TOKENS, _GPU_BATCH_TOKENS = 768, 32_768
 
 Forward = Callable[[np.ndarray], np.ndarray]
 """From ids (texts, length) to the mean token states of some layers, side by side."""
+
+
+@dataclass(frozen=True)
+class _Files:
+    """Where a spec finds its tuned weights. That is no part of what it is, and so is neither stored nor compared."""
+
+    read: Callable[[str], bytes] | None = field(default=None, compare=False)
 
 
 class EncoderSpec(Settings):
@@ -31,7 +40,8 @@ class EncoderSpec(Settings):
     max_tokens: int
     precision: Literal["fast", "full"]
     tuned: str | None = None
-    """The digest of the tuned weights that replace some of the checkpoint's. None: it is frozen."""
+    """The id of the tuned weights that replace some of the checkpoint's. None: it is frozen."""
+    _files: _Files = PrivateAttr(_Files())
 
     @classmethod
     def of(cls, settings: EncoderSettings) -> "EncoderSpec":
@@ -60,6 +70,20 @@ class EncoderSpec(Settings):
         """Whether it is of the BERT family, whose layers tuning and the int8 graph know."""
         folder = self.checkpoint.folder()
         return _has_int8_graph(folder, read_config(folder))
+
+    def with_files(self, read: Callable[[str], bytes]) -> "EncoderSpec":
+        """The same spec, which calls `read` with the id of its tuned weights when it first needs their bytes."""
+        spec = self.model_copy()
+        spec._files = _Files(read)
+        return spec
+
+    def tuned_weights(self) -> dict[str, np.ndarray]:
+        """The tensors that tuning changed, by name, and the `head` that it learned. A frozen encoder has none."""
+        if self.tuned is None:
+            return {}
+        if self._files.read is None:
+            raise RuntimeError(f"The encoder was not told where to find {self.tuned}.")
+        return deserialise(self._files.read(self.tuned), self.tuned)
 
     def read(self, texts: Sequence[str]) -> np.ndarray:
         """Embed at least one text, as (texts, layers * width), in 16 bits as the cache holds them."""
@@ -128,7 +152,7 @@ def _int8_forward(folder: Path, config: dict[str, Any], spec: EncoderSpec) -> Fo
     except SafetensorError as error:
         raise InputError(f"{folder}/model.safetensors is damaged ({error}). {advice}") from None
     names = {_plain_name(name): name for name in stored.keys()}  # noqa: SIM118 (not a dict)
-    tuned = load_tuned(spec.tuned)
+    tuned = spec.tuned_weights()
 
     def weights(name: str) -> np.ndarray:
         if name in tuned:
@@ -176,7 +200,7 @@ def _torch_forward(folder: Path, spec: EncoderSpec, device: str) -> Forward:
     model = load_with_torch("AutoModel", folder, device, spec.precision == "fast")
     if model.config.model_type in _BERT_LIKE:
         model.encoder.layer = model.encoder.layer[: max(spec.layers)]
-    model.load_state_dict({name: torch.tensor(own) for name, own in load_tuned(spec.tuned).items()}, strict=False)
+    model.load_state_dict({name: torch.tensor(own) for name, own in spec.tuned_weights().items()}, strict=False)
 
     def forward(ids: np.ndarray) -> np.ndarray:
         with torch.inference_mode():

@@ -6,6 +6,9 @@ from pydantic import Field, field_validator
 
 from tollspark.core.settings import Settings
 
+RECOMMENDED_MODEL = "intfloat/e5-small-v2"
+"""What `--accurate` names."""
+
 
 def _as_list(value: object) -> object:
     """One item needs no brackets, which are awkward in a shell."""
@@ -16,7 +19,7 @@ class EncoderSettings(Settings):
     """Which pretrained encoder joins the word model, and how many posts it reads."""
 
     model: str | None = Field(default=None, min_length=1)
-    """A Hugging Face name or a local folder; `intfloat/e5-small-v2` is recommended. Unset: words alone."""
+    """A Hugging Face name or a local folder; `--accurate` names the recommended one. Unset: words alone."""
     depth: float = Field(default=0.75, gt=0, le=1)
     """The share of the model's layers that run. The last ones serve its own training task more than sentiment."""
     max_tokens: int = Field(default=192, ge=8, le=8192)
@@ -26,13 +29,13 @@ class EncoderSettings(Settings):
     tune_posts: int = Field(default=8000, ge=0, le=500_000)
     """The most source posts that the encoder is fine-tuned on; fewer if they are long. 0 keeps it frozen."""
     source_posts: int = Field(default=60_000, ge=100, le=500_000)
-    """The most source posts that the encoder reads, shared out evenly among the sources."""
+    """The most source posts that a frozen encoder reads, shared out evenly among the sources."""
     target_posts: int = Field(default=10_000, ge=20, le=100_000)
     """How many posts of each target's sample the encoder reads, to adapt on and to teach the word model."""
     budget: float = Field(default=0.2, ge=0, le=1)
     """The share of a target's other posts that it reads: those that the word model is least sure of."""
     languages: tuple[str, ...] = ()
-    """Languages that a multilingual model reads although no source is in them, as two-letter codes."""
+    """Languages that the model reads beyond those that its vocabulary shows, as two-letter codes."""
 
     _listed = field_validator("languages", mode="before")(_as_list)
 

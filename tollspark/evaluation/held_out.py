@@ -37,6 +37,7 @@ from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.training.problems import Sampled, Sources, without_texts_of
 from tollspark.training.refit import Assignment
+from tollspark.training.saved_models import predictor_of
 from tollspark.training.steps import learn_models
 from tollspark.training.targets import Target, Training
 
@@ -91,7 +92,11 @@ def evaluate_groups(training: Training, groups: dict[str, list[str]], scale: Sca
             evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
             continue
         for name, refs in learn_models(replace(training, sources=rest, targets=targets)).items():
-            arguments = sources[name].ref, Call("open", Predictor, (refs.model, refs.pooled)), training.method
+            arguments = (
+                sources[name].ref,
+                Call("open", predictor_of, (refs.model, refs.pooled, refs.weights)),
+                training.method,
+            )
             tasks[name] = Task("measure", measure, arguments, sources[name].n_posts)
             evaluation.groups[name] = group
     with training.progress.stage("measure", "beside the pooled model, VADER and in-domain training"):

@@ -36,16 +36,17 @@ def combine_views(
     selection: Selection,
     user_labels: UserLabels | None,
     method: Method,
+    languages: Sequence[str] = (),
 ) -> TargetModel:
     """Fit each view in turn, calibrate the whole, and distil it into the word `model`.
 
-    The first `n_drawn` posts are a random sample. The rest were labelled, or scored in a table.
+    The first `n_drawn` posts are a random sample. The rest were labelled, or scored in a table. The views read
+    `languages` beyond the sources'.
     """
-    languages = list(method.encoder.languages) if method.encoder.model else []
     target = _readable(posts, model, pooled, languages)
     if not (drawn := target.used < n_drawn).any():
         return model
-    ensemble, fits = Ensemble([], Linear.zero(len(pooled.class_mix)), languages), list[ViewFit]()
+    ensemble, fits = Ensemble([], Linear.zero(len(pooled.class_mix)), list(languages)), list[ViewFit]()
     for trainer in trainers:
         # Views that vote are judged without each other, so that two bad ones cannot back each other.
         stacked = replace(ensemble, views=[view for view in ensemble.views if view.base_weight is not None])
@@ -77,7 +78,7 @@ def combine_views(
     )
 
 
-def _readable(posts: Sample, model: TargetModel, pooled: Pooled, languages: list[str]) -> TargetPosts:
+def _readable(posts: Sample, model: TargetModel, pooled: Pooled, languages: Sequence[str]) -> TargetPosts:
     batch = Predictor(model, pooled).masked(posts.batch())
     foreign = batch.only_in(languages, pooled)
     used = np.flatnonzero((batch.against(pooled)[0] == OK) | foreign)

@@ -62,6 +62,12 @@ class Selection:
     closeness: float = 0.0
     """From 0 to 1: how far some large source is a sibling of the target."""
 
+    @property
+    def siblings(self) -> list[str]:
+        """The chosen sources that are all but in the target's own domain."""
+        chosen = dict.fromkeys(name for group in self.groups for name in group)
+        return [name for name in chosen if self.similarities[name] > _SIBLING_SIMILARITY[0]] if self.closeness else []
+
     def describe(self) -> dict[str, Any]:
         """The selection as plain values, for a model's diagnostics."""
         names = list(self.similarities)

@@ -1,6 +1,7 @@
 """A target's finished model, as it is stored."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,13 @@ class TargetModel:
     """The collection's name and search terms, which are masked in every post."""
     pinned_shares: np.ndarray | None = None
     """Class shares (K,) that are known so well that the labels of its sample were cut at them."""
+
+    def with_files(self, read: Callable[[str], bytes]) -> "TargetModel":
+        """The same model, whose views call `read` for the bytes of a file that is stored beside it."""
+        if self.ensemble is None:
+            return self
+        views = [view.with_files(read) for view in self.ensemble.views]
+        return replace(self, ensemble=replace(self.ensemble, views=views))
 
     def decide(
         self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray, scored_by: np.ndarray | int = WORDS

@@ -83,6 +83,22 @@ WARNINGS = {
         "In tests on the labelled collections the encoder added nothing, so it has no weight. Turning it off would "
         "save time.",
     ),
+    "encoder_not_tuned": Caution(
+        "Encoder not tuned",
+        "This kind of encoder cannot be fine-tuned, so it is used as it came, which is less accurate. Name a BERT or "
+        "RoBERTa model, or set encoder.tune_posts to 0.",
+    ),
+    "encoder_tuned_on_target": Caution(
+        "Some posts are also sources",
+        "The encoder was tuned on some of these posts and knows their labels. The word model, which did not learn "
+        "from them, scores them instead, so they do not flatter the expected accuracy.",
+    ),
+    "encoder_only_language": Caution(
+        "Read by the encoder alone",
+        "Many posts are in a language that no labelled collection has. The encoder reads them, less accurately, so "
+        "the expected accuracy is lower and the ranges are wider. Label some, or add a source in that language.",
+        "Fair",
+    ),
     "outside_member_inverted": Caution(
         "An outside model is reversed",
         "One of your own models ranks these posts the opposite way to the rest, so it has no weight. Check its sign.",

@@ -1,6 +1,6 @@
 """Giving every target a model: the one it had, a new one, or a saved run's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tollspark.core.messages import some
@@ -12,7 +12,6 @@ from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.sample.plan import Plan
-from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -92,18 +91,22 @@ def start_training(
 
 def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, ModelRefs]) -> Assignments:
     """The kept models and the `learned` ones. A target whose training failed joins `job.failed`."""
-    assigned = dict(refits.kept)
+    assigned, checkpoints = (
+        dict(refits.kept),
+        [spec.checkpoint for view in refits.training.views for spec in view.specs],
+    )
+    revisions = {checkpoint.name: checkpoint.revision for checkpoint in checkpoints if checkpoint.revision}
     for name, refs in learned.items():
         if cause := job.scheduler.failures.get(refs.model):
             job.failed[name] = cause
             continue
         facts = {"n_posts": plan.targets[name].sample.n_posts, "left_out": plan.left_out(name)}
         entry, holder = (
-            _entry(refs, job.run, refits, basis=refits.fingerprints[name], **facts),
+            _entry(refs, job.run, refits, basis=refits.fingerprints[name], revisions=revisions, **facts),
             refits.holders.get(name),
         )
         status = "replaced" if holder else "new"
-        assigned[name] = Assignment(entry, _reader(refs, job.cache), status, refits.reasons.get(name), holder)
+        assigned[name] = Assignment(entry, refs.reader(job.cache), status, refits.reasons.get(name), holder)
     if job.failed and not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
     if note := _STARTER_NOTES.get(next(iter(assigned.values())).entry.starter):
@@ -117,7 +120,7 @@ def _fallback(job: Job, refits: Refits) -> Assignment:
         if (entry := run.manifest.fallback).method_version < METHOD_VERSION and has_whole_model(run, entry):
             return Assignment(entry, run.read_model, "pooled")
     refs = learn_fallback(refits.training)
-    return Assignment(_entry(refs, job.run, refits), _reader(refs, job.cache), "pooled")
+    return Assignment(_entry(refs, job.run, refits), refs.reader(job.cache), "pooled")
 
 
 def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder: RunFolder) -> str | None:
@@ -155,7 +158,7 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
 
 
 def _entry(refs: ModelRefs, run: RunFolder, refits: Refits, **facts: object) -> ModelEntry:
-    ids = {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "since": run.id}
+    ids = {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "tuned_id": refs.tuned_id, "since": run.id}
     versions = {"feature_version": FEATURE_VERSION, "method_version": METHOD_VERSION}
     return ModelEntry.model_validate(ids | versions | {"starter": refits.training.starter} | facts)
 
@@ -166,7 +169,3 @@ def _note_older_methods(job: Job, assigned: Mapping[str, Assignment]) -> None:
             f"An earlier release's method built the model of {some(older)}. It is kept so that trends stay comparable. "
             "To use the present method, add --refit to `tollspark run` once."
         )
-
-
-def _reader(refs: ModelRefs, cache: Cache) -> Callable[[str], bytes]:
-    return lambda model_id: cache.read(refs.model if model_id == refs.model.key else refs.pooled)

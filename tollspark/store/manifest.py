@@ -29,6 +29,15 @@ class ModelEntry(BaseModel):
     """These two repeat what the model says of itself."""
     starter: Literal["alone", "joined"] | None = None
     """Whether it learned from the bundled starter set alone, or from that beside the user's sources."""
+    tuned_id: str | None = None
+    """Its encoder's tuned weights, which the models of one set of sources share."""
+    revisions: dict[str, str] = {}
+    """The hub's commit of each pretrained model that it runs."""
+
+    @property
+    def file_ids(self) -> list[str]:
+        """All that it needs from the run's `models/`."""
+        return [self.model_id, self.pooled_id, *filter(None, [self.tuned_id])]
 
 
 class InputRecord(BaseModel):

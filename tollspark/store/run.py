@@ -96,8 +96,8 @@ class RunFolder:
         return [row for batch in self.batches(name) for row in batch.to_pylist()]
 
     def model_path(self, model_id: str) -> str:
-        """Where the run keeps the model with this id."""
-        return self.path(f"models/{model_id}.npz")
+        """Where the run keeps the model, or the tuned weights, with this id."""
+        return self.path(f"models/{model_id}.{'safetensors' if model_id.startswith('tuned-') else 'npz'}")
 
     def read_model(self, model_id: str) -> bytes:
         """A model's packed bytes. Raises InputError if the file is missing."""

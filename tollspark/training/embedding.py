@@ -1,5 +1,6 @@
 """The embedding cache. Executors read the texts that it lacks, into shards that any later run can use."""
 
+import json
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ import numpy as np
 
 from tollspark.core.stored import stored
 from tollspark.encoder.reading import reading_keys
+from tollspark.encoder.runtime import EncoderSpec
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.sample import Sample
 from tollspark.learn.views.dense_classifier import Embedded
@@ -17,6 +19,7 @@ from tollspark.model.views.base import places_of
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import Sampled
+from tollspark.training.tuning import TunedWeights, weights_ref
 
 _SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
 # The driver holds the vectors of one wave at a time.
@@ -33,7 +36,9 @@ class Shard:
     vectors: np.ndarray
 
 
-def _read_shard(spec: Spec, texts: list[str]) -> Shard:
+def _read_shard(spec: Spec, texts: list[str], weights: TunedWeights | None) -> Shard:
+    if weights and isinstance(spec, EncoderSpec):
+        spec = spec.with_files(weights.read)
     return Shard(spec.identity, reading_keys(texts), spec.read(texts))
 
 
@@ -71,19 +76,20 @@ def vectors_of(scheduler: TaskScheduler, spec: Spec, texts: list[str]) -> np.nda
 
     def take(shard: Shard) -> None:
         places = places_of(shard.keys, keys)
-        new = (places >= 0) & missing[places] & (shard.encoder == spec.identity)
+        new = (places >= 0) & missing[places]
         if new.any():
             missing[places[new]] = False
             parts.append((places[new], shard.vectors[new]))
 
-    for ref, held in _stored_keys(scheduler.cache):
+    for ref, held in _stored_keys(scheduler.cache, spec):
         places = places_of(held, keys)
         if missing[places[places >= 0]].any() and scheduler.cache.has(ref):
             take(scheduler.cache.load(ref))
     # Texts of one length then share a shard, and so fill its batches.
     unread = sorted((texts[first] for first in firsts[missing]), key=len)
     chunks = [unread[start : start + _SHARD_POSTS] for start in range(0, len(unread), _SHARD_POSTS)]
-    tasks = [Task("embed", _read_shard, (spec, chunk), 2 * sum(map(len, chunk))) for chunk in chunks]
+    weights = weights_ref(spec.tuned) if isinstance(spec, EncoderSpec) and spec.tuned else None
+    tasks = [Task("embed", _read_shard, (spec, chunk, weights), 2 * sum(map(len, chunk))) for chunk in chunks]
     scheduler.build(tasks)
     for task in tasks:
         take(scheduler.require(task.result))
@@ -91,12 +97,14 @@ def vectors_of(scheduler: TaskScheduler, spec: Spec, texts: list[str]) -> np.nda
     return vectors[np.argsort(places)[which]]
 
 
-def _stored_keys(cache: Cache) -> Iterator[tuple[Ref[Shard], np.ndarray]]:
-    """Without reading the vectors. A damaged shard counts as missing."""
+def _stored_keys(cache: Cache, spec: Spec) -> Iterator[tuple[Ref[Shard], np.ndarray]]:
+    """Of this model's shards, without reading the vectors. A damaged shard counts as missing."""
     for child in cache.files.children(cache.folder):
         if found := _SHARD_NAME.fullmatch(child.name):
             try:
                 with cache.files.open(child.path) as stream, np.load(stream) as archive:
+                    if json.loads(archive["document"].tobytes())["value"]["encoder"] != spec.identity:
+                        continue
                     keys = archive["value.keys"]
             except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
                 continue

@@ -1,5 +1,6 @@
 """The learning stages on texts held in memory, without Spark: for benchmarks and tests of the method."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,6 +13,7 @@ from tollspark.learn.settings import Method
 from tollspark.model.predictor import Predictor
 from tollspark.store.cache import Cache
 from tollspark.training.problems import Sampled
+from tollspark.training.saved_models import predictor_of
 from tollspark.training.steps import learn_models
 from tollspark.training.targets import Target, Training
 from tollspark.training.views.base import plan_views
@@ -41,5 +43,5 @@ def learn_in_memory(
     plans = {name: Target(sampled(texts), stored, labels.get(name)) for name, texts in targets.items()}
     views = plan_views(method, n_classes, cache)
     learned = learn_models(Training(scheduler, stored, plans, n_classes, method, views, Progress()))
-    pooled = {ref: scheduler.require(ref) for ref in {refs.pooled for refs in learned.values()}}
-    return {name: Predictor(scheduler.require(refs.model), pooled[refs.pooled]) for name, refs in learned.items()}
+    load = functools.cache(lambda ref: ref and scheduler.require(ref))
+    return {name: predictor_of(*map(load, (refs.model, refs.pooled, refs.weights))) for name, refs in learned.items()}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from tollspark.core.errors import InputError
+from tollspark.encoder.tuned import id_of
 from tollspark.learn.algorithms.similarity import HSimilarity
 from tollspark.learn.profiles import similarity_words
 from tollspark.learn.sample import UserLabels
@@ -79,13 +80,13 @@ def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | Non
 
 
 def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:
-    """Whether the run holds this model and its pooled classifier, undamaged."""
-    return all(_is_whole(run, model_id) for model_id in (entry.model_id, entry.pooled_id))
+    """Whether the run holds every file of this model, undamaged."""
+    return all(_is_whole(run, model_id) for model_id in entry.file_ids)
 
 
 @functools.lru_cache(8)
 def _is_whole(run: RunFolder, model_id: str) -> bool:
     try:
-        return is_whole(run.read_model(model_id))
+        return is_whole(content := run.read_model(model_id)) or id_of(content) == model_id
     except InputError:
         return False

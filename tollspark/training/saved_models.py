@@ -12,6 +12,7 @@ from tollspark.store.codec import unpack
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
+from tollspark.training.tuning import TunedWeights
 from tollspark.training.views import view_class
 
 
@@ -24,7 +25,7 @@ class Models:
     def __init__(self, read: Callable[[str], bytes], keep: int = 256, merged: Collection[str] = ()) -> None:
         """The models named in `merged` are opened as one matrix each."""
         self._merged = {one: functools.cache(functools.partial(self._predictor, one, True)) for one in merged}
-        self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel))
+        self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel).with_files(read))
         self.pooled = functools.lru_cache(8)(lambda model_id: _open(read, model_id, Pooled))
 
     @classmethod
@@ -47,8 +48,13 @@ def _open(read: Callable[[str], bytes], model_id: str, kind: type[Any]) -> Any:
     return model
 
 
+def predictor_of(model: TargetModel, pooled: Pooled, weights: TunedWeights | None) -> Predictor:
+    """The predictor of a model that is still in the cache, from the values of its ModelRefs."""
+    return Predictor(model.with_files(weights.read) if weights else model, pooled)
+
+
 def copy_model(entry: ModelEntry, read: Callable[[str], bytes], run: RunFolder) -> None:
-    """Put a model and its pooled classifier in a run, so that the run needs nothing outside it."""
-    for model_id in (entry.model_id, entry.pooled_id):
+    """Put every file of a model in a run, so that the run needs nothing outside it."""
+    for model_id in entry.file_ids:
         if run.files.info(run.model_path(model_id)) is None:
             run.files.write(run.model_path(model_id), read(model_id))

@@ -88,19 +88,21 @@ def adapt(
 def _add_views(training: Training, models: dict[str, ModelRefs]) -> dict[str, ModelRefs]:
     scheduler, method, tasks = training.scheduler, training.method, {}
     drawn = {name: _posts_of(training.targets[name], scheduler.cache, method.encoder.target_posts) for name in models}
+    plans = [plan.prepared(training) for plan in training.views]
+    languages = sorted({language for plan in plans for language in plan.languages})
+    weights = next((plan.weights for plan in plans if plan.weights), None)
     with training.progress.stage("encode", "pretrained models read the posts that the cache lacks"):
-        trainers = [
-            plan.trainers(training, {name: posts for name, (posts, _) in drawn.items()}) for plan in training.views
-        ]
+        trainers = [plan.trainers(training, {name: posts for name, (posts, _) in drawn.items()}) for plan in plans]
     with training.progress.stage("join", "weighing the other views, and distilling them into the word models"):
         for name, (posts, n_drawn) in drawn.items():
             own = [call for by_target in trainers for call in by_target[name]]
             target = posts.ref, n_drawn, training.problem(name).selection.result, training.targets[name].user_labels
-            arguments = models[name].model, models[name].pooled, own, *target, method
+            arguments = models[name].model, models[name].pooled, own, *target, method, languages
             tasks[name] = Task("combine", combine_views, arguments, 3 * posts.n_posts)
         scheduler.build(tasks.values(), scheduler.adapter)
     return {
-        name: ModelRefs(replace(task.result, subclass=view_class), models[name].pooled) for name, task in tasks.items()
+        name: ModelRefs(replace(task.result, subclass=view_class), models[name].pooled, weights)
+        for name, task in tasks.items()
     }
 
 

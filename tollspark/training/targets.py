@@ -1,6 +1,6 @@
 """What training takes and gives for each target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,8 +11,9 @@ from tollspark.learn.settings import Method
 from tollspark.learn.views.external import ScoreTable
 from tollspark.model.pooled import Pooled
 from tollspark.model.target import TargetModel
-from tollspark.store.cache import Ref
+from tollspark.store.cache import Cache, Ref
 from tollspark.training.problems import STARTER_PREFIX, Problem, Sampled, Sources
+from tollspark.training.tuning import TunedWeights
 from tollspark.training.views.base import ViewPlan
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
@@ -32,10 +33,26 @@ class Target:
 
 @dataclass(frozen=True)
 class ModelRefs:
-    """Where the cache holds a model and its pooled classifier."""
+    """Where the cache holds a model and its pooled classifier, and its encoder's tuned weights if it has any."""
 
     model: Ref[TargetModel]
     pooled: Ref[Pooled]
+    weights: Ref[TunedWeights] | None = None
+
+    @property
+    def tuned_id(self) -> str | None:
+        """The id of the tuned weights among a run's models."""
+        return f"tuned-{self.weights.key}" if self.weights else None
+
+    def reader(self, cache: Cache) -> Callable[[str], bytes]:
+        """Gives the bytes of each of these by its id, as a run stores them."""
+
+        def read(file_id: str) -> bytes:
+            if self.weights and file_id == self.tuned_id:
+                return cache.load(self.weights).read(file_id)
+            return cache.read(self.model if file_id == self.model.key else self.pooled)
+
+        return read
 
 
 @dataclass(frozen=True)

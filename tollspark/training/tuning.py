@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from tollspark.core.stored import stored
 from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.tuned import hold, serialise
+from tollspark.encoder.tuned import id_of, serialise
 from tollspark.learn.views.tuning_set import TuningSet, choose_posts
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
@@ -34,6 +34,18 @@ class TunedWeights:
 
     content: np.ndarray
 
+    def read(self, tuned_id: str) -> bytes:
+        """Its bytes, for a spec that asks for the file of this id."""
+        return self.content.tobytes()
+
+
+@stored("tunedid")
+@dataclass(frozen=True)
+class TunedId:
+    """Which weights a tuning gave. They are named by content, since another processor would round otherwise."""
+
+    tuned_id: str
+
 
 @stored("tuning")
 @dataclass(frozen=True)
@@ -43,21 +55,37 @@ class TuningState:
     tensors: dict[str, np.ndarray]
 
 
-def tune_encoder(
-    cache: Cache, base: EncoderSpec, sources: Sources, n_posts: int, n_classes: int, seed: int
-) -> tuple[EncoderSpec, np.ndarray]:
-    """The encoder tuned on at most `n_posts` of the sources, and the sorted text keys of those posts."""
+@dataclass(frozen=True)
+class Tuning:
+    """A tuned encoder, its cached `weights`, its `head` (1 + d, K), and the sorted text `keys` of what it learned."""
+
+    spec: EncoderSpec
+    weights: Ref[TunedWeights]
+    head: np.ndarray
+    keys: np.ndarray
+
+
+def weights_ref(tuned_id: str) -> Ref[TunedWeights]:
+    """Where the cache holds the weights of this id."""
+    return Ref(TunedWeights, tuned_id.removeprefix("tuned-"))
+
+
+def tune_encoder(cache: Cache, base: EncoderSpec, sources: Sources, n_posts: int, n_classes: int, seed: int) -> Tuning:
+    """The encoder tuned on at most `n_posts` of the sources, by this call or by an earlier one."""
     tokenizer = BatchTokenizer(base.checkpoint.folder(), base.max_tokens)
     sizes = {name: source.n_posts for name, source in sources.items()}
     posts = choose_posts(sizes, lambda name: cache.load(sources[name].ref), tokenizer.ids, n_posts, n_classes, seed)
     key = fingerprint(TUNING_VERSION, base.checkpoint.digest, base.layers, posts.ids, posts.labels, posts.offsets, seed)
-    ref, unfinished = Ref(TunedWeights, key), Ref(TuningState, key)
-    if not cache.has(ref):
+    done, unfinished = Ref(TunedId, key), Ref(TuningState, key)
+    if not (cache.has(done) and cache.has(weights_ref(cache.load(done).tuned_id))):
         content = serialise(_tune(cache, unfinished, base, posts, seed).weights(), base.checkpoint)
-        cache.write(ref, pack(TunedWeights(np.frombuffer(content, np.uint8))))
+        cache.write(weights_ref(id_of(content)), pack(TunedWeights(np.frombuffer(content, np.uint8))))
+        cache.write(done, pack(TunedId(id_of(content))))
         cache.files.delete(cache.path(unfinished))
         cache.used.discard(unfinished.file_name)
-    return base.model_copy(update={"tuned": hold(cache.load(ref).content.tobytes())}), np.sort(posts.keys)
+    spec = base.model_copy(update={"tuned": (tuned_id := cache.load(done).tuned_id)})
+    head = spec.with_files(cache.load(weights_ref(tuned_id)).read).tuned_weights()["head"]
+    return Tuning(spec, weights_ref(tuned_id), head, np.sort(posts.keys))
 
 
 def _tune(cache: Cache, unfinished: Ref[TuningState], base: EncoderSpec, posts: TuningSet, seed: int) -> "Tuner":

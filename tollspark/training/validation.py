@@ -1,6 +1,6 @@
 """Cross-source validation: groups of similar sources take turns as targets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def validate_words(scheduler: TaskScheduler, sources: Sources, n_classes: int, m
         return unvalidated(method.transfer)
 
     def trials() -> list[Task]:
-        return [trial for _, trial in held_out_trials(scheduler, sources, n_classes, method)]
+        return [trial for _, trial in held_out_trials(scheduler, sources, n_classes, method).values()]
 
     return chosen_params(scheduler, sources, (n_classes, method), trials, method.transfer)
 
@@ -67,7 +67,7 @@ def _draw(sources: Sources, seed: int) -> list[str]:
 
 def _problems(
     scheduler: TaskScheduler, sources: Sources, names: list[str], n_classes: int, method: Method
-) -> list[Problem]:
+) -> dict[str, Problem]:
     heads = {}
     for name in names:
         head = scheduler.cache.load(sources[name].ref).head(_HELD_OUT_POSTS)
@@ -78,14 +78,14 @@ def _problems(
     groups = group_similar(np.array([[row[name] for name in names] for row in similarities]))
 
     smaller = method.sampling.model_copy(update={"pooled_posts": min(method.sampling.pooled_posts, _POOLED_POSTS)})
-    method, problems = method.model_copy(update={"sampling": smaller}), []
+    method, problems = method.model_copy(update={"sampling": smaller}), {}
     for group in groups:
         held = [names[index] for index in group]
         left_out = {*held, *_siblings(held, dict(zip(names, similarities, strict=True)), sources)}
         others = {name: source for name, source in sources.items() if name not in left_out}
         rest = without_texts_of(scheduler.cache, others, [heads[name] for name in held])
-        problems += [Problem(heads[name], rest, n_classes, method, name) for name in held if rest]
-    build_profiles(scheduler, [source for problem in problems for source in problem.sources.values()], n_classes)
+        problems |= {name: Problem(heads[name], rest, n_classes, method, name) for name in held if rest}
+    build_profiles(scheduler, [source for one in problems.values() for source in one.sources.values()], n_classes)
     return problems
 
 
@@ -97,10 +97,14 @@ def _siblings(held: list[str], similarities: Mapping[str, Mapping[str, float]], 
 
 
 def held_out_trials(
-    scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method
-) -> list[tuple[Problem, Task]]:
-    """Each held-out source as a target, with its members trained, and the task that adapts a word model to it."""
-    problems = _problems(scheduler, sources, _draw(sources, method.seed), n_classes, method)
+    scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method, names: Sequence[str] = ()
+) -> dict[str, tuple[Problem, Task]]:
+    """Each held-out source as a target, with its members trained, and the task that adapts a word model to it.
+
+    Without `names`, the sources to hold out are drawn.
+    """
+    named = _problems(scheduler, sources, list(names) or _draw(sources, method.seed), n_classes, method)
+    problems = list(named.values())
     selections = build_selections(scheduler, problems)
     members = build_members(scheduler, problems, selections)
     tasks = [
@@ -112,7 +116,7 @@ def held_out_trials(
         )
         for problem, *parts in zip(problems, members, selections, strict=True)
     ]
-    return list(zip(problems, tasks, strict=True))
+    return dict(zip(named, zip(problems, tasks, strict=True), strict=True))
 
 
 def _trial(

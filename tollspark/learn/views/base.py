@@ -32,6 +32,10 @@ class TargetPosts:
         """Their text keys (u,)."""
         return self.batch.keys[self.used]
 
+    def take(self, which: np.ndarray) -> "TargetPosts":
+        """Some of them, by a mask (u,)."""
+        return TargetPosts(self.batch, self.used[which], self.rows[which], self.foreign[which], self.known[which])
+
     def log_odds(self, predictor: Predictor) -> np.ndarray:
         """A predictor's class-balanced log-odds (u, K) for them."""
         return predictor.combine(self.batch, self.used).log_odds

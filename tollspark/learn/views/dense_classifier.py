@@ -57,6 +57,10 @@ class Space:
         slopes = self.axes.astype(np.float64) @ weights[1:]
         return np.vstack([weights[0] - self.mean @ slopes, slopes])
 
+    def weights(self, head: np.ndarray) -> np.ndarray:
+        """The inverse of `head`."""
+        return np.vstack([head[0] + self.mean @ head[1:], np.linalg.solve(self.axes, head[1:])]).astype(np.float32)
+
 
 @stored("densepooled")
 @dataclass(frozen=True)
@@ -108,6 +112,12 @@ def train_dense_pooled(sources: Sequence[Embedded], n_classes: int) -> DensePool
     space = Space.of(vectors)
     penalty = _POOLED_PENALTY * (len(truth) / 10_000) ** 0.5
     return DensePooled(space, centred(fit_dense(space.rows(vectors), truth, penalty, offsets)), mix)
+
+
+def pooled_from_head(sources: Sequence[Embedded], head: np.ndarray) -> DensePooled:
+    """A tuned encoder's own `head` (1 + d, K), in the space of some sources' vectors."""
+    space = Space.of(np.concatenate([source.vectors for source in sources]))
+    return DensePooled(space, centred(space.weights(head)), _mix_of(sources, head.shape[1]))
 
 
 def train_dense_member(sources: Sequence[Embedded], pooled: DensePooled) -> np.ndarray:

@@ -16,10 +16,13 @@ from tollspark.learn.views.dense_classifier import DensePooled, Embedded, fit_de
 from tollspark.model.decisions import centred
 from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
-from tollspark.model.views.encoder import EncoderView, apply_head
+from tollspark.model.views.encoder import EncoderView, apply_head, unseen
 
-_WORDS_WEIGHT, _POOLED_WEIGHT = 0.35, 0.25
+_WORDS_WEIGHT, _WORDS_WEIGHT_IF_TUNED, _POOLED_WEIGHT = 0.35, 0.25, 0.25
 _TARGET_AXES, _LABEL_PENALTY = 128, 1.0
+# Held-out sources are in the sources' languages. In another, the encoder is less often right than it thinks.
+_FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR, _MUCH_FOREIGN = 0.7, 0.25, 0.1
+_SEEN_TEMPERATURE = 0.85
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,19 @@ class DenseSources:
     pooled: DensePooled
     groups: list[list[Embedded]]
     selection: Selection
+    is_tuned: bool = False
+    """Then the classifier is the encoder's own head, and the only group, if any, is the target's siblings."""
+
+    @property
+    def names(self) -> list[list[str]]:
+        """The sources in each group."""
+        return [self.selection.siblings] * len(self.groups) if self.is_tuned else self.selection.groups
+
+    def starting_weights(self, with_groups: bool) -> np.ndarray:
+        """Those of the word model, the pooled classifier, and the groups' classifiers if they take part."""
+        similarities = [1.0] * len(self.groups) if self.is_tuned else self.selection.member_similarities
+        words = _WORDS_WEIGHT_IF_TUNED if self.is_tuned else _WORDS_WEIGHT
+        return starting_weights([words, _POOLED_WEIGHT], similarities if with_groups else [])
 
 
 def adapt_encoder(
@@ -47,7 +63,7 @@ def adapt_encoder(
     members = [train_dense_member(group, pooled) for group in sources.groups] if adapts else []
     heads, rows = np.array([pooled.weights, *members]), pooled.space.rows(target.vectors)
     log_odds = centred(np.array([words, *(rows @ heads)]))
-    start = starting_weights([_WORDS_WEIGHT, _POOLED_WEIGHT], sources.selection.member_similarities if adapts else [])
+    start = sources.starting_weights(adapts)
     if not adapts:
         return replace(Adaptation.none(log_odds, start), diagnostics={"start": start.tolist()}), heads
     own_rows = sparse.csr_matrix(rows[:, :_TARGET_AXES])
@@ -62,11 +78,26 @@ class EncoderTrainer:
     posts: Embedded
     sources: DenseSources
     params: TransferParams
+    tuned_on: np.ndarray | None = None
+    """The sorted text keys of the posts that it was tuned on, or None if it is frozen."""
 
     def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
         """A head that stacks on the word model. The model's trust becomes what the two earned together."""
+        fresh = unseen(target.keys, self.tuned_on)
+        warnings = {
+            "encoder_not_tuned": self.tuned_on is None and method.encoder.tune_posts > 0,
+            "encoder_tuned_on_target": not fresh.all(),
+            "encoder_only_language": target.foreign.mean() >= _MUCH_FOREIGN,
+            "encoder_did_not_help": self.params.members == self.params.self_training == 0,
+        }
+        codes = [code for code, applies in warnings.items() if applies]
+        return replace(
+            self._fit(target.take(fresh), base, method) if fresh.any() else ViewFit(None, []), warnings=codes
+        )
+
+    def _fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
         dense, params = self.sources.pooled, self.params.near(self.sources.selection.closeness)
-        vectors, alone = self.posts.vectors[target.used], dense.space.head(dense.weights)
+        vectors, alone = self.posts.vectors[target.used], _FOREIGN_TEMPERATURE * dense.space.head(dense.weights)
         # The word model has nothing to say in another language, so the encoder stands in for it there.
         by_words, unaided = base.model.params, apply_head(alone, vectors)
         words = np.where(target.foreign[:, None], unaided, target.log_odds(base) / by_words.temperature)
@@ -88,11 +119,26 @@ class EncoderTrainer:
             word_weight / by_words.temperature,
             target.keys[order],
             np.hstack([own, unaided])[order],
+            self.tuned_on,
         )
-        trust = replace(params, members=by_words.members, self_training=by_words.self_training)
+        error = float(np.hypot(params.share_error, target.foreign.mean() * _FOREIGN_SHARE_ERROR))
+        trust = replace(params, members=by_words.members, self_training=by_words.self_training, share_error=error)
         model = replace(base.model, params=replace(trust, gain=by_words.gain + params.gain))
-        warnings = ["encoder_did_not_help"] * (params.members == params.self_training == 0)
-        return ViewFit(view, _member_rows(found, weights, self.sources.selection.groups), warnings, model)
+        return ViewFit(view, _member_rows(found, weights, self.sources.names), model=model)
+
+
+def discounted(params: TransferParams, words: TransferParams) -> TransferParams:
+    """What validation shows of a tuned encoder that saw other posts of the held-out sources, as the `words` did not.
+
+    It is then trusted no further than the word model, and only a loss counts as its gain.
+    """
+    return replace(
+        params,
+        temperature=_SEEN_TEMPERATURE * params.temperature,
+        share_error=max(params.share_error, words.share_error),
+        accuracy_offset=min(params.accuracy_offset, words.accuracy_offset),
+        gain=min(params.gain, 0),
+    )
 
 
 def _correction(rows: np.ndarray, log_odds: np.ndarray, known: np.ndarray, shares: np.ndarray) -> np.ndarray:

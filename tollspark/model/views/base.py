@@ -1,6 +1,7 @@
 """What every view offers to the predictor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -39,6 +40,10 @@ class View(ABC):
     def specs(self) -> list[Spec]:
         """The pretrained models that it runs."""
         return []
+
+    def with_files(self, read: Callable[[str], bytes]) -> "View":
+        """The same view, which calls `read` with the id of any file that it needs beside the model."""
+        return self
 
     def is_costly(self, keys: np.ndarray) -> np.ndarray:
         """Which of these text keys (n,) it would have to run a pretrained model for. The budget limits those."""

@@ -1,6 +1,7 @@
 """A linear head on a pretrained encoder's vectors."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +16,12 @@ def apply_head(head: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return head[0] + np.einsum("nd,dk->nk", vectors.astype(np.float64), head[1:])
 
 
-@stored("encoder", "spec head word_weight keys outputs")
+def unseen(keys: np.ndarray, tuned_on: np.ndarray | None) -> np.ndarray:
+    """Which of these text keys (n,) are not among the sorted `tuned_on`. A frozen encoder's are None."""
+    return np.ones(len(keys), bool) if tuned_on is None else places_of(keys, tuned_on) < 0
+
+
+@stored("encoder", "spec head word_weight keys outputs tuned_on")
 @dataclass(frozen=True)
 class EncoderView(View):
     """`head` (1 + d, 2 K) gives K log-odds to add to `word_weight` times the word model's, then K that stand alone."""
@@ -26,6 +32,8 @@ class EncoderView(View):
     keys: np.ndarray
     outputs: np.ndarray
     """The head's outputs (n, 2 K) for the sample, whose sorted text keys are `keys`, so that none is read twice."""
+    tuned_on: np.ndarray | None = None
+    """The sorted text keys of the posts that the encoder was tuned on. It knows their labels, and so abstains."""
 
     scored_by = ENCODER
 
@@ -47,12 +55,16 @@ class EncoderView(View):
         """The encoder."""
         return [self.spec]
 
+    def with_files(self, read: Callable[[str], bytes]) -> "EncoderView":
+        """The same view, whose encoder finds its tuned weights through `read`."""
+        return replace(self, spec=self.spec.with_files(read))
+
     def is_costly(self, keys: np.ndarray) -> np.ndarray:
         """The posts outside the sample."""
         return places_of(keys, self.keys) < 0
 
     def _outputs(self, batch: Batch, rows: np.ndarray) -> np.ndarray:
         outputs = values_at(batch.keys[rows], self.keys, self.outputs)
-        if (new := np.isnan(outputs[:, 0])).any():
+        if (new := np.isnan(outputs[:, 0]) & unseen(batch.keys[rows], self.tuned_on)).any():
             outputs[new] = apply_head(self.head, batch.read(self.spec, rows[new]))
         return outputs

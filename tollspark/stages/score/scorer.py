@@ -38,7 +38,7 @@ ModelReader = Callable[[str], bytes]
 def model_reader(executor: Executor, models: Sequence[tuple[RunFolder, ModelEntry]]) -> ModelReader:
     """A function that gives tasks the packed bytes of these runs' models, by id."""
     return executor.share_files(
-        {model_id: run.model_path(model_id) for run, entry in models for model_id in (entry.model_id, entry.pooled_id)}
+        {model_id: run.model_path(model_id) for run, entry in models for model_id in entry.file_ids}
     )
 
 

@@ -10,6 +10,7 @@ from tollspark.model.batch import Spec
 from tollspark.model.views.base import View
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.problems import Sampled
+from tollspark.training.tuning import TunedWeights
 from tollspark.training.views import VIEWS, plan_class
 
 if TYPE_CHECKING:
@@ -25,6 +26,10 @@ class ViewPlan(ABC):
     """The pretrained models that executors will need."""
     inputs: Sequence[Ref] = ()
     """What else it read. A target is refitted when these or the specs change."""
+    languages: Sequence[str] = ()
+    """Those that its view reads even if no source is in them."""
+    weights: Ref[TunedWeights] | None = None
+    """Tuned weights that its views need beside the models, once it is `prepared`."""
 
     def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:  # noqa: B027 (most plans need none)
         """Raises InputError for settings that cannot work."""
@@ -33,6 +38,10 @@ class ViewPlan(ABC):
     @abstractmethod
     def is_on(method: Method) -> bool:
         """Whether the settings ask for this view."""
+
+    def prepared(self, training: "Training") -> "ViewPlan":
+        """This plan once it has learned what depends on the training's sources alone."""
+        return self
 
     @abstractmethod
     def trainers(self, training: "Training", posts: Mapping[str, Sampled]) -> Mapping[str, list[Call]]:
