@@ -100,6 +100,23 @@ def test_unusable_models_are_refused(encoder, save_model, tmp_path):
         spec_of(str(tmp_path / "copy")).read(["the"])
 
 
+def test_a_folder_without_its_tokenizer_is_refused(encoder, tmp_path):
+    folder = shutil.copytree(encoder, tmp_path / "copy", ignore=shutil.ignore_patterns("tokenizer*"))
+    with pytest.raises(InputError, match="has no vocabulary"):
+        spec_of(str(folder)).read(["the"])
+
+
+def test_a_saved_model_asks_the_hub_for_its_own_revision(encoder, tmp_path, monkeypatch):
+    import huggingface_hub
+
+    asked, snapshot = [], shutil.copytree(encoder, tmp_path / "abc123")
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda name, revision, **_: asked.append(revision) or snapshot
+    )
+    checkpoint = find_checkpoint("owner/moving")
+    assert (checkpoint.revision, checkpoint.folder(), asked) == ("abc123", snapshot, [None, "abc123"])
+
+
 def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install '\.\[encoder\]'"):

@@ -15,7 +15,7 @@ def words_by_class():
     ]
 
 
-def save_model(folder, kind="Bert", informed=True, labels=None, spread=0.02):
+def save_model(folder, kind="Bert", informed=True, labels=None, spread=0.02, more_words=()):
     """An informed model stands for a pretrained one: it knows which words mean the same, in any topic."""
     import tokenizers
     import torch
@@ -23,7 +23,7 @@ def save_model(folder, kind="Bert", informed=True, labels=None, spread=0.02):
 
     filler = synthetic.vocabulary(20, "filler") + [w for t in TOPICS for w in synthetic.vocabulary(20, t, "filler")]
     words = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "the", *filler, *(w for some in words_by_class() for w in some)]
-    ids = {word: place for place, word in enumerate(dict.fromkeys(words))}
+    ids = {word: place for place, word in enumerate(dict.fromkeys([*words, *more_words]))}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "[UNK]"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.post_processor = tokenizers.processors.BertProcessing(("[SEP]", 2), ("[CLS]", 0))

@@ -1,12 +1,14 @@
+import pickle
 import shutil
 import tarfile
 from collections import Counter
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from tests.encoder import tiny
-from tollspark import cli
+from tollspark import cli, open_run
 from tollspark.encoder.checkpoint import find_checkpoint
 from tollspark.execution.shipping import write_archive
 from tollspark.store.output import find_run
@@ -42,10 +44,18 @@ def test_score_reproduces_a_run_with_a_budget_and_tables(spark, encoder, tmp_pat
 
     again = ["score", "--run", run.folder, "--targets", targets, "--output", tmp_path / "again"]
     good.unlink()
+    shutil.rmtree(tmp_path / "out/cache")
     assert exit_code(*again) == 0
     assert scores(tmp_path / "again") == first
-    shutil.rmtree(model)
+    (weights,) = Path(run.path("models")).glob("*.safetensors")
+    assert weights.stem == run.manifest.models["phones"].tuned_id
+    sent = pickle.loads(pickle.dumps(open_run(tmp_path / "again").model("phones")))
+    assert sent.predict(texts, words_only=False)["label"].to_pylist() == [first[str(n)]["label"] for n in range(400)]
+
+    weights.write_bytes(weights.read_bytes()[:-1])
     assert exit_code(*again) == 2
+    shutil.rmtree(model)
+    assert exit_code("score", "--run", tmp_path / "again", *again[3:]) == 2
 
 
 def test_the_archive_for_executors_holds_the_whole_model(encoder, tmp_path):

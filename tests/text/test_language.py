@@ -17,8 +17,20 @@ SENTENCES = {
     "tr": "Bu telefon çok güzel ama pili hiç iyi değil",
     "id": "Saya tidak suka dengan ponsel ini karena sangat lambat",
     "vi": "Điện thoại này rất tốt và tôi không có vấn đề",
-    "und-cyrl": "Телефон хороший, но батарея слабая",
-    "und-arab": "الهاتف جيد لكن البطارية ضعيفة",
+    "hi-latn": "yaar ye phone bahut slow hai aur battery bhi nahi chalti",
+    "fi": "Puhelin on ihan hyvä mutta akku ei kestä",
+    "ru": "Телефон хороший, но батарея слабая",
+    "uk": "Телефон гарний, але батарея дуже слабка",
+    "bg": "Този телефон е хубав, но няма батерия",
+    "sr": "Телефон је добар, али батерија није",
+    "und-cyrl": "Батарея слаба",
+    "fa": "این گوشی خیلی خوب است",
+    "ur": "یہ فون بہت اچھا ہے",
+    "hi": "यह फोन बहुत अच्छा है",
+    "mr": "हा फोन खूप चांगला आहे",
+    "bn": "ফোনটা অনেক ভালো",
+    "ta": "இந்த போன் மிகவும் நல்லது",
+    "ar": "الهاتف جيد لكن البطارية ضعيفة",
     "und-hani": "这个手机很好用",
     "ja": "この電話はとても良いです",
     "ko": "이 전화기는 정말 좋아요",
@@ -59,6 +71,37 @@ def test_either_witness_can_vouch_for_a_post():
     found = languages(texts, [None, "EN-gb", "fi", "fi", "und", "", "Klingon"])
     assert found.outside(["en"]).tolist() == [True, False, False, True, False, False, False]
     assert not found.outside([]).any()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hp gue lemot bgt sumpah, udh restart tetep aja",
+        "@telkomsel min kok sinyal ilang trus sih",
+        "mantap kak, pengiriman cepet bgt",
+        "gak jelas emang, paket belom nyampe",
+    ],
+)
+def test_informal_indonesian_is_not_english(text):
+    assert languages([text]).counts() == {"id": 1}
+
+
+def test_one_language_does_not_vouch_for_its_whole_script():
+    codes = ["ru", "uk", "bg", "sr", "und-cyrl", "ar", "fa", "bn", "ta"]
+    found = languages([SENTENCES[code] for code in codes])
+
+    def accepted(supported):
+        return [code for code, outside in zip(codes, found.outside(supported), strict=True) if not outside]
+
+    assert accepted(["ru"]) == accepted(["ru", "und-cyrl"]) == ["ru", "und-cyrl"]
+    assert accepted(["ar", "bn"]) == ["ar", "bn"]
+    # The models of the first release name only the script.
+    assert accepted(["und-cyrl"]) == ["ru", "uk", "bg", "sr", "und-cyrl"]
+
+
+def test_a_stated_language_does_not_vouch_for_its_romanised_form():
+    found = languages([SENTENCES["hi"], SENTENCES["hi-latn"]], ["hi", "hi"])
+    assert found.outside(["en", "hi"]).tolist() == [False, True]
 
 
 def test_no_posts():

@@ -13,12 +13,14 @@ from tollspark.encoder.runtime import best_device, load_with_torch
 # The encoder's rate is for a width of 384, and falls in proportion for wider models.
 _RATE, _RATE_WIDTH, _HEAD_RATE, _WARM_UP = 1.2e-4, 384, 1e-3, 0.1
 _BATCH_TOKENS, _MIN_BATCH_POSTS, _SCALING_BATCHES = 512, 8, 12
+# A head needs some hundred steps to learn from nothing, so a shorter tuning starts from one that is fitted first.
+_FEW_BATCHES = 300
 # The lowest layers learn the least, and cost a third as much while frozen.
 _FROZEN_SHARE = 1 / 3
 
 
 class Tuner:
-    """One pass over labelled posts, a step at a time. On a CPU, the result does not depend on where it was resumed.
+    """Some `passes` over labelled posts, a step at a time. On a CPU, resuming changes nothing in the result.
 
     `ids` are the n posts' tokens and `labels` (n,) their ranks. `offsets` (n, K) explain away each source's class mix,
     so that the head gives class-balanced log-odds. The head reads the mean token states of `layers`.
@@ -31,12 +33,15 @@ class Tuner:
         ids: Sequence[Sequence[int]],
         labels: np.ndarray,
         offsets: np.ndarray,
+        passes: int,
         seed: int,
     ) -> None:
         self.device, self.layers, self.ids = best_device(), layers, ids
         self.labels, self.offsets = torch.from_numpy(labels), torch.from_numpy(offsets).float()
-        self.batches, self.n_done = _batches(np.array([len(one) for one in ids]), seed), 0
-        # It stays in evaluation mode: one pass cannot overfit, and dropout would cost time and repeatability.
+        batches, generator = _batches(np.array([len(one) for one in ids])), np.random.default_rng(seed)
+        self.batches = [batches[number] for _ in range(passes) for number in generator.permutation(len(batches))]
+        self.n_done, self.mean_posts = 0, len(ids) / len(batches)
+        # It stays in evaluation mode: so few passes hardly overfit, and dropout would cost time and repeatability.
         self.model = load_with_torch("AutoModel", folder, self.device, half_precision=False).requires_grad_(False)
         self.model.encoder.layer = self.model.encoder.layer[: max(layers)]
         self.model.encoder.layer[int(_FROZEN_SHARE * max(layers)) :].requires_grad_(True)
@@ -45,11 +50,14 @@ class Tuner:
                 if isinstance(module, torch.nn.Linear):
                     module.forward = functools.partial(_through_numpy, module)  # type: ignore[method-assign]
 
+        first = batches if (is_short := len(batches) < _FEW_BATCHES) else self.batches[:_SCALING_BATCHES]
         with torch.no_grad():
-            some = torch.cat([self._vectors(batch) for batch in self.batches[:_SCALING_BATCHES]])
+            some = torch.cat([self._vectors(batch) for batch in first])
         self.mean, self.spread = some.mean(dim=0), some.std(dim=0, correction=0) + 1e-3
         self.tuned = {name: values for name, values in self.model.named_parameters() if values.requires_grad}
         self.head = torch.zeros(1 + some.shape[1], offsets.shape[1], device=self.device, requires_grad=True)
+        if is_short:
+            self._fit_head(some, np.concatenate(batches))
         self.rates = _RATE * min(1, _RATE_WIDTH / self.model.config.hidden_size), _HEAD_RATE
         self.optimiser = torch.optim.Adam([{"params": list(self.tuned.values())}, {"params": [self.head]}], fused=True)
 
@@ -58,12 +66,8 @@ class Tuner:
         batch, progress = self.batches[self.n_done], (self.n_done + 0.5) / len(self.batches)
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
             group["lr"] = rate * min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
-        log_odds = self.head[0] + (self._vectors(batch) - self.mean) / self.spread @ self.head[1:]
-        loss = torch.nn.functional.cross_entropy(
-            log_odds + self.offsets[batch].to(self.device), self.labels[batch].to(self.device), reduction="sum"
-        )
         self.optimiser.zero_grad()
-        (loss * len(self.batches) / len(self.ids)).backward()
+        (self._loss(self._vectors(batch), batch) / self.mean_posts).backward()
         torch.nn.utils.clip_grad_norm_(self.tuned.values(), 5.0)
         self.optimiser.step()
         self.n_done += 1
@@ -88,6 +92,22 @@ class Tuner:
             found = {name: values.half() for name, values in self.tuned.items()} | {"head": head}
         return {name: values.cpu().numpy() for name, values in found.items()}
 
+    def _loss(self, vectors: torch.Tensor, posts: np.ndarray) -> torch.Tensor:
+        log_odds = self.head[0] + (vectors - self.mean) / self.spread @ self.head[1:]
+        offsets, labels = self.offsets[posts].to(self.device), self.labels[posts].to(self.device)
+        return torch.nn.functional.cross_entropy(log_odds + offsets, labels, reduction="sum")
+
+    def _fit_head(self, vectors: torch.Tensor, posts: np.ndarray) -> None:
+        solver = torch.optim.LBFGS([self.head], max_iter=60, line_search_fn="strong_wolfe")
+        penalty = vectors.shape[1] * (len(posts) / 10_000) ** 0.5
+
+        def objective() -> torch.Tensor:
+            solver.zero_grad()
+            (loss := (self._loss(vectors, posts) + penalty / 2 * self.head[1:].square().sum()) / len(posts)).backward()
+            return loss
+
+        solver.step(objective)
+
     def _moving(self) -> dict[str, torch.Tensor]:
         weights = self.tuned | {"head": self.head}
         state = self.optimiser.state
@@ -103,14 +123,14 @@ class Tuner:
         return torch.cat([(states[layer] * shares).sum(dim=1) for layer in self.layers], dim=1)
 
 
-def _batches(lengths: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Posts of about one length share a batch, so that little is padding. The batches come in random order."""
+def _batches(lengths: np.ndarray) -> list[np.ndarray]:
+    """Posts of about one length share a batch, so that little is padding."""
     batches: list[list[int]] = [[]]
     for place in np.argsort(lengths, kind="stable"):
         if len(batches[-1]) >= max(_MIN_BATCH_POSTS, _BATCH_TOKENS // lengths[place]):
             batches.append([])
         batches[-1].append(place)
-    return [np.array(batches[number]) for number in np.random.default_rng(seed).permutation(len(batches))]
+    return list(map(np.array, batches))
 
 
 def _through_numpy(layer: torch.nn.Linear, rows: torch.Tensor) -> torch.Tensor:

@@ -119,7 +119,8 @@ def _detect(post_starts: np.ndarray, words: np.ndarray, marks: np.ndarray, is_wo
             continue
         hits.fill(0)
         for token in range(post_starts[post], post_starts[post + 1]):
-            if (mark := marks[words[token]]) > 1:
+            mark = marks[words[token]]
+            if mark > 1:
                 for language in range(1, _N_LANGUAGES):
                     hits[language] += mark >> language & 1
         if hits[_KANA]:

@@ -36,8 +36,12 @@ FUNCTION_WORDS = {
     " buat punya pernah terus selalu sampai lah nya pun kan tak boleh baru biar bikin pakai terima kasih adalah"
     " ga gak gk nggak ngga enggak kagak tdk yg dgn utk dr dlm krn tp jg lg sdh udah udh dah blm belom bs aja aj"
     " gue gua gw lu loe elo sy aq kalo klo kl kok koq sih deh dong donk nih tuh banget bgt amat emang emg memang"
-    " gitu gini kayak kaya gimana gmn ngapain pake pengen sampe cuman doang trus jd sm ama sama2 bener makasih"
-    " tau lagi2 skrg org jgn dulu nanti ntar tadi kali yah mah atuh wkwk wkwkwk",
+    " gitu gini kayak kaya gimana gmn ngapain pake pengen sampe cuman doang trus jd sm ama bener makasih"
+    " tau skrg org jgn dulu nanti ntar tadi kali yah mah atuh wkwk wkwkwk bagus mantap keren tolong mohon"
+    " baik suka makan kerja rumah pagi malam siang besok kemarin tahun semoga selamat kasih lihat liat bilang dapat"
+    " dapet lama paling terlalu kurang cukup tetap tetep oleh sebagai setelah sebelum saat secara tanpa namun agar"
+    " kak kakak mbak teman temen anak hati hidup tidur pulang pergi masuk keluar susah sakit senang sedih mending"
+    " ternyata malah soalnya katanya rasanya kayaknya akhirnya beneran bgtu knp kpn ku mu nak je korang",
     "tl": "ang ng mga sa na ako ko hindi naman lang ka yung ito talaga kasi niya siya pero",
     "sw": "na ya wa kwa ni za katika hii sana lakini kama kuwa huo hiyo yake wako mimi wewe sasa tu hapa bado",
     "vi": "và của là không có tôi này rất được cho một với những quá",

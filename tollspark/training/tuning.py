@@ -75,7 +75,8 @@ def tune_encoder(cache: Cache, base: EncoderSpec, sources: Sources, n_posts: int
     tokenizer = BatchTokenizer(base.checkpoint.folder(), base.max_tokens)
     sizes = {name: source.n_posts for name, source in sources.items()}
     posts = choose_posts(sizes, lambda name: cache.load(sources[name].ref), tokenizer.ids, n_posts, n_classes, seed)
-    key = fingerprint(TUNING_VERSION, base.checkpoint.digest, base.layers, posts.ids, posts.labels, posts.offsets, seed)
+    examples = posts.ids * posts.passes, posts.labels, posts.offsets
+    key = fingerprint(TUNING_VERSION, base.checkpoint.digest, base.layers, *examples, seed)
     done, unfinished = Ref(TunedId, key), Ref(TuningState, key)
     if not (cache.has(done) and cache.has(weights_ref(cache.load(done).tuned_id))):
         content = serialise(_tune(cache, unfinished, base, posts, seed).weights(), base.checkpoint)
@@ -93,7 +94,7 @@ def _tune(cache: Cache, unfinished: Ref[TuningState], base: EncoderSpec, posts: 
 
     # With one thread, the weights do not depend on the number of cores.
     with threadpool_limits(1):
-        tuner = Tuner(base.checkpoint.folder(), base.layers, posts.ids, posts.labels, posts.offsets, seed)
+        tuner = Tuner(base.checkpoint.folder(), base.layers, posts.ids, posts.labels, posts.offsets, posts.passes, seed)
         if cache.has(unfinished):
             tuner.restore(cache.load(unfinished).tensors)
         first, total = tuner.n_done, len(tuner.batches)

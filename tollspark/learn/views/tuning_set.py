@@ -26,6 +26,8 @@ class TuningSet:
     ids: list[list[int]]
     labels: np.ndarray
     offsets: np.ndarray
+    passes: int
+    """Two where the sources fill at most half of what tuning may cost, and otherwise one."""
 
 
 def left_out_sources(sizes: Mapping[str, int], seed: int) -> list[str]:
@@ -87,4 +89,5 @@ def choose_posts(
     np.add.at(counts, (sources[free], labels[free]), -np.expm1(-arrivals[chosen[-1]] * weights[free]))
     overall = class_mix(counts.sum(axis=0))
     offsets = mix_offsets(counts * (lengths / np.maximum(counts.sum(axis=1), 1e-9))[:, None], overall)
-    return TuningSet(keys[chosen], ids, labels[chosen], offsets[sources[chosen]].round(3))
+    passes = 2 if 2 * len(ids) <= n_posts and 2 * room >= TOKENS_PER_POST * n_posts else 1
+    return TuningSet(keys[chosen], ids, labels[chosen], offsets[sources[chosen]].round(3), passes)
