@@ -52,7 +52,7 @@ def test_tuned_layers_fit_what_a_head_cannot_and_reach_both_runtimes(save_model,
     from tollspark.encoder import tuning as torch_side
 
     base, (texts, labels) = EncoderSpec.of(EncoderSettings(model=save_model(informed=False))), tiny.posts(200, "cars")
-    folder, accuracies = base.checkpoint.folder(), []
+    folder, accuracies, labels = base.checkpoint.folder(), [], np.random.default_rng(0).permutation(labels)
     ids = list(map(BatchTokenizer(folder, base.max_tokens).ids, texts))
     for rate in (0, 3e-3):  # The usual rate is for a model that was trained already.
         monkeypatch.setattr(torch_side, "_RATE", rate)
