@@ -51,12 +51,12 @@ def choose(samples, n_posts, n_tokens=10):
 def test_tuned_layers_fit_what_a_head_cannot_and_reach_both_runtimes(save_model, monkeypatch):
     from tollspark.encoder import tuning as torch_side
 
-    base, (texts, labels) = EncoderSpec.of(EncoderSettings(model=save_model(informed=False))), tiny.posts(200, "cars")
+    base, (texts, labels) = EncoderSpec.of(EncoderSettings(model=save_model(spread=0.15))), tiny.posts(200, "cars")
     folder, accuracies, labels = base.checkpoint.folder(), [], np.random.default_rng(0).permutation(labels)
     ids = list(map(BatchTokenizer(folder, base.max_tokens).ids, texts))
     for rate in (0, 3e-3):  # The usual rate is for a model that was trained already.
         monkeypatch.setattr(torch_side, "_RATE", rate)
-        tuner = torch_side.Tuner(folder, base.layers, ids, labels, np.zeros((200, 3)), 12 if rate else 1, 0)
+        tuner = torch_side.Tuner(folder, base.layers, ids, labels, np.zeros((200, 3)), 20 if rate else 1, 0)
         for _ in tuner.batches:
             tuner.step()
         content = serialise(tuner.weights(), base.checkpoint)

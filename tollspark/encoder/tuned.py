@@ -21,10 +21,15 @@ def serialise(weights: dict[str, np.ndarray], base: Checkpoint) -> bytes:
     return save(weights, {"base": json.dumps(base.model_dump(exclude={"name"}))})
 
 
-def deserialise(content: bytes, tuned_id: str) -> dict[str, np.ndarray]:
-    """A file's tensors by name, among them the `head`. Content that does not match its id raises InputError."""
-    from safetensors.numpy import load
-
+def checked(content: bytes, tuned_id: str) -> bytes:
+    """The same bytes. Raises InputError if they do not match their id."""
     if id_of(content) != tuned_id:
         raise InputError(f"models/{tuned_id}.safetensors is damaged. Restore it, or use another run.")
-    return load(content)
+    return content
+
+
+def deserialise(content: bytes, tuned_id: str) -> dict[str, np.ndarray]:
+    """A file's tensors by name, among them the `head`."""
+    from safetensors.numpy import load
+
+    return load(checked(content, tuned_id))

@@ -20,7 +20,7 @@ from tollspark.text.features import FEATURE_VERSION, FIRST_PAIR
 # Only a really similar source says anything about a target's class mix.
 _MIX_POWER = 8
 _PROFILE_TERMS = 5000
-SIBLING_SIMILARITY, _SIBLING_POSTS = (0.5, 0.8), 1000
+SIBLING_SIMILARITY, _SIBLING_POSTS, _CLOSE = (0.5, 0.8), 1000, 0.3
 
 
 def similarity_words(sample: Sample, version: int = FEATURE_VERSION) -> sparse.csr_matrix:
@@ -65,8 +65,8 @@ class Selection:
     @property
     def siblings(self) -> list[str]:
         """The chosen sources that are all but in the target's own domain."""
-        chosen = dict.fromkeys(name for group in self.groups for name in group)
-        return [name for name in chosen if self.similarities[name] > _SIBLING_SIMILARITY[0]] if self.closeness else []
+        chosen = dict.fromkeys(name for group in self.groups for name in group if self.closeness >= _CLOSE)
+        return [name for name in chosen if self.similarities[name] > SIBLING_SIMILARITY[0]]
 
     def describe(self) -> dict[str, Any]:
         """The selection as plain values, for a model's diagnostics."""

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tollspark.core.errors import require_readable
+from tollspark.encoder.tuned import checked
 from tollspark.model.pooled import Pooled
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
@@ -57,4 +58,5 @@ def copy_model(entry: ModelEntry, read: Callable[[str], bytes], run: RunFolder) 
     """Put every file of a model in a run, so that the run needs nothing outside it."""
     for model_id in entry.file_ids:
         if run.files.info(run.model_path(model_id)) is None:
-            run.files.write(run.model_path(model_id), read(model_id))
+            content = checked(read(model_id), model_id) if model_id == entry.tuned_id else read(model_id)
+            run.files.write(run.model_path(model_id), content)

@@ -135,6 +135,7 @@ class _TunedVectors(_SourceVectors):
         super().__init__(tuning.spec, training)
         sizes, seed = {name: source.n_posts for name, source in training.sources.items()}, training.method.seed
         self.head, self.tuned_on = tuning.head, tuning.keys
+        self.targets = {target.sample for target in training.targets.values()}
         self.left_out, self.reserved = left_out_sources(sizes, seed), reserved_posts(sizes, seed)
         self.space_posts = _evenly([training.sources[name] for name in self.left_out or sorted(sizes)], _SPACE_POSTS)
 
@@ -146,9 +147,9 @@ class _TunedVectors(_SourceVectors):
         return self.space_posts
 
     def _member_groups(self, problem: Problem) -> list[list[Sampled]]:
-        siblings = self.scheduler.require(problem.selection.result).siblings
-        heads = _evenly(self._heads(problem, siblings), _SIBLING_POSTS)
-        return [heads] if heads else []
+        # A held-out source stands for a target that has no sibling.
+        siblings = self.scheduler.require(problem.selection.result).siblings if problem.target in self.targets else []
+        return [_evenly(self._heads(problem, siblings), _SIBLING_POSTS)] if siblings else []
 
     def _pooled(self, problem: Problem) -> Task:
         return Task("the tuned head", pooled_from_head, (self._refs(self.space_posts), self.head), _SPACE_POSTS)
