@@ -7,7 +7,7 @@ import pytest
 from tests.encoder import tiny
 from tollspark import cli
 from tollspark.commands import options
-from tollspark.encoder.reading import BatchTokenizer
+from tollspark.encoder.reading import BatchTokenizer, cleaned
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import RECOMMENDED_MODEL, EncoderSettings
 from tollspark.encoder.tuned import id_of, serialise
@@ -124,6 +124,17 @@ def test_validation_keeps_posts_that_tuning_never_sees(n_sources, n_left_out):
     assert (len(left_out_sources(sizes, 0)), len(reserved)) == (n_left_out, 61 * n_left_out or 6 * n_sources)
     everything = np.concatenate([sample.keys for sample in samples.values()])
     assert sorted(choose(samples, 10_000).keys) == np.setdiff1d(everything, reserved).tolist()
+
+
+def test_tuning_and_scoring_read_a_subject_alike(encoder):
+    texts = ["RT @a: @ACME beats Zeta https://x.y/acme"] * 3 + ["acmeist verse"]
+    subjects, tuned_on = ["Acme Air|acme", "Zeta", "", "Acme"], []
+    expected = ["* Acme Air * beats Zeta", "@ beats * Zeta *", "@ beats Zeta", "acmeist verse * Acme *"]
+    sample = Sample.of(texts, [2, 0, 1, 1], subjects=subjects)
+    choose_posts({"s": 4}, lambda _: sample, lambda text: tuned_on.append(cleaned(text)) or [0], 9, 3, 0)
+    assert sorted(tuned_on) == sorted(expected)
+    spec = EncoderSpec.of(EncoderSettings(model=encoder))
+    np.testing.assert_array_equal(sample.batch().read(spec, np.array([3, 1])), spec.read(expected[::-2]))
 
 
 def test_it_abstains_on_posts_that_it_was_tuned_on(learn, encoder):

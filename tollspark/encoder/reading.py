@@ -1,5 +1,6 @@
 """From posts to batches of token ids."""
 
+import functools
 import hashlib
 import html
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tollspark.core.errors import InputError
+from tollspark.core.subjects import SEPARATOR
 
 _NOISE, _HANDLE = re.compile(r"^RT @\w+:?|https?://\S+|\{link\}"), re.compile(r"(?<!\w)@\w+")
 _MAX_CHARACTERS = 40_000
@@ -19,6 +21,25 @@ def cleaned(text: str) -> str:
     if len(text) > _MAX_CHARACTERS:
         text = f"{text[: _MAX_CHARACTERS // 2]} {text[-_MAX_CHARACTERS // 2 :]}"
     return " ".join(_HANDLE.sub("@", _NOISE.sub("", html.unescape(text))).split())
+
+
+def with_subjects(texts: Sequence[str], subjects: Sequence[str] | None) -> list[str]:
+    """Each text with its subject's name between stars: in place of every mention, or else at the end."""
+    if subjects is None:
+        return list(texts)
+    return [_marked(text, subject) if subject else text for text, subject in zip(texts, subjects, strict=True)]
+
+
+def _marked(text: str, subject: str) -> str:
+    mark = f" * {subject.split(SEPARATOR)[0]} * "
+    marked, count = _mentions(subject).subn(lambda _: mark, _NOISE.sub("", text))
+    return marked if count else marked + mark
+
+
+@functools.lru_cache(1024)
+def _mentions(subject: str) -> re.Pattern[str]:
+    aliases = sorted(filter(None, subject.split(SEPARATOR)), key=len, reverse=True) or [subject]
+    return re.compile(rf"[@#]?(?<!\w)(?:{'|'.join(map(re.escape, aliases))})(?!\w)", re.IGNORECASE)
 
 
 def reading_keys(texts: Sequence[str]) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.encoder.checkpoint import Checkpoint
+from tollspark.encoder.reading import with_subjects
 from tollspark.model.pooled import Pooled, meaningful
 from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
 from tollspark.text.language import PostLanguages
@@ -83,5 +84,7 @@ class Batch:
 
     def read(self, spec: Spec, rows: np.ndarray) -> np.ndarray:
         """A pretrained model's output (len(rows), d) for these rows. It reads equal texts once."""
-        distinct, which = np.unique(np.array(self.texts.take(rows).to_pylist(), object), return_inverse=True)
+        subjects = None if self.subjects is None else [self.subjects[row] for row in rows]
+        texts = with_subjects(self.texts.take(rows).to_pylist(), subjects)
+        distinct, which = np.unique(np.array(texts, object), return_inverse=True)
         return spec.read(distinct.tolist())[which]

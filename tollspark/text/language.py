@@ -58,7 +58,7 @@ def _vouches_for(supported: Collection[str], code: str | None) -> bool:
     """A script stands for all its languages only where none of them could be told, in the sources or in the post."""
     if code in WITHIN_SCRIPT:
         return code in supported or any(language in supported for language in WITHIN_SCRIPT[code])
-    script = _SCRIPT_OF.get(code or "")
+    script = _SCRIPT_OF.get(code or "", "")
     if script in supported and not any(language in supported for language in WITHIN_SCRIPT[script]):
         return True
     return code in supported

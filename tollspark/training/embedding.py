@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tollspark.core.stored import stored
-from tollspark.encoder.reading import reading_keys
+from tollspark.encoder.reading import reading_keys, with_subjects
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.sample import Sample
@@ -52,7 +52,8 @@ def embed_samples(scheduler: TaskScheduler, spec: Spec, heads: Iterable[Sampled]
     cache = scheduler.cache
     for wave in _waves([head for head in dict.fromkeys(heads) if not cache.has(embedded_ref(spec, head))]):
         samples = [first_posts(cache.load(head.ref), head.n_posts) for head in wave]
-        vectors = vectors_of(scheduler, spec, [text for sample in samples for text in sample.texts.to_pylist()])
+        texts = [text for sample in samples for text in with_subjects(sample.texts.to_pylist(), sample.subject_list)]
+        vectors = vectors_of(scheduler, spec, texts)
         parts = np.split(vectors, np.cumsum([len(sample) for sample in samples])[:-1])
         for head, sample, part in zip(wave, samples, parts, strict=True):
             cache.write(embedded_ref(spec, head), pack(Embedded(sample.keys, sample.labels, part)))

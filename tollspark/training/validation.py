@@ -78,7 +78,7 @@ def _problems(
     groups = group_similar(np.array([[row[name] for name in names] for row in similarities]))
 
     smaller = method.sampling.model_copy(update={"pooled_posts": min(method.sampling.pooled_posts, _POOLED_POSTS)})
-    method, problems = method.model_copy(update={"sampling": smaller}), {}
+    method, problems = method.model_copy(update={"sampling": smaller}), dict[str, Problem]()
     for group in groups:
         held = [names[index] for index in group]
         left_out = {*held, *_siblings(held, dict(zip(names, similarities, strict=True)), sources)}

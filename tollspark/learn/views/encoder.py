@@ -18,7 +18,7 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
 from tollspark.model.views.encoder import EncoderView, apply_head, unseen
 
-_WORDS_WEIGHT, _WORDS_WEIGHT_IF_TUNED, _POOLED_WEIGHT = 0.35, 0.25, 0.25
+_WORDS_WEIGHT, _POOLED_WEIGHT = 0.35, 0.25
 _TARGET_AXES, _LABEL_PENALTY = 128, 1.0
 # Held-out sources are in the sources' languages. In another, the encoder is less often right than it thinks.
 _FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR, _MUCH_FOREIGN = 0.7, 0.25, 0.1
@@ -43,8 +43,7 @@ class DenseSources:
     def starting_weights(self, with_groups: bool) -> np.ndarray:
         """Those of the word model, the pooled classifier, and the groups' classifiers if they take part."""
         similarities = [1.0] * len(self.groups) if self.is_tuned else self.selection.member_similarities
-        words = _WORDS_WEIGHT_IF_TUNED if self.is_tuned else _WORDS_WEIGHT
-        return starting_weights([words, _POOLED_WEIGHT], similarities if with_groups else [])
+        return starting_weights([_WORDS_WEIGHT, _POOLED_WEIGHT], similarities if with_groups else [])
 
 
 def adapt_encoder(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tollspark.encoder.reading import with_subjects
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.validation import MIN_SOURCES
 from tollspark.learn.views.dense_classifier import mix_offsets
@@ -77,7 +78,8 @@ def choose_posts(
     texts = np.empty(len(chosen), object)
     for source in np.unique(sources[chosen]):
         own = sources[chosen] == source
-        texts[own] = load(names[source]).texts.take(places[chosen[own]]).to_pylist()
+        posts = load(names[source]).take(places[chosen[own]])
+        texts[own] = with_subjects(posts.texts.to_pylist(), posts.subject_list)
     ids, room = list[list[int]](), TOKENS_PER_POST * n_posts
     while room > 0 and len(ids) < len(texts):
         ids.append(tokenize(texts[len(ids)]))
