@@ -37,7 +37,7 @@ def _key_rows(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
         elif section and key not in ("sources", "targets"):
             yield from _key_rows(section, f"{key}.")
         else:
-            unset = field.is_required() or field.default in (None, ())
+            unset = field.is_required() or field.get_default(call_default_factory=True) in (None, (), {})
             choices = typing.get_args(field.annotation) if typing.get_origin(field.annotation) is typing.Literal else ()
             meaning = " ".join((field.description or "").split())
             meaning += f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""

@@ -1,3 +1,4 @@
+import logging
 import uuid
 
 import pytest
@@ -10,6 +11,12 @@ from tollspark.session import spark_session
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def log_reaches_pytest(monkeypatch):
+    """A command run by an earlier test sends the log to the terminal alone."""
+    monkeypatch.setattr(logging.getLogger("tollspark"), "propagate", True)
 
 
 @pytest.fixture(scope="session")

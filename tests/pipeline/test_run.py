@@ -65,6 +65,7 @@ def test_every_target_post_gets_a_fitting_row(output, posts):
     assert (rows["confidence"] == probabilities[np.arange(len(rows)), rows["label_rank"]]).all()
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(rows["score"], probabilities @ np.linspace(-1, 1, 4), atol=1e-5)
+    assert (np.floor((rows["polarity"] + 1) * 2) == rows["label_rank"]).all()
     assert np.corrcoef(rows["label"], rows["label_given"])[0, 1] > 0.4
     assert (rows["a.b"] == rows["a.b_given"]).all()
     status = rows.set_index("id")["status"]

@@ -20,6 +20,7 @@ from tollspark.core.schemas import SMALL_TABLES
 from tollspark.learn.settings import Method
 from tollspark.learn.views.words import pooled_model
 from tollspark.model.batch import STATUSES, Batch
+from tollspark.model.decisions import polarity
 from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
 from tollspark.model.views.base import SCORERS
@@ -97,6 +98,7 @@ def _scores(name, posts, model, pooled, scale, days):
             "label": scale.values[found.ranks[post]],
             "label_rank": found.ranks[post],
             "score": score[post],
+            "polarity": polarity(found.ranks[post], score[post], len(scale)),
             "probabilities": found.probabilities[post],
             "confidence": confidence[post],
             "status": STATUSES[found.status[post]],

@@ -15,6 +15,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import guard, unguard, write_csv, write_xlsx
 from tollspark.report import export as exporting
 from tollspark.report.export import export, tables_of
+from tollspark.report.sorting import sorted_on_disk
 
 FORMULAS = ["=1+1", "+1 to that", "-so bad", "@united hi", " =A1", "\t=A1", "＝1"]
 TEXTS = [*FORMULAS, 'two\nlines, "quoted" 😍', "bell\x07 _x0041_", "#N/A", "'tis"]
@@ -32,7 +33,7 @@ def read_csv(path):
 
 def test_csv_has_every_row_and_no_formula(run, tmp_path):
     assert export(run, "scores", str(tmp_path / "new" / "a.csv")) == len(TEXTS) + 200
-    rows = read_csv(tmp_path / "new" / "a.csv")
+    rows = sorted(read_csv(tmp_path / "new" / "a.csv"), key=lambda row: (row["collection"], row["id"]))
     assert [row["text"] for row in rows[: len(TEXTS)]] == [f"'{text}" for text in FORMULAS] + TEXTS[len(FORMULAS) :]
     assert (rows[0]["collection"], rows[0]["id"]) == ("'007", f"'{runs.FIRST_ID}")
     for row, stored in zip(rows, run.rows("scores"), strict=True):
@@ -43,10 +44,23 @@ def test_csv_has_every_row_and_no_formula(run, tmp_path):
 def test_xlsx_keeps_texts_and_ids_as_text_cells(run, tmp_path):
     assert export(run, "scores", str(tmp_path / "a.xlsx"), ["007"]) == len(TEXTS)
     columns = {cells[0].value: cells[1:] for cells in openpyxl.load_workbook(tmp_path / "a.xlsx")["scores"].columns}
-    assert [unescape(cell.value) for cell in columns["text"]] == TEXTS
+    ids = [int(cell.value) - runs.FIRST_ID for cell in columns["id"]]
+    assert [unescape(cell.value) for cell in columns["text"]] == [TEXTS[post] for post in ids]
     assert {cell.data_type for name in ("text", "id", "collection") for cell in columns[name]} == {"s"}
-    assert (columns["id"][0].value, columns["collection"][0].value) == (str(runs.FIRST_ID), "007")
-    assert (columns["created_at"][0].value, columns["score"][0].data_type) == (runs.START.replace(tzinfo=None), "n")
+    assert (sorted(ids), columns["collection"][0].value) == (list(range(len(TEXTS))), "007")
+    assert columns["created_at"][ids.index(0)].value == runs.START.replace(tzinfo=None)
+    assert columns["score"][0].data_type == "n"
+
+
+def test_scores_go_from_the_most_negative_post_to_the_most_positive(run, tmp_path):
+    export(run, "scores", str(tmp_path / "a.csv"), ["phones"])
+    rows = [(int(row["label"]), float(row["score"])) for row in read_csv(tmp_path / "a.csv")]
+    assert rows == sorted(rows) and len(rows) == 200
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers())), st.integers(1, 8))
+def test_sorting_on_disk_is_a_stable_sort(items, held):
+    assert list(sorted_on_disk(items, lambda item: item[0], held)) == sorted(items, key=lambda item: item[0])
 
 
 def test_every_table_exports_through_the_command(run, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from tests.pipeline.team import exit_code
 from tests.store.nights import day, in_duckdb, in_spark, night, unfinished_night
 from tollspark.store.history import states
+from tollspark.store.manifest import RUN_VERSION
 from tollspark.store.output import Output
 
 POSTS = {("tram", "1"): 0, ("tram", "2"): 2}
@@ -118,7 +119,7 @@ def test_pruning_spares_young_runs_running_jobs_and_the_cache_they_may_need(outp
 def test_pruning_refuses_a_newer_run_before_it_removes_anything(output, capsys):
     ids = [night(output, POSTS, day(number)) for number in range(3)]
     path = Path(output.run(ids[1]).path("manifest.json"))
-    path.write_text(json.dumps({"format_version": 2}))
+    path.write_text(json.dumps({"format_version": RUN_VERSION + 1}))
     assert runs(output, "prune", *keep(1), "--drop-posts") == 2
     assert "Upgrade tollspark" in capsys.readouterr().err
     assert output.run_ids() == ids

@@ -10,6 +10,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.subjects import row_id
 from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
+from tollspark.model.decisions import polarity
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
 from tollspark.model.views.base import SCORERS, WORDS
 from tollspark.store.lookup import find_posts, require_collections, score_columns
@@ -52,6 +53,8 @@ class Explanation:
     """How far a given label or an encoder moved the score from that of the words. Zero otherwise."""
     subject: str | None = None
     """What the label is about, where that is not the post as a whole."""
+    polarity: float = 0.0
+    """From -1 to 1. Unlike `score`, it always agrees with `label`."""
 
 
 def explain_text(
@@ -86,7 +89,8 @@ def explain_post(
     require_collections(run, [] if collection is None else [collection])
     names = list(run.manifest.models) if collection is None else [collection]
     subject = run.subjects.name_of(subject)
-    columns = ["text", "lang", "model_id", *_STORED, *SUBJECT_COLUMNS * has_own(score_columns(run), "subject")]
+    columns = ["text", "lang", "model_id", "label_rank", *_STORED]
+    columns += SUBJECT_COLUMNS * has_own(score_columns(run), "subject")
     ids = [post_id, *([row_id(post_id, subject)] if subject else [])]
     found = find_posts(run, {(name, one) for name in names for one in ids}, columns)
     if subject:
@@ -108,7 +112,9 @@ def explain_post(
     if read.status != post["status"]:  # Only then does the stated language matter, and reading it imports pandas.
         read = _explain(run, post["model_id"], name, post["text"], about, post["lang"])
     override = 0.0 if post["scored_by"] == "words" else read.override + post["score"] - read.score
-    return replace(read, id=post_id, override=override, **{column: post[column] for column in _STORED})
+    stored = {column: post[column] for column in _STORED}
+    agreeing = polarity(np.array(post["label_rank"]), np.array(post["score"]), len(run.scale))
+    return replace(read, id=post_id, override=override, polarity=float(agreeing), **stored)
 
 
 def _explain(
@@ -152,4 +158,5 @@ def _explain(
         words=list(map(Word, spellings, negated.tolist(), contributions.tolist())),
         override=0.0 if prediction.scored_by[0] == WORDS else score - float(score_of(start) + contributions.sum()),
         subject=run.subjects.name_of(subject),
+        polarity=float(polarity(prediction.ranks, prediction.score, len(run.scale))[0]),
     )

@@ -76,7 +76,7 @@ def _heading(found: "Explanation") -> list[str]:
         printable(" ".join(found.text.split())),
         "",
         *([printable(f"about  {found.subject}")] if found.subject else []),
-        printable(f"label  {found.label} ({min(found.confidence, 0.99):.0%} sure)"),
+        printable(f"label  {found.label} ({min(found.confidence, 0.99):.0%} sure), polarity {found.polarity:+.2f}"),
         printable(f"model  {'pooled' if found.collection is None else found.collection}"),
     ]
 

@@ -48,6 +48,7 @@ SCORES = {
     "subject": TEXT,
     "other_subjects": TEXT,
     "former_id": TEXT,
+    "polarity": pa.float32(),
     "text_key": pa.int64(),
     "text": TEXT,
 }

@@ -2,11 +2,25 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 
 import numpy as np
 
 from tollspark.core.errors import InputError
+from tollspark.core.stored import stored
 from tollspark.encoder.checkpoint import Checkpoint
+
+
+@stored("tuned")
+@dataclass(frozen=True)
+class TunedWeights:
+    """The bytes of a safetensors file."""
+
+    content: np.ndarray
+
+    def read(self, tuned_id: str) -> bytes:
+        """Its bytes, for a spec that asks for the file of this id."""
+        return self.content.tobytes()
 
 
 def id_of(content: bytes) -> str:

@@ -29,3 +29,9 @@ def softmax(log_odds: np.ndarray) -> np.ndarray:
 def centred(log_odds: np.ndarray) -> np.ndarray:
     """Log-odds (..., K) shifted to a mean of zero, which changes no probability."""
     return log_odds - log_odds.mean(axis=-1, keepdims=True)
+
+
+def polarity(ranks: np.ndarray, scores: np.ndarray, n_classes: int) -> np.ndarray:
+    """A number (n,) from -1 to 1 that agrees with each label. Each class has an equal band, ordered by `scores`."""
+    # The factor keeps a post off the ends of its band, where it would tie with the next class.
+    return ((2 * ranks + 1 + 0.99 * scores) / n_classes - 1).astype(np.float32)

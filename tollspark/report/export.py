@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
+from tollspark.core.schemas import has_own
 from tollspark.core.spreadsheets import XLSX_MAX_ROWS, write_csv, write_xlsx
 from tollspark.fs.files import file_system, is_local, walk
+from tollspark.report.sorting import sorted_on_disk
 from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.run import RunFolder
 
@@ -19,7 +21,7 @@ _BATCH_ROWS = 4096
 
 
 def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = ()) -> int:
-    """The format follows the path's ending. Returns the number of rows."""
+    """The format follows the path's ending. Scores are sorted, most negative first. Returns the number of rows."""
     ending = Path(path).suffix.lower()
     if ending not in (".csv", ".xlsx"):
         raise InputError(f"Cannot tell which format {path} should have. End its name with .csv or .xlsx.")
@@ -35,6 +37,10 @@ def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = (
         schema = file.schema_arrow
     header = [name for name, _ in _columns(pa.RecordBatch.from_pylist([], schema), run)]
     rows = _rows(run, table, schema.names, collections)
+    if table == "scores" and has_own(header, "polarity"):
+        name, polarity = header.index("collection"), header.index("polarity")
+        # A stale target's rows may be older than the column.
+        rows = sorted_on_disk(rows, lambda row: (row[name], row[polarity] or 0))
     with new_file(path) as stream:
         if ending == ".xlsx":
             return write_xlsx(stream, header, rows, table.rsplit("/", 1)[-1][:31])

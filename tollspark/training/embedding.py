@@ -11,6 +11,7 @@ import numpy as np
 from tollspark.core.stored import stored
 from tollspark.encoder.reading import reading_keys, with_subjects
 from tollspark.encoder.runtime import EncoderSpec
+from tollspark.encoder.tuned import TunedWeights
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.sample import Sample
 from tollspark.learn.views.dense_classifier import Embedded
@@ -19,7 +20,7 @@ from tollspark.model.views.base import places_of
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import Sampled
-from tollspark.training.tuning import TunedWeights, weights_ref
+from tollspark.training.tuning import weights_ref
 
 _SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
 # The driver holds the vectors of one wave at a time.

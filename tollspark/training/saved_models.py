@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tollspark.core.errors import require_readable
-from tollspark.encoder.tuned import checked
+from tollspark.encoder.tuned import TunedWeights, checked
 from tollspark.model.pooled import Pooled
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
@@ -13,7 +13,6 @@ from tollspark.store.codec import unpack
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
-from tollspark.training.tuning import TunedWeights
 from tollspark.training.views import view_class
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tollspark.core.progress import Progress
+from tollspark.encoder.tuned import TunedWeights
 from tollspark.execution.tasks import TaskScheduler
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import Method
@@ -13,7 +14,6 @@ from tollspark.model.pooled import Pooled
 from tollspark.model.target import TargetModel
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.problems import STARTER_PREFIX, Problem, Sampled, Sources
-from tollspark.training.tuning import TunedWeights
 from tollspark.training.views.base import ViewPlan
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from tollspark.core.stored import stored
 from tollspark.encoder.reading import BatchTokenizer
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.tuned import id_of, serialise
+from tollspark.encoder.tuned import TunedWeights, id_of, serialise
 from tollspark.learn.views.tuning_set import TuningSet, choose_posts
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
@@ -25,18 +25,6 @@ log = logging.getLogger(__name__)
 TUNING_VERSION = 1
 """Rises when the same posts would give other weights. An upgrade that leaves it alone costs no tuning."""
 _REPORT_SECONDS, _CHECKPOINT_SECONDS = 30.0, 90.0
-
-
-@stored("tuned")
-@dataclass(frozen=True)
-class TunedWeights:
-    """The bytes of a safetensors file."""
-
-    content: np.ndarray
-
-    def read(self, tuned_id: str) -> bytes:
-        """Its bytes, for a spec that asks for the file of this id."""
-        return self.content.tobytes()
 
 
 @stored("tunedid")

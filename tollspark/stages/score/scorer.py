@@ -17,6 +17,7 @@ from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Executor, Transform
 from tollspark.execution.parts import Encoding
 from tollspark.model.batch import STATUSES, Batch
+from tollspark.model.decisions import polarity
 from tollspark.model.target import Prediction
 from tollspark.model.views.base import SCORERS
 from tollspark.store.manifest import ModelEntry
@@ -133,6 +134,7 @@ class Scorer:
             "label": pa.array(self.scale.values).take(ranks),
             "label_rank": pa.array(ranks),
             "score": pa.array(score),
+            "polarity": pa.array(polarity(ranks, score, len(self.scale))),
             "probabilities": pa.ListArray.from_arrays(starts, probabilities.ravel()),
             "confidence": pa.array(probabilities.ravel()[starts[:-1] + ranks]),
             "status": pa.array(STATUSES).take(status),

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from tollspark.encoder.tuned import TunedWeights
 from tollspark.execution.tasks import Call
 from tollspark.learn.settings import Method
 from tollspark.model.batch import Spec
 from tollspark.model.views.base import View
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.problems import Sampled
-from tollspark.training.tuning import TunedWeights
 from tollspark.training.views import VIEWS, plan_class
 
 if TYPE_CHECKING:
