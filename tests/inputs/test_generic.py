@@ -86,6 +86,25 @@ def test_a_profiles_counters_are_no_evidence(load, save):
     assert first == again != other
 
 
+def test_an_id_that_several_people_share_is_no_evidence(load, save):
+    rows = "".join(f"p1,{who},{text}\n" for who, text in ("a1", "b1", "c2", "d3"))
+    found = load(save("post_id,from_name,message\n" + rows))
+    assert set(found.pick("id", "source_id")) == {(None, "p1")}
+    assert len(set(found.pick("origin"))) == 4
+    # Several people who labelled one post are another matter.
+    assert set(load(save("id,user,text\np1,a,fine\np1,b,fine\np1,c,fine\n")).pick("id")) == {("p1",)}
+
+
+def test_a_profile_is_told_apart_by_any_id_or_name(load, save):
+    records = [{"review": "a", "author": {"steamid": key, "num_reviews": 1}} for key in "12"]
+    assert len(set(load(save(json.dumps(records))).pick("origin"))) == 2
+
+
+def test_pictures_without_a_text_are_filtered(load, save):
+    found = load(save("Author,Content,Attachments\na,,cat.png\nb,fine,\n"), max_reject_share=0)
+    assert (found.texts, found.counts.reasons) == (["fine"], {"filtered": {"no_text": 1}})
+
+
 def test_stars_without_a_text_are_filtered(load, save):
     found = load(save("rating,review\n5,\n1,bad\n4, \n"), max_reject_share=0)
     assert (found.texts, found.counts.reasons) == (["bad"], {"filtered": {"no_text": 2}})
@@ -97,6 +116,16 @@ def test_stars_without_a_text_are_filtered(load, save):
 def test_a_cut_off_last_line_ends_no_run(load, save, content):
     found = load(save(content), max_reject_share=0.1)
     assert (found.texts, found.counts.rejected) == (["ok"], 1)
+
+
+def test_a_source_may_be_cut_off_in_its_last_label(load, save):
+    found = load(save("text,label\na,positive\nb,negative\nc,posi"), role="sources", max_reject_share=0.1)
+    assert (found.texts, found.rejects) == (["a", "b"], [(4, "cut_off", "c,posi")])
+
+
+def test_json_below_other_text_is_no_quiet_night(load, save):
+    with pytest.raises(InputError, match="has JSON in line 2"):
+        load(save('// exported\n[{"id": 1, "inputs": {"text": "a"}, "text": "a"}]'))
 
 
 def test_a_broken_line_elsewhere_still_counts(load, save):
@@ -151,6 +180,10 @@ def test_a_label_to_ignore_joins_the_usual_ones(load, save):
         ("stars,review\n5,good\n4,", [("good", None)]),
         ("text,TWEETAT,time\ngood,2026-03-04,18:25\n", [("good", TIME)]),
         ("text,date,time\ngood,46085,18:25\n", [("good", TIME)]),
+        ("text,Datum,Hrs\ngood,04.03.2026,18:25\n", [("good", TIME)]),
+        ("text,dateAdded,reviews.date\ngood,2020-01-01 10:00,2026-03-04 18:25\n", [("good", TIME)]),
+        ("id,text,updated\n1,good,2026-03-04 18:25\n", [("good", TIME)]),
+        (f"video_description,voice_to_text,id\n{PROSE},,1\n", [(PROSE, None)]),
         ('text,id,""\ngood,a,1\n', [("good", None)]),
         (
             "33,Orvale,Irrelevant,so so\n34,Orvale,Positive,so very good\n35,Orvale,Positive,ok\n",

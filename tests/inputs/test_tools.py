@@ -87,6 +87,13 @@ EXAMPLES = {
         }}}),
         [("7", "fine", TIME, "4")],
     ),
+    "App Store Connect": (
+        json.dumps({"links": {}, "data": [
+            {"type": "customerReviews", "id": "7", "attributes": {"body": "fine", "rating": 4, "createdDate": AT}},
+        ]}),
+        [("7", "fine", TIME, "4")],
+    ),
+    "Reddit comment dump": (f"id,body,score,created_utc\nk,fine,4,{SECONDS}\n", [("k", "fine", TIME, None)]),
     "Amazon reviews": (
         lines({"asin": "B", "rating": 4.0, "title": "t", "text": "a<br />b", "timestamp": SECONDS * 1000}),
         [(None, "a\nb", TIME, "4")],

@@ -64,7 +64,10 @@ class FileSystem(ABC):
 
     @abstractmethod
     def replace(self, source: str, destination: str) -> None:
-        """Move a file to a path in an existing folder, over any file that is there."""
+        """Move a file to a path in an existing folder, over any file that is there.
+
+        With `atomic_rename`, a folder can be moved too, to a path where nothing exists.
+        """
 
     @abstractmethod
     def delete(self, path: str) -> None:

@@ -1,13 +1,12 @@
 """The folder that `tollspark ingest` writes."""
 
 import json
-import os
 from collections.abc import Sequence
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
 from tollspark.core.version import __version__
-from tollspark.fs.files import file_system, is_local
+from tollspark.fs.files import file_system
 from tollspark.inputs.paths import (
     MANIFEST,
     MANIFEST_KIND,
@@ -33,7 +32,7 @@ class Destination:
         self._folder = self._files.absolute(folder).rstrip("/") or "/"
         self._unfinished = f"{self._folder}/{_UNFINISHED}"
         # Object stores cannot rename. There the tables are written in place, once every check has passed.
-        self.workplace = self._unfinished if is_local(folder) else self._folder
+        self.workplace = self._unfinished if self._files.atomic_rename else self._folder
 
     def __enter__(self) -> "Destination":
         try:
@@ -55,10 +54,10 @@ class Destination:
     def publish(self, ingested: Ingested, settings: InputSettings) -> None:
         """Put the written tables in place of any earlier ones, and write the manifest last."""
         for table in _TABLES if self.workplace != self._folder else ():
-            if os.path.exists(f"{self._folder}/{table}"):
+            if self._files.info(f"{self._folder}/{table}"):
                 self._files.delete(f"{self.workplace}/old_{table}")
-                os.replace(f"{self._folder}/{table}", f"{self.workplace}/old_{table}")
-            os.replace(f"{self.workplace}/{table}", f"{self._folder}/{table}")
+                self._files.replace(f"{self._folder}/{table}", f"{self.workplace}/old_{table}")
+            self._files.replace(f"{self.workplace}/{table}", f"{self._folder}/{table}")
         maps = [applied for one in self._inputs for applied in one.applied_label_maps]
         manifest = {
             "kind": MANIFEST_KIND,

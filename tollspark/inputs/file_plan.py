@@ -9,11 +9,12 @@ import pyarrow as pa
 from tollspark.fs.base import FileInfo
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import RawBatch
-from tollspark.inputs.columns import FORMER, KEPT, find, name_words
+from tollspark.inputs.columns import FORMER, KEPT, find, fold, name_words
 from tollspark.inputs.layouts.base import JSON, Layout
 from tollspark.inputs.settings import Label, ReadOptions
 
 _STARS = ("star", "stars", "rating", "overall", "score")
+_PICTURES = ("attachments", "media", "mediatype", "photo", "sticker", "imagetext")
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 
@@ -108,7 +109,8 @@ class FilePlan:
     @property
     def textless(self) -> bool:
         """Whether sound records may lack a text, as pictures do, and reviews that only give stars."""
-        return self.layout.textless or any(not name_words(name).isdisjoint(_STARS) for name in self.names)
+        signs = (fold(name) in _PICTURES or not name_words(name).isdisjoint(_STARS) for name in self.names)
+        return self.layout.textless or any(signs)
 
     @property
     def wanted(self) -> dict[str, str]:

@@ -16,17 +16,18 @@ _TEXT = "text tweet tweets review reviews comment comments content body message 
 _HEADING = "title headline summary"
 _NOT_TEXT = (
     "id url link name user author bio location address reply response developer owner quoted parent flair label "
-    "translated translation date time path error type status count"
+    "translated translation date time path error type status count voice"
 )
 _LABEL = "label sentiment polarity rating stars star score category class"
-_NOT_LABEL = "id count total average avg confidence num number user author predicted"
-_TIME = re.compile("date|time|created|published|posted|utc|at$")
+_NOT_LABEL = "id count total average avg confidence num number user author predicted vote votes helpful"
+_TIME = re.compile("date|time|created|published|posted|utc|at$|^ts$|^datum$|^fecha$")
 _NOT_TIME = (
     "user author account page join joined birth update updated edited modified reply replied response collected "
-    "scraped crawled retrieved indexed experience zone"
+    "scraped crawled retrieved indexed experience added seen zone"
 )
 _AUTHOR = "author user username reviewer customer sender from handle nickname screenname profile influencer"
-_AUTHOR_DETAIL = "id name screen display meta owner"
+_AUTHOR_DETAIL = "id name screen display meta owner review reviews comment post"
+_PROFILE_KEY = re.compile(r'"(\w*(?:id|name))":', re.IGNORECASE)
 _URLS = "permalink url link tweeturl tweetlink posturl postlink reviewurl reviewlink commenturl"
 _POLAR = re.compile("positive|negative")
 
@@ -51,7 +52,7 @@ class Guesser:
 
     def guesses(self) -> dict[str, str]:
         """Give the column of each field where it differs from the usual names' choice; "" stands for none."""
-        plan, found = self._plan, {}
+        plan, found, usual_id = self._plan, {}, self._chosen.get("id", "")
         firm = {*plan.layout.own_columns(plan.names, plan), *plan.settled(plan.names)}
         steps = {
             "created_at": self._time, "time_of_day": self._time_of_day, "offset": self._offset, "label": self._label,
@@ -60,6 +61,8 @@ class Guesser:
         for field, step in steps.items():
             if field not in firm and (name := step()) != self._chosen.get(field, ""):
                 found[field] = self._chosen[field] = name
+                if field == "id" and not name:
+                    found["source_id"] = usual_id
         return found
 
     def named(self, wanted: str = "", unwanted: str = "") -> list[str]:
@@ -81,10 +84,14 @@ class Guesser:
         if usual := self._chosen.get("created_at"):
             return usual
         times = [name for name in self.named("", _NOT_TIME) if _TIME.search(fold(name)) and self.mostly(name, is_time)]
+        if not times and self._chosen.get("id"):  # Without an id, a time that changes would double a post.
+            times = [name for name in [self._first_of("updated")] if name and self.mostly(name, is_time)]
         return min(times, key=lambda name: not self.mostly(name, re.compile(r"\d:\d|\d{9}").search), default="")
 
     def _time_of_day(self) -> str:
-        names = self.named("time hour", _NOT_TIME) if self._chosen.get("created_at") else []
+        names = (
+            self.named("time hour hours hrs uhrzeit heure hora", _NOT_TIME) if self._chosen.get("created_at") else []
+        )
         return next((name for name in names if self.mostly(name, re.compile(CLOCK).match)), "")
 
     def _offset(self) -> str:
@@ -118,11 +125,14 @@ class Guesser:
         usual = self._chosen.get("text", "")
         likely = [name for name in self.named(_TEXT, f"{_NOT_TEXT} {_HEADING}") if self._n_words(name) >= 2]
         is_aside = name_words(usual) & set(_NOT_TEXT.split())  # Such as `link_flair_text`.
+        if not likely and (is_aside or not usual):
+            headings = self.named(_HEADING + " description" * bool(usual), _NOT_TEXT)
+            likely = [name for name in headings if self._n_words(name) >= 3]
+        likely = list({tuple(self.values(name)): name for name in reversed(likely)}.values())[::-1]
         if usual and not (likely and (is_aside or self.mostly(usual, str.isdigit))):
             if fold(usual) == "fulltext":
                 return usual
             return self._one_of("text", usual, [name for name in likely if self.values(name) != self.values(usual)])
-        likely = likely or [name for name in self.named(_HEADING, _NOT_TEXT) if self._n_words(name) >= 3]
         # A list of users or products has prose too, but neither labels nor times.
         if self._chosen.get("label") or self._chosen.get("created_at"):
             likely = likely or [name for name in self.named("", _NOT_TEXT) if self._n_words(name) >= 4]
@@ -145,23 +155,35 @@ class Guesser:
     def _id(self) -> str:
         usual = self._chosen.get("id", "")
         if fold(usual) == "postid" and "post" not in name_words(self._chosen.get("text", "")):
-            return find(self._plan.names, "commentid") or usual  # The post is the one that was commented on.
+            usual = find(self._plan.names, "commentid") or usual  # The post is the one that was commented on.
+        if usual and self._is_shared(usual):
+            return ""
         return usual or self._first_of("cid guid uuid documentid mentionid")
+
+    def _is_shared(self, name: str) -> bool:
+        """An id under which several people wrote different texts is that of a thread or product, and no evidence."""
+        others = self._author_column(), self._chosen.get("text", "")
+        if not all(others) or (n_ids := len(set(self.values(name)))) * 2 > len(self.values(name)):
+            return False
+        return all(len(set(self.values(other))) >= 2 * n_ids > 0 for other in others)
 
     @property
     def _needs_origin(self) -> bool:
         """Author and URL tell apart posts without ids, and a spreadsheet can ruin those."""
         return not self._chosen.get("id") or self._plan.format in ("csv", "xlsx")
 
-    def _author(self) -> str:
+    def _author_column(self) -> str:
         allowed = {*_AUTHOR.split(), *_AUTHOR_DETAIL.split()}
         names = [name for name in self.named(_AUTHOR) if name_words(name) <= allowed]
         # A bare `name` may be the product's, which is no evidence by itself.
-        name = next(iter(names), self._first_of("screenname name" if self._chosen.get("created_at") else "screenname"))
-        if not (name and self._needs_origin):
+        return next(iter(names), self._first_of("screenname name" if self._chosen.get("created_at") else "screenname"))
+
+    def _author(self) -> str:
+        if not (self._needs_origin and (name := self._author_column())):
             return ""
         if self.mostly(name, lambda value: value.startswith("{")):  # A whole profile, with counters that change.
-            return "|".join(f"{name}.{key}" for key in ("id", "screen_name", "username", "name"))
+            keys = ["id", "screen_name", "username", "name", *sorted(_PROFILE_KEY.findall(self.values(name)[0]))]
+            return "|".join(f"{name}.{key}" for key in dict.fromkeys(keys))
         return name
 
     def _url(self) -> str:

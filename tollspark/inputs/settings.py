@@ -24,7 +24,7 @@ POST_COLUMNS = (
 _SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by", "other_subjects")
 _IGNORED = (
     "irrelevant", "not relevant", "unrelated", "off topic", "n/a", "none", "unknown", "unsure", "skip",
-    "can't tell", "I can't tell",
+    "can't tell", "I can't tell", "not rated",
 )  # fmt: skip
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
 from tollspark.encoder.classifier import valence_of
 from tollspark.fs.files import file_system
@@ -35,7 +36,7 @@ def read_scores(path: str) -> Scores:
             collection, post_id = ("" if row.get(name) is None else str(row[name]).strip() for name in _COLUMNS[:2])
             if scores.setdefault((collection, post_id), score) != score:
                 raise InputError(f"{path} gives the id {post_id} two scores. Keep one, or add a `collection` column.")
-    except (OSError, UnicodeDecodeError, csv.Error, pa.ArrowException) as error:
+    except (OSError, csv.Error, pa.ArrowException) as error:
         raise InputError(f"Cannot read the score table {path}: {error}. Give a UTF-8 CSV or Parquet file.") from None
     if not scores:
         raise InputError(f"The score table {path} holds no score. Fill its `score` column.")
@@ -53,7 +54,7 @@ def _records(path: str) -> Iterator[dict[str, Any]]:
         batches = table.iter_batches(columns=[name for name in _COLUMNS if name in names])
         rows: Iterator[dict[str, Any]] = (row for batch in batches for row in batch.to_pylist())
     else:
-        rows = reader = csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline=""))
+        rows = reader = csv.DictReader(io.StringIO(decode(content), newline=""))
         names = list(reader.fieldnames or ())
     if not {"id", "score"} <= set(names):
         raise InputError(f"The score table {path} needs the columns `id` and `score`, and has {names}. Rename them.")

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 
 from tollspark.core.decoding import mend_bytes
 from tollspark.core.errors import InputError
+from tollspark.core.scale import has_known_order
 from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
 from tollspark.inputs.file_plan import Dialect, FilePlan
 from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
@@ -142,6 +143,9 @@ def describe_delimited(plan: FilePlan, head: str) -> None:
     rows = _sample(lines, plan.dialect)
     if rows:
         describe_table(plan, rows)
+        # Taken for a header, such a line would leave no rows, and pass for a quiet night.
+        if plan.header_line > 1 and re.match(r'\[?\s*\{\s*"', plan.names[0]):
+            raise InputError(f"{plan.name} has JSON in line {plan.header_line}, and other text above it. Remove that.")
 
 
 def _dialect(lines: list[str], delimiter: str, quotes: bool | None) -> Dialect:
@@ -184,7 +188,7 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
             builder.reject(line, "too_many_fields", raw)
         elif len(cells) < width and (len(cells) <= text_place or not sound):
             builder.reject(line, "too_few_fields", raw)
-        elif not raw.endswith("\n") and _is_cut(cells, sound, text_place == width - 1 and not plan.textless):
+        elif not raw.endswith("\n") and _is_cut(cells, sound, plan):
             builder.reject(line, "cut_off", raw)
         else:
             if not sound:
@@ -195,11 +199,14 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
     return builder.batches(records if plan.line_labels is None else _with_labels(records, plan), add)
 
 
-def _is_cut(cells: list[str], sound: bool, ends_in_text: bool) -> bool:
-    """Whether a last line without a line end stops inside quotes, or right before its text."""
-    if sound:
-        return ends_in_text and not cells[-1] and len(cells) > 1
-    return cells[-1].count('"') == 1 and cells[-1].startswith('"')
+def _is_cut(cells: list[str], sound: bool, plan: FilePlan) -> bool:
+    """Whether a last line without a line end stops inside quotes, right before its text, or inside its label."""
+    last, column = cells[-1], plan.names[len(cells) - 1]
+    if not sound:
+        return last.count('"') == 1 and last.startswith('"')
+    if column == plan.columns.get("label") and len(start := last.strip().lower()) > 1 and not has_known_order(start):
+        return any(word.startswith(start) for word in ("positive", "negative", "neutral"))
+    return plan.names[-1] == plan.columns["text"] and not (last or plan.textless) and len(cells) > 1
 
 
 def _with_labels(records: Iterable[tuple[int, list[str], str, bool]], plan: FilePlan) -> Iterator[tuple]:

@@ -17,6 +17,7 @@ class Jetstream(Layout):
     """Events, of which few are posts."""
 
     name, signature, formats, fixed = "Jetstream", ("did", "time_us"), JSON, True
+    textless = True
     fields = {"text": "commit.record.text", "id": "commit.rkey", "created_at": "commit.record.createdAt"}
 
     def posts(self, record: Record, values: Values, context: Context) -> list[Values | str]:
@@ -28,6 +29,7 @@ class JetstreamV2(Layout):
     """The frames of Jetstream's second version, or only their payloads."""
 
     name, signature, wrappers, formats, fixed = "Jetstream v2", ("$type",), ("payload",), JSON, True
+    textless = True
     fields = {"text": "record.text", "id": "rkey", "created_at": "record.createdAt"}
 
     def matches(self, record: Record, context: Context) -> bool:
@@ -55,6 +57,7 @@ class Bluesky(Layout):
     """Posts and feed items of the API, and the records of a repository."""
 
     name, signature, wrappers, formats, fixed = "Bluesky", ("uri",), ("post",), JSON, True
+    textless = True
     fields = {"text": "record.text", "id": "uri", "created_at": "record.createdAt"}
 
     def matches(self, record: Record, context: Context) -> bool:

@@ -6,7 +6,8 @@ from tollspark.inputs.layouts.base import Layout
 class Talkwalker(Layout):
     """Exported mentions, which have a URL and no id."""
 
-    name, signature, textless, day_first = "Talkwalker", ("url", "published", "content_snippet|indexed"), True, True
+    name, textless, day_first = "Talkwalker", True, True
+    signature = ("url", "published", "content_snippet|indexed|extra_author_attributes.name")
     fields = {"text": "content", "fallback": "content_snippet", "last_resort": "title", "created_at": "published"}
 
 

@@ -7,7 +7,7 @@ from tollspark.inputs.layouts.base import JSON, Context, Layout, Record, Values
 class Mastodon(Layout):
     """A status, or a boost of one, as the API gives it."""
 
-    name, signature, formats, fixed = "Mastodon", ("content",), JSON, True
+    name, signature, formats, fixed, textless = "Mastodon", ("content",), JSON, True, True
     fields = {"text": "content", "id": "uri", "created_at": "created_at"}
 
     def matches(self, record: Record, context: Context) -> bool:

@@ -8,7 +8,7 @@ from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.layouts.base import Layout, Record, dig, list_at
 from tollspark.inputs.settings import Columns
 
-_MARKS = "subreddit|upvote_ratio|num_comments|comms_num|link_id|ups"
+_MARKS = "subreddit|upvote_ratio|num_comments|comms_num|link_id|ups|created_utc|golds"
 
 
 class _Reddit(Layout):

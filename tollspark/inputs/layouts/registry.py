@@ -58,6 +58,7 @@ LAYOUTS: list[Layout] = [
     reviews.PlayConsole(),
     reviews.AppStore(),
     reviews.AppStoreFeed(),
+    reviews.AppStoreConnect(),
     reviews.Amazon(),
     reviews.Trustpilot(),
     research.LabelText(),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.layouts.base import JSON, Layout, Record, dig, list_at
+from tollspark.inputs.layouts.base import JSON, Context, Layout, Record, dig, list_at
 
 
 class GooglePlay(Layout):
@@ -38,6 +38,17 @@ class AppStoreFeed(Layout):
         if dig(value, "feed", "updated", "label") is None:
             return None
         return [entry] if isinstance(entry := dig(value, "feed", "entry"), dict) else list_at(value["feed"], "entry")
+
+
+class AppStoreConnect(Layout):
+    """Customer reviews from the App Store Connect API."""
+
+    name, signature, formats, textless = "App Store Connect", ("type", "attributes"), JSON, True
+    fields = {"text": "attributes.body", "label": "attributes.rating", "created_at": "attributes.createdDate"}
+
+    def matches(self, record: Record, context: Context) -> bool:
+        """Go by the type, since every resource of such an API has attributes."""
+        return record.get("type") == "customerReviews"
 
 
 class Amazon(Layout):
