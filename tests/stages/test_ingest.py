@@ -12,10 +12,13 @@ import pytest
 
 from tollspark.cli import main
 from tollspark.config import load_config
+from tollspark.core.counts import Counts, Ingested
 from tollspark.core.errors import InputError
 from tollspark.execution import readers
+from tollspark.fs.files import file_system
 from tollspark.fs.local import LocalFiles
 from tollspark.inputs.cleaning import COUNTS
+from tollspark.inputs.destination import Destination
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
 from tollspark.stages.ingest import cleaning, counts, deduplicate, direct_write
@@ -248,3 +251,22 @@ def test_the_commands_output_reads_back_unchanged(spark, tmp_path, capsys):
     assert sorted(path.name for path in output.iterdir()) == ["_manifest.json", "posts", "rejects"]
     run(spark, [output], "sources", tmp_path / "again", label_map={"0": -1, "1": 0})
     assert table(tmp_path / "again", "posts", *columns) == first
+
+
+def test_a_hadoop_folder_keeps_its_tables_until_new_ones_are_whole(mount, tmp_path):
+    nothing = Ingested(counts=Counts(), collections={}, scale=None, files=[], warnings=[])
+
+    def write(content):
+        with Destination(f"{mount}/clean", []) as destination:
+            for name in ("posts", "rejects"):
+                file_system(mount).write(f"{destination.workplace}/{name}/part-0", content)
+            if content == b"broken":
+                raise InputError("refused")
+            destination.publish(nothing, InputSettings())
+
+    write(b"first")
+    write(b"second")
+    with pytest.raises(InputError, match="refused"):
+        write(b"broken")
+    assert (tmp_path / "clean/posts/part-0").read_bytes() == b"second"
+    assert not (tmp_path / "clean/_unfinished_ingest").exists()
