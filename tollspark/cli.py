@@ -10,8 +10,8 @@ from tollspark.core.errors import EXIT_USAGE, InputError
 from tollspark.core.version import __version__
 
 COMMANDS = (
-    "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "report", "explain", "export", "runs",
-    "purge", "doctor", "pack",
+    "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "labels", "report", "explain", "export",
+    "runs", "purge", "doctor", "pack",
 )  # fmt: skip
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 )
 @click.option("--source-collections", multiple=True, metavar="GLOB", help="Learn only from these. Repeats.")
 @click.option(
-    "--labels", multiple=True, metavar="PATH", help="Labels for some target posts, as from `sample`. Repeats."
+    "--labels", multiple=True, metavar="PATH", help="Labels for some target posts; the output keeps them. Repeats."
 )
 @click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
 @click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")

@@ -40,10 +40,10 @@ def command(
     chosen = choose_posts(run, n_random, n_informative, target_collections, done)
     if not any(one.rows for one in chosen):
         raise InputError(f"Nothing is left to label in {run.folder}: its posts have labels, or another language.")
-    write_sheet(output, chosen)
+    write_sheet(output, chosen, run.scale.values)
     print_table(
         ["target", "random", "informative"],
         ([one.collection, one.n_random, len(one.rows) - one.n_random] for one in chosen),
     )
     click.echo(printable(f"Wrote {output}. Fill in `label` with one of: {', '.join(map(str, run.scale.values))}."))
-    click.echo(printable(f"Then add to each `tollspark run`: --labels {output}"))
+    click.echo(printable(f"Then add to the next `tollspark run`, whose output folder keeps them: --labels {output}"))

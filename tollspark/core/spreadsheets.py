@@ -4,7 +4,7 @@ import csv
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime
 from typing import IO, Any
 
@@ -54,14 +54,30 @@ def _csv_cell(value: Any) -> Any:
     return guard(value) if isinstance(value, str) else value
 
 
-def write_xlsx(stream: IO[bytes], header: Sequence[str], rows: Iterable[Sequence[Any]], sheet: str = "Sheet1") -> int:
-    """Write one sheet and return its number of rows. Texts are stored as text cells, so they need no apostrophe."""
+def write_xlsx(
+    stream: IO[bytes],
+    header: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    sheet: str = "Sheet1",
+    widths: Mapping[str, int] | None = None,
+    choices: Mapping[str, Sequence[Any]] | None = None,
+) -> int:
+    """Write one sheet and return its number of rows. Texts are stored as text cells, so they need no apostrophe.
+
+    With `widths`, in characters by column name, texts wrap. A column with `choices` offers them in a drop-down.
+    """
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Alignment
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
 
     book = Workbook(write_only=True)
     page, count = book.create_sheet(sheet), 0
-    page.freeze_panes = "A2"
+    page.freeze_panes, wrapped = "A2", Alignment(wrap_text=True, vertical="top")
+    letters = {name: get_column_letter(place) for place, name in enumerate(header, 1)}
+    for name in letters.keys() & (widths or {}).keys():
+        page.column_dimensions[letters[name]].width = (widths or {})[name]
 
     def cell(value: Any) -> Any:
         value = _plain(value)
@@ -69,6 +85,8 @@ def write_xlsx(stream: IO[bytes], header: Sequence[str], rows: Iterable[Sequence
             return value
         text = WriteOnlyCell(page, _xlsx_text(value, count))
         text.data_type, text.number_format = "s", "@"
+        if widths:
+            text.alignment = wrapped
         return text
 
     try:
@@ -77,9 +95,29 @@ def write_xlsx(stream: IO[bytes], header: Sequence[str], rows: Iterable[Sequence
             count += 1
             require_xlsx_room(count)
             page.append([cell(value) for value in row])
+        for name, values in (choices or {}).items():
+            menu = DataValidation("list", formula1=_listed(book, name, values), allow_blank=True, showErrorMessage=True)
+            menu.add(f"{letters[name]}2:{letters[name]}{max(count, 1) + 1}")
+            page.data_validations.append(menu)
     finally:
         book.save(stream)  # Also after a failure, since saving is what removes openpyxl's temporary file.
     return count
+
+
+def _listed(book: Any, name: str, values: Sequence[Any]) -> str:
+    """Give a drop-down's source. Choices that a plain list cannot hold as text go on a hidden sheet."""
+    from openpyxl.cell import WriteOnlyCell
+
+    texts = list(map(str, values))
+    if len(joined := ",".join(texts)) <= 255 and all(re.fullmatch(r"-?\d+|\w[\w .-]*", text) for text in texts):
+        return f'"{joined}"'
+    page = book.create_sheet(f"{name}_choices")
+    page.sheet_state = "hidden"
+    for text in texts:
+        choice = WriteOnlyCell(page, _xlsx_text(text, 0))
+        choice.data_type = "s"
+        page.append([choice])
+    return f"{page.title}!$A$1:$A${len(texts)}"
 
 
 def require_xlsx_room(n_rows: int) -> None:

@@ -14,6 +14,7 @@ from tollspark.labelling.labels import read_labels
 
 # A cell of a spreadsheet holds only so much, and a longer one breaks the row.
 _MAX_CHARACTERS = 4_000
+_WIDTHS = {"collection": 20, "id": 30, "subject": 20, "text": 90, "label": 20}
 
 
 def require_replaceable(path: str) -> None:
@@ -38,8 +39,11 @@ def _is_blank_sample(file: FileInfo) -> bool:
         return False
 
 
-def write_sheet(path: str, chosen: Sequence[ChosenPosts]) -> None:
-    """Write the chosen posts with an empty `label` column, as CSV or xlsx by the path's ending."""
+def write_sheet(path: str, chosen: Sequence[ChosenPosts], scale: Sequence[object]) -> None:
+    """Write the chosen posts with an empty `label` column, as CSV or xlsx by the path's ending.
+
+    A workbook offers the classes of the `scale` in a drop-down.
+    """
     has_subjects = any(subject for one in chosen for _, subject, _ in one.rows)
     header = ["collection", "id", *["subject"] * has_subjects, "text", "label"]
     rows = (
@@ -49,7 +53,7 @@ def write_sheet(path: str, chosen: Sequence[ChosenPosts]) -> None:
     )
     content = io.BytesIO()
     if path.lower().endswith(".xlsx"):
-        write_xlsx(content, header, rows)
+        write_xlsx(content, header, rows, widths=_WIDTHS, choices={"label": [*scale, "skip"]})
     else:
         text = io.StringIO(newline="")
         write_csv(text, header, rows)

@@ -11,11 +11,12 @@ from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import read_manifest
+from tollspark.labelling.stored import StoredLabels
 from tollspark.purging import caches
 from tollspark.purging.models import affected_models, unchecked_runs
 from tollspark.purging.tables import Matches, PostMatcher, all_files
 from tollspark.report.page import write_report
-from tollspark.store.output import Output
+from tollspark.store.output import Output, start_of
 from tollspark.store.purges import Purge, Records
 from tollspark.store.run import RunFolder
 
@@ -135,12 +136,17 @@ class RunsFolder(Folder):
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
     def scan(self, purge: Purge) -> None:
-        """Record which files of any run hold the posts, and which models learned from them."""
+        """Record which files of any run or of the stored labels hold the posts, and which models learned from them."""
         self._output.recover()
         self._scanned, runs = set(self._output.run_ids()), self._whole_runs()
         scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
-        for name, found in self._search(purge, self._run_folders()).items():
-            scored[name.split("/")[1]] |= found.collections
+        for name, found in self._search(purge, self._table_folders()).items():
+            folder, run_id = name.removesuffix(".parquet").split("/")[:2]
+            # A stored label reaches every later model, also when its post is in none of those runs.
+            for one in (
+                [run_id] if folder == "runs" else [run.id for run in runs if start_of(run.id) >= start_of(run_id)]
+            ):
+                scored[one] |= found.collections
         folders, matcher = self._caches(purge), PostMatcher(purge.ids, purge.former_ids)
         for folder in folders:
             sources |= caches.sources_holding(folder, matcher)
@@ -153,12 +159,13 @@ class RunsFolder(Folder):
 
     def remove(self, purge: Purge) -> None:
         """Write those files and their runs' reports again without the posts, and empty the caches."""
-        changed = [self._output.run(run_id) for run_id in sorted({name.split("/")[1] for name in purge.removed})]
+        run_ids = {name.split("/")[1] for name in purge.removed if name.startswith("runs/")}
+        changed = [self._output.run(run_id) for run_id in sorted(run_ids)]
         for run in changed:
             self.files.delete(run.path("report.html"))
         for folder in self._caches(purge):
             caches.empty(folder)
-        self._rewrite(purge, self._run_folders())
+        self._rewrite(purge, self._table_folders())
         for run in filter(RunFolder.is_whole, changed):
             write_report(run, run.manifest)
         self.require_idle()
@@ -168,8 +175,9 @@ class RunsFolder(Folder):
     def _whole_runs(self) -> list[RunFolder]:
         return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]
 
-    def _run_folders(self) -> list[str]:
-        return [self._output.run(run_id).folder for run_id in sorted(self._scanned)]
+    def _table_folders(self) -> list[str]:
+        runs = [self._output.run(run_id).folder for run_id in sorted(self._scanned)]
+        return [*runs, StoredLabels(self._output).folder]
 
     def _caches(self, purge: Purge) -> list[str]:
         elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.cache)})

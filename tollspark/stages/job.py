@@ -7,6 +7,7 @@ from pyspark.sql import SparkSession
 
 from tollspark.config import Config
 from tollspark.core.progress import Progress
+from tollspark.core.schemas import Row
 from tollspark.execution.executor import Executor
 from tollspark.execution.preflight import check_executors
 from tollspark.execution.tasks import OnDriver, TaskScheduler
@@ -35,6 +36,8 @@ class Job:
     failed: dict[str, str] = field(default_factory=dict)
     """Targets that will have no new results, and why."""
     warnings: list[str] = field(default_factory=list)
+    new_labels: list[Row] = field(default_factory=list)
+    """The user's labels that the output folder is to keep once the run is whole."""
 
     def __post_init__(self) -> None:
         self.config = self.request.config

@@ -65,8 +65,6 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     fingerprints = {name: fingerprints_of(training, name, plan.scale) for name in plan.targets}
     holders = last_holders(job.output, job.run.id, plan.targets.keys())
     reasons = {name: _refit_reason(job, plan, name, fingerprints[name], holder) for name, holder in holders.items()}
-    if lost := [name for name in reasons if reasons[name] == "labels_changed" and not plan.targets[name].user_labels]:
-        job.warnings.append(f"The last models of {some(lost)} had labels, and this run has none: give --labels.")
     kept = {
         name: Assignment(run.manifest.models[name], run.read_model, "kept")
         for name, run in holders.items()
@@ -74,6 +72,7 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     }
     _note_older_methods(job, kept)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
+    _note_lost_labels(job, plan, {name: reasons.get(name) for name in wanted})
     return Refits(with_starter(replace(training, targets=wanted)), kept, holders, reasons, fingerprints)
 
 
@@ -129,11 +128,28 @@ def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder
     target, entry, compared = plan.targets[name], holder.manifest.models[name], dict(basis)
     if plan.left_out(name) - entry.left_out < _STRAY_OVERLAP * target.sample.n_posts:
         del compared["overlap_changed"]
-    # Those who feed only tonight's posts no longer have the ones that they labelled.
+    # A label whose text is no longer at hand lives on in the model, which a refit would end.
     user_labels = job.cache.load(target.user_labels) if target.user_labels else None
-    if plan.labelled_posts_absent and has_learned(holder, entry, user_labels):
+    textless = None if plan.labels.some_unknown else plan.labels.textless.get(name, set())
+    if (textless is None or textless) and has_learned(holder, entry, user_labels, textless):
         del compared["labels_changed"]
     return refit_reason(name, target, compared, holder, job.config.refit, job.cache)
+
+
+def _note_lost_labels(job: Job, plan: Plan, reasons: Mapping[str, str | None]) -> None:
+    for name, reason in reasons.items():
+        ref = plan.targets[name].user_labels
+        used = job.cache.load(ref).posts.keys.tolist() if ref else []
+        if lost := plan.labels.textless.get(name, set()).difference(used):
+            job.warnings.append(
+                f"The new model of {name} goes without {len(lost):,} stored labels: their posts have left the feed, "
+                "and output.text = false kept no texts."
+            )
+        elif reason == "labels_changed" and not ref:
+            job.warnings.append(
+                f"The last model of {name} had labels, and none is stored or given now, so the new one has none. If "
+                "that is not meant, give --labels once."
+            )
 
 
 def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | None) -> Assignments:

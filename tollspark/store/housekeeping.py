@@ -38,7 +38,7 @@ def leftovers(output: Output, before: float) -> list[FileInfo]:
     """Temporary files of commands that were killed."""
     return [
         child
-        for folder in (output.folder, *map(output.path, ("index", "views", "_running")))
+        for folder in (output.folder, *map(output.path, ("index", "views", "_running", "stored_labels")))
         for child in output.files.children(folder)
         if _LEFTOVER.fullmatch(child.name) and child.modified < before
     ]

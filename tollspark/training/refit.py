@@ -70,13 +70,17 @@ def refit_reason(
     return None
 
 
-def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | None) -> bool:
-    """Whether the model was given each of these labels."""
-    if user_labels is None or not has_whole_model(run, entry):
+def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | None, others: set[int] | None) -> bool:
+    """Whether the model was given each of these labels, and none for a text whose key is not among `others` either.
+
+    With None for `others`, it may have been given any further labels.
+    """
+    if not has_whole_model(run, entry):
         return user_labels is None
     model = Models.of(run).target(entry.model_id)
     learned = set(zip(model.user_keys, model.user_ranks, strict=True))
-    return learned.issuperset(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True))
+    present = set(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True)) if user_labels else set()
+    return learned >= present and (others is None or others.issuperset(key for key, _ in learned - present))
 
 
 def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:

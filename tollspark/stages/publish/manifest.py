@@ -6,6 +6,7 @@ from contextlib import suppress
 from tollspark.core.counts import Counts
 from tollspark.core.schemas import Row
 from tollspark.core.version import __version__
+from tollspark.labelling.stored import StoredLabels
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.publish.gates import failed_gates
@@ -69,6 +70,7 @@ def _alerts(job: Job, counts: Mapping[str, Counts], summary: list[Row], emptied:
 
 def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
     """Writes the manifest, and makes the run visible unless a gate holds it back."""
+    StoredLabels(job.output).add(job.run.id, job.new_labels)  # Also for a held-back run, which may yet be accepted.
     job.run.write_manifest(manifest)
     if manifest.alerts.gates_failed:
         return

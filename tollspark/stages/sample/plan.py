@@ -13,7 +13,7 @@ from tollspark.stages.job import Job
 from tollspark.stages.sample.draw import draw_samples
 from tollspark.stages.sample.overlap import Overlap, find_overlap
 from tollspark.stages.sample.score_tables import match_tables
-from tollspark.stages.sample.user_labels import gather_labels
+from tollspark.stages.sample.user_labels import Gathered, gather_labels
 from tollspark.store.cache import Ref
 from tollspark.training.problems import Sources
 from tollspark.training.targets import Target
@@ -26,7 +26,7 @@ class Plan:
     scale: Scale
     sources: Sources
     targets: Mapping[str, Target]
-    labelled_posts_absent: bool
+    labels: Gathered
 
     def left_out(self, name: str) -> int:
         """How many source posts this target holds too."""
@@ -46,8 +46,7 @@ def sample_collections(job: Job, sources: Posts | None, targets: Posts) -> Plan:
         scale, drawn = Scale(tuple(sources.ingested.scale or ())), draw_samples(cache, sources, method, targets)
         sources.note_sampling(drawn.also_targets, sum(one.n_conflicts for one in drawn.drawn.values()))
         shared, overlap = drawn.sampled(), find_overlap(cache, sources, drawn, targets, method.seed)
-    user_labels = gather_labels(cache, job.request, targets, scale)
-    job.warnings += user_labels.warnings
+    user_labels = gather_labels(job, targets, scale)
     tables, labels = match_tables(job, targets), _with_known_shares(job, user_labels.by_target, targets, scale)
 
     planned = {}
@@ -60,7 +59,7 @@ def sample_collections(job: Job, sources: Posts | None, targets: Posts) -> Plan:
             job.failed[name] = f"Every source post is also a target post, so nothing is left to train {name} on."
     if job.failed and not planned:
         raise InputError(f"{next(iter(job.failed.values()))} Give other labelled collections as --sources.")
-    return Plan(scale, shared, planned, user_labels.some_posts_absent)
+    return Plan(scale, shared, planned, user_labels)
 
 
 def _with_known_shares(

@@ -1,8 +1,9 @@
-"""Target labels that the user gives on purpose: in a `--labels` file, or by turning on `labels.from_targets`."""
+"""Target labels that the user gives on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS
+from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row, has_own
 from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
@@ -22,8 +23,6 @@ from tollspark.labelling.labels import (
     RANDOM,
     SEPARATOR,
     Label,
-    Match,
-    Post,
     keys_of,
     label_columns,
     labels_in,
@@ -31,58 +30,127 @@ from tollspark.labelling.labels import (
     read_labels,
     require_few,
 )
+from tollspark.labelling.stored import POST_COLUMNS, StoredLabels, by_text, changed, text_of
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.stages.ingest.posts import Posts
-from tollspark.stages.request import Request
+from tollspark.stages.job import Job
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
-from tollspark.store.cache import Cache, Ref
+from tollspark.store.cache import Ref
+from tollspark.store.lookup import score_columns
+from tollspark.store.run import RunFolder
 
-_COLUMNS = ("collection", "id", "former_id", "text_key", "text", *SUBJECT_COLUMNS)
+# Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
+_EARLIER_RUNS = 31
 
 
 @dataclass(frozen=True)
 class Gathered:
-    """The labelled posts of each target that has any, and whether some labels name no post of this run."""
+    """The labelled posts of each target that has any, and what is known of the labels whose posts are not at hand."""
 
     by_target: dict[str, Ref[UserLabels]]
-    warnings: list[str]
-    """About labels that could not be used."""
-    some_posts_absent: bool
+    textless: dict[str, set[int]]
+    """By target, the text keys of the labels that are stored without their text."""
+    some_unknown: bool
+    """Some of the given labels name no post that could be found."""
 
 
-def gather_labels(cache: Cache, request: Request, targets: Posts, scale: Scale) -> Gathered:
-    """Matches the user's labels to target posts, and stores each target's labelled posts in the cache."""
-    config, matches, warnings, absent = request.config, list[Match](), list[str](), False
-    if isinstance(request.labels, DataFrame) or request.labels:
-        if isinstance(request.labels, DataFrame):
-            labels = _labels_of_frame(request.labels, config.input)
-        else:
-            labels = read_labels(request.labels, config.input)
-        posts = _named_posts(targets.essentials, labels)
-        matches, warnings = match_labels(labels, posts, scale, config.input)
-        present = {key for post in posts for key in keys_of(post)}
-        absent = any(label.key not in present for label in labels)
-        warnings += [] if labels else ["Every label in --labels is blank, so none was used."]
-    if config.labels.from_targets:
-        own, limit = targets.essentials.where(F.col("label").isNotNull()), config.sampling.collection_posts
-        sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
-        if large := sorted(name for name, size in sizes.items() if size > limit):
-            warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")
-        rows = first_posts_of(own, sizes, limit, config.seed).select(*_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
-        require_few(len(rows))
-        usable = [Match(row.asDict(), rank, None) for row in rows if (rank := scale.rank_of(row.label)) is not None]
-        if unusable := len(rows) - len(usable):
-            warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
-        matches += usable
+def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
+    """Put each target's labelled posts in the cache. Labels that the output folder lacks join `job.new_labels`."""
+    stored = StoredLabels(job.output).current()
+    given, some_unknown = _given(job, targets, scale, stored)
+    storable = given if job.config.output.text else [row | {"text": None} for row in given]
+    job.new_labels = changed(storable, stored)
+    require_few(len(by_text(stored) | by_text(given)))
+
+    textless = defaultdict(set)
+    for row in chain.from_iterable((by_text(stored) | by_text(job.new_labels)).values()):
+        if row["text"] is None:
+            textless[row["collection"]].add(row["text_key"])
+    rows = chain.from_iterable((by_text(stored) | by_text(given)).values())
+    labels = _with_texts([row for row in rows if row["collection"] in targets.ingested.collections], targets)
+    if lost := [row["label"] for row in labels if scale.rank_of(row["label"]) is None]:
+        job.warnings.append(
+            f"{len(lost):,} stored labels, such as {lost[0]!r}, are not on the scale {list(scale.values)}, and were "
+            "not used. Give those posts new labels, or see `tollspark labels drop`."
+        )
+    labels += _from_targets(job, targets, scale) if job.config.labels.from_targets else []
 
     by_target = defaultdict(list)
-    about = targets.subjects.with_aliases(*([match.post[name] for match in matches] for name in SUBJECT_COLUMNS))
-    for match, subject in zip(matches, about or [""] * len(matches), strict=True):
-        random = match.part == RANDOM if match.part else config.labels.random
-        post = match.post
-        by_target[post["collection"]].append((post["text_key"], post["text"], subject, match.rank, random))
-    stored = {name: cache.add_value(_settled(rows, len(scale))) for name, rows in by_target.items()}
-    return Gathered(stored, warnings, absent)
+    about = targets.subjects.with_aliases(*([row[name] for row in labels] for name in SUBJECT_COLUMNS))
+    for row, subject in zip(labels, about or [""] * len(labels), strict=True):
+        if (rank := scale.rank_of(row["label"])) is not None:
+            by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
+    refs = {name: job.cache.add_value(_settled(own, len(scale))) for name, own in by_target.items()}
+    return Gathered(refs, dict(textless), some_unknown)
+
+
+def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:
+    """The usable labels of `--labels` with their posts, and whether some name no post."""
+    source, config = job.request.labels, job.config
+    if isinstance(source, DataFrame):
+        labels = _labels_of_frame(source, config.input)
+    elif source:
+        labels = read_labels(source, config.input)
+    else:
+        return [], False
+    if not labels:
+        job.warnings.append("Every label in --labels is blank, so none was used.")
+    posts, missing = _find_posts(job, targets, {label.key for label in labels}, stored)
+    matches, warnings = match_labels(labels, posts, scale, config.input)
+    job.warnings += warnings
+    return [
+        {name: match.post[name] for name in POST_COLUMNS}
+        | {"label": str(scale.values[match.rank])}
+        | {"random": match.part == RANDOM if match.part else config.labels.random}
+        for match in matches
+    ], bool(missing)
+
+
+def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row]) -> tuple[list[Row], set[str]]:
+    """The posts that these keys name, and the keys that name none.
+
+    Labelling takes days, so a post that has left the feed is looked for among the stored labels and in earlier runs.
+    """
+    runs = (job.output.run(run_id) for run_id in reversed(job.output.published()[-_EARLIER_RUNS:]))
+    places = chain([targets.essentials, stored], (_scores_of(job, run) for run in runs if run.parts("scores")))
+    found: dict[tuple[str, str], Row] = {}
+    while keys and (place := next(places, None)) is not None:
+        posts = _named_posts(place, keys) if isinstance(place, DataFrame) else place
+        posts = [post for post in posts if not keys.isdisjoint(keys_of(post))]
+        found = {(post["collection"], post["id"]): post for post in posts} | found
+        keys = keys.difference(*map(keys_of, posts))
+    return list(found.values()), keys
+
+
+def _scores_of(job: Job, run: RunFolder) -> DataFrame:
+    scores = job.spark.read.parquet(run.uri("scores"))
+    own = [name for name in POST_COLUMNS if name == "text_key" or has_own(score_columns(run), name)]
+    return scores.select(*(name if name in own else F.lit(None).cast("string").alias(name) for name in POST_COLUMNS))
+
+
+def _with_texts(labels: list[Row], targets: Posts) -> list[Row]:
+    """A label that is stored without its text takes it from the targets, and is left out if they have no copy."""
+    if not (wanted := {text_of(row) for row in labels if row["text"] is None}):
+        return labels
+    key = ["collection", "text_key"]
+    keys = F.broadcast(targets.spark.createDataFrame(list(wanted), "collection string, text_key long"))
+    copies = targets.essentials.join(keys, key, "left_semi").groupBy(key).agg(F.min("text").alias("text"))
+    texts = {text_of(row.asDict()): row.text for row in copies.collect()}
+    return [row | {"text": text} for row in labels if (text := row["text"] or texts.get(text_of(row)))]
+
+
+def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
+    """The labels in the targets' own column. They come with the posts each night, so they are never stored."""
+    own, limit = targets.essentials.where(F.col("label").isNotNull()), job.config.sampling.collection_posts
+    sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
+    if large := sorted(name for name, size in sizes.items() if size > limit):
+        job.warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")
+    first = first_posts_of(own, sizes, limit, job.config.seed)
+    rows = first.select(*POST_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
+    require_few(len(rows))
+    if unusable := sum(scale.rank_of(row.label) is None for row in rows):
+        job.warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
+    return [row.asDict() | {"random": job.config.labels.random} for row in rows]
 
 
 def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
@@ -108,12 +176,10 @@ def _post_keys() -> Column:
     return F.flatten(F.transform(F.array_distinct(ids), keys))
 
 
-def _named_posts(posts: DataFrame, labels: Sequence[Label]) -> list[Post]:
-    if not labels:
-        return []
-    keys = posts.sparkSession.createDataFrame([(key,) for key in {label.key for label in labels}], "key string")
-    keyed = posts.select(*_COLUMNS, F.explode(_post_keys()).alias("key"))
-    rows = keyed.join(F.broadcast(keys), "key", "left_semi").select(*_COLUMNS).limit(5 * MAX_LABELS + 1).collect()
+def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
+    keys = posts.sparkSession.createDataFrame([(key,) for key in wanted], "key string")
+    keyed = posts.select(*POST_COLUMNS, F.explode(_post_keys()).alias("key"))
+    rows = keyed.join(F.broadcast(keys), "key", "left_semi").select(*POST_COLUMNS).limit(5 * MAX_LABELS + 1).collect()
     if len(rows) > 5 * MAX_LABELS:
         raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
     return list({(row.collection, row.id): row.asDict() for row in rows}.values())
