@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.pipeline.team import exit_code, scores, summary
+from tollspark.labelling.stored import StoredLabels
 from tollspark.learn.settings import METHOD_VERSION
 
 
@@ -106,16 +107,30 @@ def test_a_target_keeps_its_model_through_new_posts_and_a_night_off(team):
     assert row["n_posts"] == 101
 
 
-def test_a_model_keeps_its_labels_when_their_posts_have_left_the_feed(team):
-    labels = team.folder / "labels.csv"
+def test_labels_given_once_outlive_their_posts_until_they_are_purged(team):
+    labels, later = team.folder / "labels.csv", ("--since", "2026-03-02")
     labels.write_text("collection,id,label\ntram,0,1\ntram,1,0\ntram,60,1\n")
-    self_trained = summary(team.run("--labels", labels))["tram"]
-    later = summary(team.run("--labels", labels, "--since", "2026-03-02"))["tram"]
-    assert (self_trained["refit_reason"], later["model_id"], later["n_given_labels"]) == (
-        "labels_changed",
-        self_trained["model_id"],
-        3,
-    )
+    given = team.run("--labels", labels, *later, targets=["tram"])  # Posts 0 and 1 are only in the first run.
+    next_night = team.run("--since", "2026-03-03", targets=["tram"])
+    assert exit_code("purge", team.out, "--id", "1") == 0
+    assert [row["id"] for row in StoredLabels(team.output).current()] == ["0", "60"]
+    runs = given, next_night, team.run(*later, targets=["tram"])
+    facts = [(row["refit_reason"], row["n_given_labels"]) for run in runs for row in run.rows("summary")]
+    assert facts == [("labels_changed", 3), (None, 3), ("labels_changed", 2)]
+    assert not [warning for run in runs for warning in run.manifest.warnings if "labels" in warning]
+
+
+def test_labels_without_texts_keep_their_model_and_a_refit_says_what_it_lacks(team):
+    labels, private = team.folder / "labels.csv", ("--set", "output.text=false")
+    labels.write_text("collection,id,label\ntram,0,1\ntram,1,0\ntram,60,1\n")
+    team.run("--labels", labels, *private, targets=["tram"])
+    assert [row["text"] for row in StoredLabels(team.output).current()] == [None] * 3
+    kept = summary(team.run("--since", "2026-03-02", *private, targets=["tram"]))["tram"]
+    assert (kept["model_status"], kept["n_given_labels"]) == ("kept", 3)
+    assert exit_code("labels", "drop", team.out, "--id", "0") == 0
+    run = team.run("--since", "2026-03-02", *private, targets=["tram"])
+    assert summary(run)["tram"]["n_given_labels"] == 1
+    assert any("goes without 1 stored labels" in warning for warning in run.manifest.warnings)
 
 
 def test_known_shares_refit_their_target_alone_and_set_its_counts(team):

@@ -143,9 +143,8 @@ class RunsFolder(Folder):
         for name, found in self._search(purge, self._table_folders()).items():
             folder, run_id = name.removesuffix(".parquet").split("/")[:2]
             # A stored label reaches every later model, also when its post is in none of those runs.
-            for one in (
-                [run_id] if folder == "runs" else [run.id for run in runs if start_of(run.id) >= start_of(run_id)]
-            ):
+            later = (run.id for run in runs if start_of(run.id) >= start_of(run_id))
+            for one in [run_id] if folder == "runs" else later:
                 scored[one] |= found.collections
         folders, matcher = self._caches(purge), PostMatcher(purge.ids, purge.former_ids)
         for folder in folders:

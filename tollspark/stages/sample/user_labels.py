@@ -112,7 +112,8 @@ def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row])
     Labelling takes days, so a post that has left the feed is looked for among the stored labels and in earlier runs.
     """
     runs = (job.output.run(run_id) for run_id in reversed(job.output.published()[-_EARLIER_RUNS:]))
-    places = chain([targets.essentials, stored], (_scores_of(job, run) for run in runs if run.parts("scores")))
+    at_hand: list[DataFrame | Sequence[Row]] = [targets.essentials, stored]
+    places = chain(at_hand, (_scores_of(job, run) for run in runs if run.parts("scores")))
     found: dict[tuple[str, str], Row] = {}
     while keys and (place := next(places, None)) is not None:
         posts = _named_posts(place, keys) if isinstance(place, DataFrame) else place
