@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row, has_own
+from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
 from tollspark.execution.columns import quoted
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
@@ -30,13 +30,13 @@ from tollspark.labelling.labels import (
     read_labels,
     require_few,
 )
+from tollspark.labelling.scores import has_texts, naming_columns
 from tollspark.labelling.stored import POST_COLUMNS, StoredLabels, by_text, changed, text_of
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
 from tollspark.store.cache import Ref
-from tollspark.store.lookup import score_columns
 from tollspark.store.run import RunFolder
 
 # Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
@@ -125,7 +125,7 @@ def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row])
 
 def _scores_of(job: Job, run: RunFolder) -> DataFrame:
     scores = job.spark.read.parquet(run.uri("scores"))
-    own = [name for name in POST_COLUMNS if name == "text_key" or has_own(score_columns(run), name)]
+    own = [*naming_columns(run), "source_id", "text_key", *["text"] * has_texts(run)]
     return scores.select(*(name if name in own else F.lit(None).cast("string").alias(name) for name in POST_COLUMNS))
 
 
