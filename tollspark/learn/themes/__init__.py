@@ -1,0 +1,1 @@
+"""Finding what a collection talks about, without labels."""

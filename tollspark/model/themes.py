@@ -1,0 +1,108 @@
+"""A target's themes as they are stored, and which of them a post is about."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from tollspark.core.stored import stored
+from tollspark.text.lexicon import WordTable
+from tollspark.text.tokens import Tokens, tokenize
+
+OTHER = "other"
+"""The theme of a post that matches none."""
+MIN_MATCH = 0.08
+_ENDINGS = ("", "s", "es", "d", "ed", "ing", "'s")
+
+
+@stored("themes", "since settings names words keywords hashes term_of keys weights counts n_posts centroids n_fitted")
+@dataclass(frozen=True)
+class Themes:
+    """The user's keyword themes, then the learned ones. A term is the words that share a stem."""
+
+    since: str
+    """The run that fitted them. Later runs may add themes, and change none."""
+    settings: str
+    """A fingerprint of the settings that they were fitted with."""
+    names: list[str]
+    words: list[list[str]]
+    keywords: list[list[str]]
+    """Those of the first themes. A post with a keyword has that theme, whatever else it says."""
+    hashes: np.ndarray
+    term_of: np.ndarray
+    """The term of each word, whose sorted `hashes` these are."""
+    keys: np.ndarray
+    weights: np.ndarray
+    counts: np.ndarray
+    """Each is (terms,): a hash of its stem, its weight in a post, and how many of `n_posts` sampled posts used it."""
+    n_posts: int
+    centroids: np.ndarray
+    """(terms, learned themes)."""
+    n_fitted: int
+    """How many of the learned themes come from the first fit."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The names that `assign` indexes."""
+        return [*self.names, OTHER]
+
+    def assign(self, tokens: Tokens, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For these posts of a batch, or for all: the place (n,) in `labels`, and how well (n,) each matches it."""
+        shape = tokens.n_posts, len(tokens.hashes)
+        posts = sparse.csr_matrix((np.ones(len(tokens.words), np.int8), tokens.words, tokens.post_starts), shape)
+        posts = posts if rows is None or len(rows) == shape[0] else posts[rows]
+        places, match = np.full(posts.shape[0], len(self.names)), np.zeros(posts.shape[0], np.float32)
+        if self.centroids.shape[1]:
+            held = term_matrix(posts.indptr, self._terms.look_up(tokens)[posts.indices] - 1, len(self.weights))
+            matches = unit_rows(held, self.weights) @ self.centroids
+            best = matches.argmax(axis=1)
+            match = np.take_along_axis(matches, best[:, None], 1)[:, 0]
+            places = np.where(match >= MIN_MATCH, len(self.keywords) + best, places)
+        for place, phrases in reversed(list(enumerate(self._phrases))):
+            found = _holding(posts, tokens.hashes, phrases)
+            places[found], match[found] = place, 1
+        return places, match
+
+    @functools.cached_property
+    def _terms(self) -> WordTable:
+        return WordTable(self.hashes, self.term_of.astype(np.int32) + 1)
+
+    @functools.cached_property
+    def _phrases(self) -> list[list[np.ndarray]]:
+        found = []
+        for keywords in self.keywords:
+            tokens = tokenize([keyword.strip() + ending for keyword in keywords for ending in _ENDINGS])
+            found.append(np.split(tokens.hashes[tokens.words], tokens.post_starts[1:-1]))
+        return found
+
+
+def term_matrix(post_starts: np.ndarray, terms: np.ndarray, n_terms: int) -> sparse.csr_matrix:
+    """Which terms each post uses, (posts, terms), from each token's term or -1."""
+    known = np.flatnonzero(terms >= 0)
+    arrays = np.ones(len(known), np.float32), terms[known], np.searchsorted(known, post_starts)
+    matrix = sparse.csr_matrix(arrays, (len(post_starts) - 1, n_terms))
+    matrix.sum_duplicates()
+    matrix.data[:] = 1
+    return matrix
+
+
+def unit_rows(matrix: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matrix:
+    """A matrix of ones (posts, terms) with these `weights` (terms,), and rows of length 1 or 0."""
+    lengths = np.sqrt(np.maximum(matrix @ weights**2, 1e-12))
+    values = weights[matrix.indices] / np.repeat(lengths, np.diff(matrix.indptr))
+    return sparse.csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+
+
+def _holding(posts: sparse.csr_matrix, hashes: np.ndarray, phrases: Sequence[np.ndarray]) -> np.ndarray:
+    """The posts that hold any of the phrases. `posts.indices` is their words in order, which index `hashes`."""
+    words, found = posts.indices, []
+    starts = np.flatnonzero(np.isin(hashes, [phrase[0] for phrase in phrases])[words])
+    owners = np.searchsorted(posts.indptr, starts, side="right") - 1
+    for phrase in phrases:
+        fits = np.flatnonzero(starts + len(phrase) <= posts.indptr[owners + 1])
+        for offset, wanted in enumerate(phrase):
+            fits = fits[hashes[words[starts[fits] + offset]] == wanted]
+        found.append(owners[fits])
+    return np.concatenate(found)
