@@ -4,10 +4,11 @@ import copy
 import difflib
 import tomllib
 import typing
+import zoneinfo
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError
+from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_validator
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
@@ -15,6 +16,7 @@ from tollspark.core.settings import Settings
 from tollspark.fs.files import file_system
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.learn.settings import Method, RefitSettings
+from tollspark.learn.themes.settings import ThemeSettings
 
 
 class OutputSettings(Settings):
@@ -28,6 +30,17 @@ class OutputSettings(Settings):
     """Whether each run has a `report.html`."""
     report_texts: bool = True
     """Whether the report quotes posts."""
+    events: bool = True
+    """Whether unusual days are looked for, and explained."""
+    time_zone: str = "UTC"
+    """Where days begin and end in trends, events and the report, such as `America/New_York`."""
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and ("/" not in name or name not in zoneinfo.available_timezones()):
+            raise ValueError(f"{name!r} is no time zone. Give UTC, or a region such as America/New_York")
+        return name
 
 
 class RunSettings(Settings):
@@ -76,6 +89,7 @@ class Config(Method):
     """Class shares that you know for some targets, lowest class first, such as `{ new_phone = [0.2, 0.5, 0.3] }`."""
     input: InputSettings = InputSettings()
     output: OutputSettings = OutputSettings()
+    themes: ThemeSettings = ThemeSettings()
     run: RunSettings = RunSettings()
     refit: RefitSettings = RefitSettings()
     gates: GateSettings = GateSettings()

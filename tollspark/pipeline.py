@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 from tollspark.core.progress import Progress
 from tollspark.report.page import write_report
 from tollspark.stages.aggregate.results import gather_results
-from tollspark.stages.aggregate.tables import write_report_tables, write_tables
+from tollspark.stages.aggregate.tables import quotes_in, write_tables
 from tollspark.stages.ingest import roles
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
@@ -16,7 +16,9 @@ from tollspark.stages.publish import manifest as publishing
 from tollspark.stages.request import Request
 from tollspark.stages.sample.plan import sample_collections
 from tollspark.stages.score.run import write_scores
+from tollspark.stages.themes import with_saved_themes, with_themes
 from tollspark.stages.train import Assignments, assign_models, plan_refits, saved_models
+from tollspark.store.cache import scratch_cache
 from tollspark.store.manifest import Command
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -40,6 +42,8 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
             members = steps.train(training, selections)  # An SCL classifier per pair, on the executors.
             models = steps.adapt(training, members, selections, params)  # TOLL and MSIDA, on the driver.
         assignments = assign_models(job, plan, refits, models)
+        with progress.stage("themes", "what each target talks about"):
+            assignments = with_themes(job, assignments, targets, plan, refits.holders)
         _score_and_publish(job, assignments, "run", targets, sources)
     return job.run
 
@@ -51,7 +55,8 @@ def score(
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
             targets = _read_targets(job)
-        _score_and_publish(job, saved_models(job, saved, targets, history), "score", targets)
+        assignments = with_saved_themes(job, saved_models(job, saved, targets, history), targets, saved, history)
+        _score_and_publish(job, assignments, "score", targets)
     return job.run
 
 
@@ -61,13 +66,13 @@ def _score_and_publish(
     inputs = {"sources": sources, "targets": targets} if sources else {"targets": targets}
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
         write_scores(job, targets, assignments)
-    with job.progress.stage("summarise", "shares, trends and trust"):
-        results = gather_results(job, targets, assignments)
-        summary = write_tables(job, results, inputs)
-    with job.progress.stage("report", "the words and posts that explain each target"):
-        quotes = write_report_tables(job, results)
-    manifest = publishing.describe_run(job, command, assignments, results.stale, inputs, summary)
-    write_report(job.run, manifest, quotes)
+    with job.progress.stage("summarise", "shares, history and events"), scratch_cache(job.output.folder) as scratch:
+        results = gather_results(job, targets, assignments, scratch)
+        tables = write_tables(job, results, inputs)
+    manifest = publishing.describe_run(job, command, assignments, results, inputs, tables)
+    with job.progress.stage("report", "a page to forward"):
+        write_report(job.run, manifest, quotes_in(tables))
+    manifest.timings = job.progress.seconds
     publishing.publish(job, manifest, targets)
 
 

@@ -1,19 +1,22 @@
-from collections import Counter
 from dataclasses import replace
+from datetime import date
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from benchmarks.themes.feed import aggregate_of
 from tests import synthetic
 from tests.report import runs
+from tollspark.analysis.scored_target import table_rows
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.config import Config
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import SMALL_TABLES
 from tollspark.model.linear import Linear, fold
 from tollspark.stages.aggregate import sample
-from tollspark.stages.aggregate.results import Results
-from tollspark.stages.aggregate.tables import write_report_tables
+from tollspark.stages.aggregate.tables import quotes_in
+from tollspark.store.cache import Cache
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
 
 TEXTS = runs.texts(400)
@@ -92,30 +95,37 @@ def test_rows_about_posts_of_an_unfinished_purge_are_not_carried_over(run):
     assert StoredRows(run, [first["id"]]).rows(EXAMPLES, "phones") == others
 
 
-def job_for(run, spark=None, **output):
-    return SimpleNamespace(run=run, spark=spark, config=Config(output=output), previous=None)
+def samples_of(run, tmp_path, spark=None, posts=None, **output):
+    job, scores = SimpleNamespace(run=run, spark=spark, config=Config(output=output)), run.rows("scores")
+    names = {row["collection"] for row in scores}
+    zone = job.config.output.time_zone
+    sums = {name: aggregate_of([row for row in scores if row["collection"] == name], 3, zone) for name in names}
+    return sample.ScoreSamples(job, posts, sums, Cache(str(tmp_path / "scratch")))
 
 
 def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
-    run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]}, report_tables=False)
-    sampled = sample.sample_scores(job_for(run), None, {"phones": 400, "links": 1})
-    assert len(sampled) == 401
+    run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]})
+    assert [len(samples_of(run, tmp_path).uniform(name)) for name in ("phones", "links")] == [400, 1]
     target = runs.scored_target(run.rows("scores")[:400], *runs.models(3), run.scale)
-    quotes = write_report_tables(job_for(run), Results(run.scale, [target], {}))
+    quotes = quotes_in(table_rows([target], [EXAMPLES]))
     assert quotes == {("phones", row["id"]): TEXTS[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES)}
-    stored = str([run.rows(table) for table in (WORDS, EXAMPLES)])
+    stored = str([run.rows(table) for table in SMALL_TABLES])
     assert quotes
     assert not any(text in stored for text in TEXTS)
 
 
 @pytest.mark.parametrize("with_text", [True, False])
-def test_a_large_target_is_sampled_and_a_small_one_is_read_whole(spark, tmp_path, monkeypatch, with_text):
-    monkeypatch.setattr(sample, "_MOST_POSTS", 120)
-    targets = {"large": TEXTS, "small": TEXTS[:100]}
+def test_spark_draws_the_samples_of_a_large_run_as_the_driver_does(spark, tmp_path, monkeypatch, with_text):
+    monkeypatch.setattr(sample, "_TARGET_POSTS", 120)
+    monkeypatch.setattr(sample, "_DAY_POSTS", 20)
+    targets, zone = {"large": TEXTS, "small": TEXTS[:100]}, "America/New_York"
     run = runs.build(tmp_path, targets, report_tables=False, text=with_text)
-    posts = SimpleNamespace(frame=spark.read.parquet(runs.build(tmp_path, targets, report_tables=False).uri("scores")))
-    sampled = sample.sample_scores(job_for(run, spark, text=with_text), posts, {"large": 400, "small": 100})
-    sizes = Counter(sampled["collection"].to_pylist())
-    assert sampled["text"].to_pylist() == [TEXTS[int(post) - runs.FIRST_ID] for post in sampled["id"].to_pylist()]
-    assert sizes["small"] == 100
-    assert 70 < sizes["large"] < 130
+    whole = runs.build(tmp_path, targets, report_tables=False)
+    read = samples_of(whole, tmp_path, time_zone=zone)
+    expected = [draw(name).sort_by("id") for name in targets for draw in (read.uniform, read.daily)]
+    monkeypatch.setattr(sample, "_SMALL_RUN_POSTS", 0)
+    posts = SimpleNamespace(frame=spark.read.parquet(whole.uri("scores")))
+    drawn = samples_of(run, tmp_path, spark, posts, text=with_text, time_zone=zone)
+    assert [draw(name).sort_by("id") for name in targets for draw in (drawn.uniform, drawn.daily)] == expected
+    assert list(map(len, expected)) == [pytest.approx(120, abs=25), pytest.approx(200, abs=25), 100, 100]
+    assert min(expected[3]["day"].to_pylist()) == date(2026, 3, 1)

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.themes.feed import in_memory_target
 from tests import synthetic
-from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
-from tollspark.analysis.scored_target import SAMPLE_SCHEMA, ScoredTarget, table_rows
+from tollspark.analysis.scored_target import table_rows
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.analysis.tables import schemas, small_table
 from tollspark.config import Config
@@ -51,7 +51,7 @@ def models(n_classes):
     return replace(learned["phones"].model, pooled_id="pooled"), learned["phones"].pooled
 
 
-def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True, **output):
+def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True, themes=None, start=START, **output):
     """Publish a run. `targets` gives each collection's texts; post n has the id FIRST_ID + n."""
     scale, out = Scale(scale), Output(str(folder))
     previous = out.run(out.latest()) if out.latest() else None
@@ -63,8 +63,8 @@ def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True,
             run.files.write(run.model_path(model_id), pack(value))
         entry = ModelEntry(model_id="own", pooled_id="pooled", since=run.id)
         before = StoredRows(previous if previous and previous.scale == scale else None)
-        rows = {name: list(_scores(name, posts, model, pooled, scale, days)) for name, posts in targets.items()}
-        scored = [scored_target(own, model, pooled, scale, run.id, before) for own in rows.values()]
+        rows = {name: list(_scores(name, posts, model, pooled, scale, days, start)) for name, posts in targets.items()}
+        scored = [scored_target(own, model, pooled, scale, run.id, before, themes) for own in rows.values()]
         names = [name for name in SMALL_TABLES if report_tables or not small_table(name).for_report]
         for table, own in table_rows(scored, names).items():
             run.write_table(table, own, known[table])
@@ -87,7 +87,7 @@ def rewrite(run, table, change):
     run.write_table(table, change(run.rows(table)), read(run, table).schema)
 
 
-def _scores(name, posts, model, pooled, scale, days):
+def _scores(name, posts, model, pooled, scale, days, start):
     batch = Batch(posts)
     found = Predictor(model, pooled).predict(batch)
     score, confidence = found.score, found.confidence
@@ -104,28 +104,17 @@ def _scores(name, posts, model, pooled, scale, days):
             "status": STATUSES[found.status[post]],
             "scored_by": SCORERS[found.scored_by[post]],
             "model_id": "own",
-            "created_at": START + timedelta(days=post % days) if days else None,
+            "created_at": start + timedelta(days=post % days) if days else None,
             "text_key": batch.keys[post],
             "text": text,
         }
 
 
-def scored_target(scores, model, pooled, scale, run_id="", previous=None):
+def scored_target(scores, model, pooled, scale, run_id="", previous=None, themes=None):
     """What a run knows of the target that has these rows of `scores/`."""
-    aggregate = CollectionAggregate(Aggregate.empty(len(scale)))
-    for row in scores:
-        day = row["created_at"] and row["created_at"].date()
-        aggregate.add(row["status"], row["label_rank"], day, 1, 1, row["probabilities"])
     assignment = Assignment(ModelEntry(model_id="own", pooled_id="pooled", since=run_id), None, "new")
-    return ScoredTarget(
-        scores[0]["collection"],
-        scale,
-        assignment,
-        lambda _: Predictor(model, pooled),
-        aggregate,
-        run_id,
-        sample=lambda: pa.Table.from_pylist(scores, SAMPLE_SCHEMA),
-        previous=previous or StoredRows(),
+    return in_memory_target(
+        scores, scale, assignment, Predictor(model, pooled), run_id, previous or StoredRows(), themes
     )
 
 

@@ -53,7 +53,7 @@ def night(output, posts, as_of=None, **facts):
         write_run(run, posts, as_of, **facts)
         if not run.manifest.alerts.gates_failed:
             if run.id > (output.latest() or ""):
-                write_views(output, run.scale, {})
+                write_views(output, run, {})
             output.publish(run)
     return run.id
 

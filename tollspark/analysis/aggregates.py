@@ -1,6 +1,6 @@
 """Sums over a target's scores, from which its shares are estimated."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
@@ -25,6 +25,31 @@ class Aggregate:
         """Start sums that hold no post."""
         return cls(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
 
+    def __add__(self, other: "Aggregate") -> "Aggregate":
+        return Aggregate(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __sub__(self, other: "Aggregate") -> "Aggregate":
+        return Aggregate(
+            *(mine - theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass
+class Extent:
+    """Which posts a day holds: their number, a hash that their order does not affect, and their first and last time."""
+
+    n_posts: int = 0
+    digest: int = 0
+    first: datetime | None = None
+    last: datetime | None = None
+
+    def __add__(self, other: "Extent") -> "Extent":
+        times = list(filter(None, (self.first, self.last, other.first, other.last)))
+        span = min(times, default=None), max(times, default=None)
+        return Extent(self.n_posts + other.n_posts, self.digest ^ other.digest, *span)
+
 
 @dataclass
 class CollectionAggregate:
@@ -36,17 +61,33 @@ class CollectionAggregate:
     by_status: Counter[str] = field(default_factory=Counter)
     confidence: float = 0
     newest: datetime | None = None
+    extents: dict[date | None, Extent] = field(default_factory=lambda: defaultdict(Extent))
+    themes: dict[str, Aggregate] = field(default_factory=dict)
+    by_theme: Counter[str | None] = field(default_factory=Counter)
+    daily_themes: dict[date | None, Counter[tuple[str, int]]] = field(default_factory=lambda: defaultdict(Counter))
+    """The posts that count in shares, by theme and label."""
 
     def add(
-        self, status: str, rank: int, day: date | None, n_counted: int, n_posts: int, probabilities: Sequence[float]
+        self,
+        status: str,
+        rank: int,
+        day: date | None,
+        n_counted: int,
+        n_posts: int,
+        probabilities: Sequence[float],
+        theme: str | None = None,
     ) -> None:
-        """Add posts of one status, label and day. `probabilities` (K,) is summed over the `n_counted` of them."""
+        """Add posts of one status, label, day and theme. `probabilities` (K,) is summed over the `n_counted`."""
         self.by_status[status] += n_posts
+        self.by_theme[theme] += n_posts
         if status == "unsupported_language":
             return
         self.confidence += probabilities[rank]
         daily = [] if day is None else [self.days.setdefault(day, Aggregate.empty(len(probabilities)))]
-        for part in (self.whole, *daily):
+        themed = [] if theme is None else [self.themes.setdefault(theme, Aggregate.empty(len(probabilities)))]
+        if theme is not None:
+            self.daily_themes[day][theme, rank] += n_counted
+        for part in (self.whole, *daily, *themed):
             part.counts[rank] += n_counted
             if status == "ok":
                 part.informative[rank] += n_counted

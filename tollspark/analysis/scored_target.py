@@ -7,18 +7,21 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from tollspark.analysis.aggregates import CollectionAggregate
+from tollspark.analysis.past import Past
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.analysis.tables import small_table
+from tollspark.config import OutputSettings
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, Row, table_schema
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
+from tollspark.model.themes import Themes
 from tollspark.training.refit import Assignment
 
 Result = TypeVar("Result")
 
 SAMPLED_COLUMNS = ("collection", "id", "text_key", "label_rank", "confidence", "status", "scored_by", "text")
-SAMPLE_SCHEMA = pa.schema(map(table_schema(SCORES).field, SAMPLED_COLUMNS))
+SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
 
 
 @dataclass
@@ -38,6 +41,11 @@ class ScoredTarget:
     """The run before this one, which is empty unless it has the same scale."""
     carried_from: StoredRows | None = None
     """For a stale target, the run that its scores were copied from."""
+    daily_sample: Callable[[], pa.Table] = SAMPLE_SCHEMA.empty_table
+    """Gives a bounded sample of each of its days."""
+    open_themes: Callable[[], Themes | None] = lambda: None
+    past: Past = field(default_factory=Past)
+    settings: OutputSettings = field(default_factory=OutputSettings)
     _results: dict[Callable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -49,6 +57,11 @@ class ScoredTarget:
     def model(self) -> TargetModel:
         """The predictor's own model, with its share estimator and its diagnostics."""
         return self.predictor.model
+
+    @property
+    def themes(self) -> Themes | None:
+        """What gave its posts their themes, if anything did."""
+        return self.open_themes()
 
     def once(self, compute: Callable[["ScoredTarget"], Result]) -> Result:
         """Return `compute(self)`, which is computed once however many tables ask for it."""

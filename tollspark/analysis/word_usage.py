@@ -7,14 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.learn.themes.terms import MIN_WORD_POSTS
 from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares
 from tollspark.model.explanation import sense_log_odds
 from tollspark.model.pooled import meaningful
 from tollspark.text.tokens import Tokens
 
-MIN_WORD_POSTS = 3
-"""A word that fewer posts use could give one of them away, and would outlive its deletion."""
 WORDS_SHOWN = 10
 # In log-odds between the highest and the lowest class. A tweet weighs each of its words by about a quarter.
 CLEAR_POLARITY, FAINT_POLARITY = 1.0, 0.5

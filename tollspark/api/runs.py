@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import HISTORY_TABLES
 from tollspark.core.subjects import Subjects
 from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.output import Output, find_run
@@ -65,6 +66,14 @@ class Run:
                     raise InputError(f"{name} has no column {min(unknown)!r}. Choose from {file.schema_arrow.names}.")
                 tables.append(file.read(columns))
         return pa.concat_tables(tables, promote_options="permissive")
+
+    def history(self, name: str) -> pa.Table:
+        """`shares`, `trends`, `themes` or `events` over this run and all before it, with no post counted twice."""
+        if name not in HISTORY_TABLES:
+            raise InputError(f"There is no history of {name!r}. Choose one of {', '.join(HISTORY_TABLES)}.")
+        if not self._folder.parts(HISTORY_TABLES[name]):
+            raise InputError(f"{self.path} is from a release without histories. The next run in its folder has one.")
+        return self.table(HISTORY_TABLES[name])
 
     def dataframe(self, spark: "SparkSession", name: str = "scores") -> "DataFrame":
         """A table of any size, as a Spark DataFrame."""

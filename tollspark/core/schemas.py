@@ -11,6 +11,12 @@ SMALL_TABLES = [
     "trends",
     "summary",
     "subject_shares",
+    "themes",
+    "events",
+    "history/days",
+    "history/shares",
+    "history/trends",
+    "history/themes",
     "diagnostics/similarities",
     "diagnostics/members",
     "diagnostics/rounds",
@@ -18,12 +24,24 @@ SMALL_TABLES = [
     "diagnostics/examples",
     "diagnostics/previous_shares",
 ]
-"""Each is a folder of a run, and is defined by the module of `analysis/tables/` that has the last part of its name."""
+"""Each is a folder of a run, and is defined by the module of `analysis/tables/` that has its name, with
+`history/` as `history_` and without `diagnostics/`."""
+
+HISTORY_TABLES = {
+    "shares": "history/shares",
+    "trends": "history/trends",
+    "themes": "history/themes",
+    "events": "events",
+}
+"""The tables that span all runs, by the names that the SQL views and `Run.history` give them."""
 
 SUBJECT_COLUMNS = ("subject", "other_subjects")
 
 ID_ENDINGS = r"(~[0-9a-f]{20})+$"
 """What follows a post's id in the ids of its rows, where it has several subjects or shares the id with other texts."""
+
+EXAMPLE_IDS = "example_ids"
+"""The column in which a row lists some posts as examples. `purge` takes them out of the list, and leaves the row."""
 
 Row = dict[str, Any]
 Columns = Mapping[str, pa.DataType]
@@ -49,6 +67,7 @@ SCORES = {
     "other_subjects": TEXT,
     "former_id": TEXT,
     "polarity": pa.float32(),
+    "theme": TEXT,
     "text_key": pa.int64(),
     "text": TEXT,
 }
@@ -62,6 +81,7 @@ _SQL_TYPES = {
     TIME: "TIMESTAMP",
     pa.float32(): "FLOAT",
     pa.list_(pa.float32()): "ARRAY<FLOAT>",
+    pa.list_(TEXT): "ARRAY<STRING>",
     pa.bool_(): "BOOLEAN",
     pa.date32(): "DATE",
     pa.timestamp("us"): "TIMESTAMP_NTZ",

@@ -50,9 +50,7 @@ class Themes:
 
     def assign(self, tokens: Tokens, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """For these posts of a batch, or for all: the place (n,) in `labels`, and how well (n,) each matches it."""
-        shape = tokens.n_posts, len(tokens.hashes)
-        posts = sparse.csr_matrix((np.ones(len(tokens.words), np.int8), tokens.words, tokens.post_starts), shape)
-        posts = posts if rows is None or len(rows) == shape[0] else posts[rows]
+        posts = word_matrix(tokens) if rows is None else word_matrix(tokens)[rows]
         places, match = np.full(posts.shape[0], len(self.names)), np.zeros(posts.shape[0], np.float32)
         if self.centroids.shape[1]:
             held = term_matrix(posts.indptr, self._terms.look_up(tokens)[posts.indices] - 1, len(self.weights))
@@ -76,6 +74,12 @@ class Themes:
             tokens = tokenize([keyword.strip() + ending for keyword in keywords for ending in _ENDINGS])
             found.append(np.split(tokens.hashes[tokens.words], tokens.post_starts[1:-1]))
         return found
+
+
+def word_matrix(tokens: Tokens) -> sparse.csr_matrix:
+    """The tokens as a matrix (posts, words), for picking posts. Its `indices` are each post's words in order."""
+    shape = tokens.n_posts, len(tokens.hashes)
+    return sparse.csr_matrix((np.ones(len(tokens.words), np.int8), tokens.words, tokens.post_starts), shape)
 
 
 def term_matrix(post_starts: np.ndarray, terms: np.ndarray, n_terms: int) -> sparse.csr_matrix:

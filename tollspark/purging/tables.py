@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import ID_ENDINGS
+from tollspark.core.schemas import EXAMPLE_IDS, ID_ENDINGS
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
 
@@ -49,6 +49,7 @@ class PostMatcher:
         with _opened(files, path) as file:
             names = file.schema_arrow.names
             columns = [name for name in _ID_COLUMNS if name in names] if "id" in names else ["raw"] * ("raw" in names)
+            columns = columns or [EXAMPLE_IDS] * (EXAMPLE_IDS in names)
             columns += ["collection"] * bool(columns and "collection" in names)
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns) if columns else ():
                 rows = batch.filter(self._mask(batch)).to_pylist()
@@ -70,6 +71,10 @@ class PostMatcher:
                 files.write(path, cast(bytes, content))
 
     def _mask(self, batch: pa.RecordBatch) -> np.ndarray:
+        if "id" not in batch.schema.names and EXAMPLE_IDS in batch.schema.names:
+            examples = batch[EXAMPLE_IDS]
+            purged = self._mask(pa.record_batch({"id": examples.flatten()}))
+            return np.isin(np.arange(len(batch)), examples.value_parent_indices().to_numpy()[purged])
         if "id" not in batch.schema.names:
             return np.array([self._mentioned(raw) for raw in batch["raw"].to_pylist()], bool)
         columns = [batch[name].cast(pa.string()) for name in _ID_COLUMNS if name in batch.schema.names]
@@ -84,10 +89,15 @@ class PostMatcher:
         return len(raw) >= MAX_RAW or any(not self._pieces.isdisjoint(piece.findall(raw)) for piece in _PIECES)
 
     def _without(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """A reject loses only its content, so that the rejects still add up."""
+        """A reject loses only its content, so that the rejects still add up. A list of examples loses the posts."""
         among = self._mask(batch)
         if "id" in batch.schema.names:
             return batch.filter(~among)
+        if (place := batch.schema.get_field_index(EXAMPLE_IDS)) >= 0:
+            listed = batch[place].flatten()
+            gone = set(listed.filter(self._mask(pa.record_batch({"id": listed}))).to_pylist())
+            rest = [ids and [one for one in ids if one not in gone] for ids in batch[place].to_pylist()]
+            return batch.set_column(place, batch.schema.field(place), pa.array(rest, batch[place].type))
         place = batch.schema.get_field_index("raw")
         emptied = pc.if_else(among, pa.scalar(None, batch["raw"].type), batch["raw"])
         return batch.set_column(place, batch.schema.field(place), emptied)

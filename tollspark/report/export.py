@@ -18,6 +18,7 @@ from tollspark.store.lookup import opened_part, require_collections
 from tollspark.store.run import RunFolder
 
 _BATCH_ROWS = 4096
+_PER_CLASS = {"probabilities": "probability", "shares": "share", "low": "low", "high": "high"}
 
 
 def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = ()) -> int:
@@ -90,11 +91,13 @@ def _rows(run: RunFolder, table: str, columns: Sequence[str], collections: Seque
 
 
 def _columns(batch: pa.RecordBatch, run: RunFolder) -> Iterator[tuple[str, pa.Array]]:
-    """A cell holds one value, so each class's probability gets a column."""
+    """A cell holds one value, so each class's probability or share gets a column."""
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if name == "probabilities":
+        if name in _PER_CLASS and pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
             for rank, label in enumerate(run.manifest.scale):
-                yield f"probability_{label}", pc.list_element(column, rank)
+                yield f"{_PER_CLASS[name]}_{label}", pc.list_element(column, rank)
+        elif name in ("words", "themes", "kinds") and column.type == pa.list_(pa.string()):
+            yield name, pc.binary_join(column, "; ")
         elif name == "warnings" and column.type == pa.list_(pa.string()):
             yield name, pc.binary_join(column, " ")
         else:

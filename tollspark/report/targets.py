@@ -108,7 +108,7 @@ class Target:
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
     """Read every target of a run, from the highest net sentiment to the lowest, and then those without one."""
-    stored, folders = StoredRows(run), {table.rpartition("/")[2]: table for table in SMALL_TABLES}
+    stored, folders = StoredRows(run), {table.removeprefix("diagnostics/"): table for table in SMALL_TABLES}
     trends, targets = read_table(run, "trends", _TREND_COLUMNS), []
     for summary in read_table(run, "summary").to_pylist():
         name = summary["collection"]

@@ -44,8 +44,8 @@ class Job:
         self.cache = Cache(self.request.cache_folder)
         self.executor = Executor(self.spark)
         self.scheduler = scheduler_for(self.executor, self.config, self.cache)
-        earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
-        self.previous = self.output.run(earlier[-1]) if earlier else None
+        self.earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
+        self.previous = self.output.run(self.earlier[-1]) if self.earlier else None
 
     def preflight(self) -> None:
         """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""

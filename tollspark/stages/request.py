@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 from tollspark.config import Config
 from tollspark.core.errors import InputError
@@ -41,7 +42,8 @@ class Request:
         settings = self.config.input
         if self.as_of is None:
             return settings
-        end = datetime.combine(self.as_of + timedelta(days=1), time.min, UTC)
+        end = datetime.combine(self.as_of + timedelta(days=1), time.min, ZoneInfo(self.config.output.time_zone))
+        end = end.astimezone(UTC)
         return settings.model_copy(update={"until": min(end, settings.until or end)})
 
     @property

@@ -1,7 +1,7 @@
 """Giving every target a model: the one it had, a new one, or a saved run's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tollspark.core.messages import some
 from tollspark.core.progress import Progress
@@ -42,6 +42,8 @@ class Assignments:
     scale: Scale
     targets: dict[str, Assignment]
     fallback: Assignment
+    themes: Mapping[str, str] = field(default_factory=dict)
+    """The id of each target's themes, which are already in the run's `models/`."""
 
 
 @dataclass(frozen=True)

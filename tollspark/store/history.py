@@ -51,11 +51,10 @@ def roll_back(output: Output, run_id: str | None = None) -> tuple[str, list[str]
     if run_id in output.running():
         raise InputError(f"Run {run_id} is still running. Wait for it to end, or choose another run.")
     run = output.run(run_id)
-    scale = run.scale
-    if not run.parts("scores"):
+    if run.manifest and not run.parts("scores"):
         raise InputError(f"{run.path('scores')} is missing. Restore it, or choose another run.")
     # A held-back run wrote no views, and an earlier one may have another scale or other columns.
-    write_views(output, scale, kept_types(run))
+    write_views(output, run, kept_types(run))
     output.point_latest_at(run_id)
     return run_id, [one for one in published if one > run_id]
 

@@ -49,6 +49,17 @@ class InputRecord(BaseModel):
     collections: dict[str, int]
 
 
+class EventAlert(BaseModel):
+    """An unusual day that no earlier run found. `events/` has the detail."""
+
+    collection: str
+    day: date
+    kind: str
+    size: float
+    partial: bool
+    words: list[str]
+
+
 class Alerts(BaseModel):
     """The figures that monitoring needs."""
 
@@ -62,6 +73,7 @@ class Alerts(BaseModel):
     models_replaced: int = 0
     targets_with_warnings: int = 0
     gates_failed: list[str] = []
+    events: list[EventAlert] = []
 
 
 class Manifest(BaseModel):
@@ -77,6 +89,8 @@ class Manifest(BaseModel):
     started_at: datetime
     as_of: date | None = None
     previous_run: str | None = None
+    earlier_runs: list[str] = []
+    """The published runs that its `history/` covers."""
     scale: list[int] | list[float] | list[str]
     config: dict[str, Any]
     inputs: dict[str, InputRecord]
@@ -84,6 +98,8 @@ class Manifest(BaseModel):
     models: dict[str, ModelEntry]
     fallback: ModelEntry
     """The pooled model, for collections without one of their own."""
+    themes: dict[str, str] = {}
+    """The file in `models/` that holds each target's themes."""
     warnings: list[str] = []
     alerts: Alerts = Alerts()
     timings: dict[str, float] = {}
@@ -92,6 +108,11 @@ class Manifest(BaseModel):
     cache: str | None = None
     """The cache's folder, as an absolute path, if `run.cache` moved it."""
     cache_entries: list[str] = []
+
+    @property
+    def time_zone(self) -> str:
+        """Where the run's days begin and end."""
+        return self.config["output"].get("time_zone", "UTC")
 
     def lasting_settings(self) -> dict[str, Any]:
         """The configuration without what belonged to this run alone: its inputs, time window, cache and gates."""

@@ -3,13 +3,15 @@
 The SQL reads the index and `LATEST` when it runs, so it never shows a run that is unfinished, held back or withdrawn.
 """
 
+import functools
 import glob
 from collections.abc import Mapping
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import SCORES, sql_type, table_schema
+from tollspark.core.schemas import HISTORY_TABLES, SCORES, sql_type, table_schema
 from tollspark.fs.files import is_local, literal_uri
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -26,13 +28,7 @@ _NOT_RENAMED = """NOT EXISTS (
 
 def spark_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> str:
     """`kept` gives the SQL type of each kept input column."""
-
-    def quoted(suffix: str) -> str:
-        path = f"{literal_uri(output.files, output.folder)}/{suffix}"
-        return (
-            "'" + path.replace("\\", "\\\\").replace("'", "\\'").replace(";", "\\u003B").replace("$", "\\u0024") + "'"
-        )
-
+    quoted = functools.partial(_spark_path, output)
     kept = {name: kind for name, kind in kept.items() if name.lower() not in ("as_of", "stale")}
     own = {name: kind for name, kind in _SCORES.items() if name not in map(str.lower, kept)}
     types = {"`" + name.replace("`", "``") + "`": kind for name, kind in (own | kept).items()}
@@ -57,11 +53,7 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
 
 def duckdb_views(output: Output, scale: Scale) -> str:
     """The SQL script that creates the history views in DuckDB."""
-
-    def quoted(suffix: str) -> str:
-        folder = glob.escape(output.folder) if is_local(output.folder) else output.folder.replace("s3a://", "s3://", 1)
-        return "'" + f"{folder}/{suffix}".replace("'", "''") + "'"
-
+    quoted = functools.partial(_duckdb_path, output)
     return f"""{_HEADER}CREATE OR REPLACE VIEW tollspark_runs AS
   SELECT * FROM read_parquet({quoted("index/*.parquet")}, hive_partitioning = false)
   WHERE run_id <= (SELECT trim(content, ' ' || chr(10) || chr(13)) FROM read_text({quoted("LATEST")}));
@@ -79,6 +71,51 @@ CREATE OR REPLACE VIEW tollspark_current AS
 """
 
 
+def history_views(output: Output, run: RunFolder) -> tuple[str, str]:
+    """Spark's and DuckDB's views of the tables that span all runs. A `run` from before those tables gives none."""
+    spark, duckdb = "", ""
+    for name, table in HISTORY_TABLES.items():
+        for part in run.parts(table)[:1]:
+            with run.files.open(part) as stream:
+                schema = pq.read_schema(stream)
+            stored = ", ".join(f"`{field.name}` {sql_type(field.type)}" for field in schema if field.name != "label")
+            path = _spark_path(output, f"runs/*/{table}")
+            spark += f"CREATE OR REPLACE TEMPORARY VIEW tollspark_{name}_files ({stored})\n"
+            spark += f"  USING parquet OPTIONS (path {path}, ignoreMissingFiles 'true');\n"
+            spark += f"CREATE OR REPLACE TEMPORARY VIEW {_newest(name, schema, f'tollspark_{name}_files', 0)}"
+            path = _duckdb_path(output, f"runs/*/{table}/*.parquet")
+            files = f"read_parquet({path}, union_by_name = true, hive_partitioning = false)"
+            duckdb += f"CREATE OR REPLACE VIEW {_newest(name, schema, files, 1)}"
+    return spark, duckdb
+
+
+def _newest(name: str, schema: pa.Schema, files: str, first_index: int) -> str:
+    """Each run holds its targets' whole history, so the view takes each target from the newest run that has it."""
+    columns = [
+        f"try_cast(r.scale[s.label_rank + {first_index}] AS {sql_type(field.type)}) AS label"
+        if field.name == "label"
+        else f"s.{field.name}"
+        for field in schema
+    ]
+    return f"""tollspark_{name} AS
+  SELECT {", ".join(columns)}
+  FROM {files} s JOIN tollspark_runs r ON s.run_id = r.run_id
+  WHERE NOT EXISTS (
+    SELECT 1 FROM tollspark_runs n WHERE n.run_id > r.run_id AND array_contains(n.collections, s.collection)
+  );
+"""
+
+
+def _spark_path(output: Output, suffix: str) -> str:
+    path = f"{literal_uri(output.files, output.folder)}/{suffix}"
+    return "'" + path.replace("\\", "\\\\").replace("'", "\\'").replace(";", "\\u003B").replace("$", "\\u0024") + "'"
+
+
+def _duckdb_path(output: Output, suffix: str) -> str:
+    folder = glob.escape(output.folder) if is_local(output.folder) else output.folder.replace("s3a://", "s3://", 1)
+    return "'" + f"{folder}/{suffix}".replace("'", "''") + "'"
+
+
 def kept_types(run: RunFolder) -> dict[str, str]:
     """The SQL type of each input column that a finished run kept."""
     with run.files.open(run.parts("scores")[0]) as stream:
@@ -87,7 +124,8 @@ def kept_types(run: RunFolder) -> dict[str, str]:
     return {name: sql_type(schema.field(name).type) for name in names if name in schema.names}
 
 
-def write_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> None:
-    """Write `views/spark.sql` and `views/duckdb.sql` for this scale and these kept columns."""
-    output.files.write(output.path("views/spark.sql"), spark_views(output, scale, kept).encode())
-    output.files.write(output.path("views/duckdb.sql"), duckdb_views(output, scale).encode())
+def write_views(output: Output, run: RunFolder, kept: Mapping[str, str]) -> None:
+    """Write `views/spark.sql` and `views/duckdb.sql` for this run's scale and tables, and these kept columns."""
+    spark, duckdb = history_views(output, run)
+    output.files.write(output.path("views/spark.sql"), (spark_views(output, run.scale, kept) + spark).encode())
+    output.files.write(output.path("views/duckdb.sql"), (duckdb_views(output, run.scale) + duckdb).encode())

@@ -9,6 +9,7 @@ from tollspark.encoder.tuned import TunedWeights, checked
 from tollspark.model.pooled import Pooled
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
+from tollspark.model.themes import Themes
 from tollspark.store.codec import unpack
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
@@ -19,7 +20,7 @@ from tollspark.training.views import view_class
 class Models:
     """Opens models by id, keeping those in recent use. `read` gives a model's bytes.
 
-    `target(id)` is a TargetModel, and `pooled(id)` a pooled classifier.
+    `target(id)` is a TargetModel, `pooled(id)` a pooled classifier, and `themes(id)` a target's Themes.
     """
 
     def __init__(self, read: Callable[[str], bytes], keep: int = 256, merged: Collection[str] = ()) -> None:
@@ -27,6 +28,7 @@ class Models:
         self._merged = {one: functools.cache(functools.partial(self._predictor, one, True)) for one in merged}
         self.target = functools.lru_cache(keep)(lambda model_id: _open(read, model_id, TargetModel).with_files(read))
         self.pooled = functools.lru_cache(8)(lambda model_id: _open(read, model_id, Pooled))
+        self.themes = functools.lru_cache(keep)(lambda one: unpack(read(one), Themes, f"models/{one}.npz"))
 
     @classmethod
     def of(cls, run: RunFolder) -> "Models":

@@ -15,19 +15,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Table:
-    """The definition of a small table. A row about a post names it in an `id` column, by which `purge` finds it."""
+    """The definition of a small table. A row names posts in `id` or `example_ids`, where `purge` finds them."""
 
     columns: Columns
     """Those after `run_id` and `collection`."""
     rows: Callable[["ScoredTarget"], Iterable[Row]]
-    """Gives one target's rows. A column that a row leaves out is null, and a key that is no column is not stored."""
+    """Gives one target's rows. A column that a row leaves out is null, and a key that is no column is not stored.
+
+    The key `quotes` gives the report the texts of a row's posts, by id.
+    """
     for_report: bool = False
     """Whether it is written only with a report. It is then computed afresh for a stale target, not carried over."""
 
 
 def small_table(name: str) -> Table:
     """Import the definition of a table that SMALL_TABLES names."""
-    return importlib.import_module(f"{__name__}.{name.rpartition('/')[2]}").TABLE
+    return importlib.import_module(f"{__name__}.{name.removeprefix('diagnostics/').replace('/', '_')}").TABLE
 
 
 def schemas(label: pa.DataType = LABEL) -> dict[str, pa.Schema]:

@@ -35,7 +35,10 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     unsure = [post for post in np.argsort(confidence, kind="stable")[:100].tolist() if by_model[post]]
     chosen |= dict.fromkeys([post for post in unsure if post not in chosen][:_DOUBTFUL_SHOWN], "doubtful")
     rows = posts.select(["id", "label_rank", "confidence", "text"]).take(list(chosen)).to_pylist()
-    yield from (row | {"kind": kind} for row, kind in zip(rows, chosen.values(), strict=True))
+    yield from (
+        row | {"kind": kind, "quotes": {row["id"]: row["text"]}}
+        for row, kind in zip(rows, chosen.values(), strict=True)
+    )
 
 
 TABLE = Table({"kind": TEXT, "id": TEXT, "label_rank": ORDINAL, "confidence": NUMBER}, _rows, for_report=True)

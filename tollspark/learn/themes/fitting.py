@@ -44,7 +44,7 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
     weights = np.where(too_common[columns], 0, _weights(counts[columns], n_posts))
     posts = unit_rows(terms.matrix[:, columns], weights)
     free &= posts @ np.ones(len(columns)) > 0
-    if (count := min(count, free.sum() // _POSTS_PER_THEME, np.count_nonzero(weights))) < 1:
+    if (count := min(count, int(free.sum()) // _POSTS_PER_THEME, int(np.count_nonzero(weights)))) < 1:
         return own
     with threadpool_limits(1):  # Sums in another order could move a post, and so every later step.
         means, centroids = cluster(posts[free], count, seed, None if vectors is None else vectors[free])

@@ -12,7 +12,7 @@ _MIN_WEIGHT, _PHRASE_SHARE = 0.15, 0.5
 
 
 def describe(terms: Terms, columns: np.ndarray, merit: np.ndarray, taken: Collection[str]) -> tuple[str, list[str]]:
-    """A name that is not `taken`, and the words, of a theme in which the terms `columns` (d,) have this `merit` (d,)."""
+    """A name that is not `taken`, and the words, of a theme whose terms `columns` (d,) have this `merit` (d,)."""
     order = np.argsort(-merit, kind="stable")[: min(_WORDS_KEPT, max(np.count_nonzero(merit > 0), 1))]
     best, words = columns[order], terms.spell(columns[order])
     sequence = terms.term_of[terms.tokens.words]
@@ -30,8 +30,8 @@ def _joined(sequence: np.ndarray, terms: np.ndarray, words: list[str]) -> str:
             before = next((part for part in parts if part[-1] == first), None)
             after = next((part for part in parts if part[0] == second), None)
             adjacent = np.count_nonzero(uses[first][:-1] & uses[second][1:])
-            if before and after and before is not after:
-                if adjacent > _PHRASE_SHARE * min(uses[first].sum(), uses[second].sum()):
-                    parts.remove(after)
-                    before += after
+            is_phrase = adjacent > _PHRASE_SHARE * min(uses[first].sum(), uses[second].sum())
+            if is_phrase and before and after and before is not after:
+                parts.remove(after)
+                before += after
     return ", ".join(" ".join(words[place] for place in part) for part in sorted(parts, key=min))

@@ -1,6 +1,7 @@
 """The terms of some posts: their words, grouped by stem, without those that say nothing of a subject."""
 
 import functools
+import itertools
 import re
 import zlib
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-from tollspark.model.themes import term_matrix
+from tollspark.model.themes import term_matrix, word_matrix
 from tollspark.text.language import PostLanguages
 from tollspark.text.language_marks import FUNCTION_WORDS, WITHIN_SCRIPT
 from tollspark.text.lexicon import NEGATORS, data_lines, entries
@@ -19,7 +20,7 @@ from tollspark.text.tokens import PLACEHOLDER, WORD, Texts, Tokens, tokenize
 MIN_WORD_POSTS = 3
 """A word that fewer posts use could give one of them away, and would outlive its deletion."""
 
-_ENDINGS = (("ies", "y"), ("ied", "y"), ("sses", "ss"), ("ing", ""), ("ed", ""), ("ss", "ss"), ("s", ""))
+_ENDINGS = (("sses", "ss"), ("ing", ""), ("ed", ""), ("ss", "ss"), ("s", ""))
 _QUANTITY = re.compile(r"\d+(st|nd|rd|th|[ap]m?|hrs?|hours?|mins?|days?|[hkmsx])?")
 # Milder words, such as "delay" and "lost", say what happened more than how it felt.
 _BLAME, _PRAISE = -1.5, 1.2
@@ -29,7 +30,7 @@ _SUBJECTS = frozenset(
     "refund credit support play share friend party security safety energy care".split()
 )
 # Of the posts: a handle that so many use is the brand's, and a language that so many are in has stop words.
-_OWN_HANDLE, _COMMON_LANGUAGE = 0.05, 0.1
+_OWN_HANDLE, _COMMON_LANGUAGE = 0.05, 0.02
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,9 @@ class Terms:
     """The brand's own names, and the function words of other languages."""
 
     def spell(self, terms: Iterable[int], posts: np.ndarray | None = None) -> list[str]:
-        """The most frequent word of each of these terms, in the posts of this mask (posts,) or in all."""
-        words = self.tokens.words
-        used = words if posts is None else words[np.repeat(posts, np.diff(self.tokens.post_starts))]
-        counts = np.bincount(used, minlength=len(self.spellings))
+        """The most frequent word of each of these terms, in these posts or in all."""
+        words = word_matrix(self.tokens)
+        counts = np.bincount((words if posts is None else words[posts]).indices, minlength=len(self.spellings))
         forms = (np.flatnonzero(self.term_of == term) for term in terms)
         return [min((-counts[word], self.spellings[word]) for word in own)[1].removesuffix("'s") for own in forms]
 
@@ -61,19 +61,21 @@ def stem(word: str) -> str:
     """An English word without its inflection: "delays", "delayed" and "delay" have one stem."""
     word = word.removesuffix("'s")
     for ending, replacement in _ENDINGS:
-        if word.endswith(ending) and len(word) - len(ending) >= 3:
+        if word.endswith(ending) and len(word) - len(ending) >= (2 if ending == "s" else 3):
             word = word.removesuffix(ending) + replacement
             break
     if len(word) > 3 and word[-1] == word[-2]:
         word = word[:-1]
-    return word[:-1] if len(word) > 3 and word[-1] == "e" else word
+    if len(word) > 3 and word[-1] in "ey":
+        return word[:-1] + "i" * (word[-1] == "y")
+    return word
 
 
 def read_terms(texts: Texts, names: Sequence[str] = ()) -> Terms:
     """Read these posts. `names` are the collection's own, which are marked as ignored, as its usual handles are."""
     tokens = tokenize(texts, keep_handles=True)
     letters, starts = tokens.spellings.astype("<u4").tobytes().decode("utf-32-le"), tokens.spelling_starts.tolist()
-    spellings = [letters[start:end] for start, end in zip(starts, starts[1:], strict=False)]
+    spellings = [letters[start:end] for start, end in itertools.pairwise(starts)]
     stems = [_term(word) if is_word else "" for word, is_word in zip(spellings, tokens.kinds == WORD, strict=True)]
     distinct = sorted(set(stems) - {""})
     places = {one: place for place, one in enumerate(distinct)}
@@ -93,7 +95,8 @@ def read_terms(texts: Texts, names: Sequence[str] = ()) -> Terms:
 @functools.lru_cache(1 << 17)
 def _term(word: str) -> str:
     words, stems = _generic()
-    if word in words or (word.isascii() and len(word) < 2) or _QUANTITY.fullmatch(word):
+    # From U+2E80 on, as in Chinese, one character can be a word.
+    if word in words or (len(word) < 2 and word < "\u2e80") or _QUANTITY.fullmatch(word):
         return ""
     return "" if (found := stem(word)) in stems else found
 

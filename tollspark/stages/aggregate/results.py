@@ -3,20 +3,23 @@
 import functools
 from dataclasses import dataclass
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import functions as F
 
+from tollspark.analysis.past import Past
 from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.execution.columns import conformed, quoted
-from tollspark.stages.aggregate.sample import sample_scores
+from tollspark.model.themes import Themes
+from tollspark.stages.aggregate.history import gather_pasts
+from tollspark.stages.aggregate.sample import ScoreSamples
 from tollspark.stages.aggregate.sums import aggregate_scores, aggregate_subjects
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.score.run import changed_labels
+from tollspark.stages.themes import copy_themes
 from tollspark.stages.train import Assignments
+from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.purges import pending_ids
 from tollspark.store.run import RunFolder
@@ -31,10 +34,15 @@ class Results:
     scale: Scale
     targets: list[ScoredTarget]
     stale: dict[str, ModelEntry]
+    themes: dict[str, str]
+    """The id of each target's themes."""
 
 
-def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
-    """Carry the failed targets over, and sum every target's scores. Call it once `scores/` is written."""
+def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Cache) -> Results:
+    """Carry the failed targets over, and sum every target's scores. Call it once `scores/` is written.
+
+    The targets' samples may lie in `scratch`, which must last for as long as the results are used.
+    """
     scale, purged = assignments.scale, pending_ids(job.output.folder)  # An unfinished purge must not be undone.
     holders = last_holders(job.output, job.run.id, job.failed.keys())
     holders = {name: run for name, run in holders.items() if run.scale == scale}
@@ -44,9 +52,10 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
         _copy_scores(job, run, [name for name, holder in holders.items() if holder is run], purged)
     for assignment in stale.values():
         copy_model(assignment.entry, assignment.read, job.run)
+    themes = dict(assignments.themes) | copy_themes(job, holders)
 
     scores = job.spark.read.parquet(job.run.uri("scores"))
-    aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares)
+    aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares, job.config.output.time_zone)
     if posts.has_subjects:
         for (name, subject), sums in aggregate_subjects(scores, len(scale), job.config.output.copies_in_shares).items():
             aggregates[name].subjects[subject] = sums
@@ -54,12 +63,13 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
     for name in assignments.targets:
         if sizes.get(name) != posts.ingested.collections[name]:
             raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
-    sample = functools.cache(functools.partial(sample_scores, job, posts, sizes))
-
-    def sample_of(name: str) -> pa.Table:
-        return sample().filter(pc.field("collection") == name)
-
+    samples = ScoreSamples(job, posts, aggregates, scratch)
+    pasts = gather_pasts(job, scale, {name: aggregates[name] for name in assignments.targets}, purged)
     models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
+
+    def themes_of(name: str) -> Themes | None:
+        return models.themes(themes[name]) if name in themes else None
+
     previous = StoredRows(job.previous if job.previous and job.previous.scale == scale else None, purged)
     targets = [
         ScoredTarget(
@@ -70,13 +80,17 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments) -> Results:
             aggregates[name],
             job.run.id,
             changed.get(name),
-            functools.partial(sample_of, name),
+            functools.partial(samples.uniform, name),
             previous,
             earlier[holders[name]] if name in stale else None,
+            functools.partial(samples.daily, name),
+            functools.partial(themes_of, name),
+            pasts.get(name, Past()),
+            job.config.output,
         )
         for name, assignment in (assignments.targets | stale).items()
     ]
-    return Results(scale, targets, {name: assignment.entry for name, assignment in stale.items()})
+    return Results(scale, targets, {name: assignment.entry for name, assignment in stale.items()}, themes)
 
 
 def _copy_scores(job: Job, run: RunFolder, names: list[str], purged: list[str]) -> None:

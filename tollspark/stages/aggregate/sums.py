@@ -3,24 +3,28 @@
 from collections import defaultdict
 from datetime import UTC, date, datetime, timedelta
 
-from pyspark.sql import DataFrame, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from tollspark.analysis.aggregates import Aggregate, CollectionAggregate
+from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, Extent
+from tollspark.core.schemas import has_own
 
 # Whole numbers add up to the same in any order, so partitioning cannot change a share.
 _UNIT = 1e7
-_EPOCH = date(1970, 1, 1)
+EPOCH = date(1970, 1, 1)
 _MAX_SUBJECTS = 200
 
 
-def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[str, CollectionAggregate]:
+def aggregate_scores(
+    scores: DataFrame, n_classes: int, count_copies: bool, zone: str = "UTC"
+) -> dict[str, CollectionAggregate]:
     """Sum the scores by collection. Unless `count_copies`, a text counts once in shares, on its first day."""
-    rows = scores.select("collection", "status", "label_rank", "probabilities", "created_at", "text_key")
+    theme = F.col("theme") if has_own(scores.columns, "theme") else F.lit(None).cast("string").alias("theme")
+    rows = scores.select("collection", "status", "label_rank", "probabilities", "created_at", "text_key", theme)
     if count_copies:
         rows = rows.withColumns({"copies": F.lit(1), "newest": F.col("created_at")})
     else:
-        rows = rows.groupBy("collection", "status", "label_rank", "text_key").agg(
+        rows = rows.groupBy("collection", "status", "label_rank", "theme", "text_key").agg(
             F.first("probabilities").alias("probabilities"),
             F.min("created_at").alias("created_at"),
             F.max("created_at").alias("newest"),
@@ -28,16 +32,28 @@ def aggregate_scores(scores: DataFrame, n_classes: int, count_copies: bool) -> d
         )
     micros = F.unix_micros("created_at")
     sums = [F.sum((F.col("probabilities")[rank] * _UNIT).cast("long")) for rank in range(n_classes)]
-    grouped = rows.groupBy("collection", "status", "label_rank", F.floor(micros / 86_400e6).alias("day"))
-    found = grouped.agg(F.count("*"), F.sum("copies"), F.max(F.unix_micros("newest")), *sums).collect()
+    grouped = rows.groupBy("collection", "status", "label_rank", "theme", day_number(zone).alias("day"))
+    extent = F.bit_xor(F.xxhash64("text_key", micros)), F.min(micros), F.max(micros)
+    found = grouped.agg(F.count("*"), F.sum("copies"), F.max(F.unix_micros("newest")), *extent, *sums).collect()
 
     aggregates: dict[str, CollectionAggregate] = defaultdict(lambda: CollectionAggregate(Aggregate.empty(n_classes)))
-    for name, status, rank, day, count, copies, newest, *units in sorted(found, key=str):
+    for name, status, rank, theme, number, count, copies, newest, digest, first, last, *units in sorted(found, key=str):
         aggregate, probabilities = aggregates[name], [unit / _UNIT for unit in units]
-        aggregate.add(status, rank, None if day is None else _EPOCH + timedelta(day), count, copies, probabilities)
-        moment = None if newest is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=newest)
-        aggregate.newest = max(filter(None, [aggregate.newest, moment]), default=None)
+        day = None if number is None else EPOCH + timedelta(number)
+        aggregate.add(status, rank, day, count, copies, probabilities, theme)
+        aggregate.extents[day] += Extent(copies, digest, _moment(first), _moment(last))
+        aggregate.newest = max(filter(None, [aggregate.newest, _moment(newest)]), default=None)
     return aggregates
+
+
+def day_number(zone: str) -> Column:
+    """The day of each post in this time zone, counted from EPOCH."""
+    local = F.col("created_at") if zone == "UTC" else F.from_utc_timestamp("created_at", zone)
+    return F.floor(F.unix_micros(local) / 86_400e6)
+
+
+def _moment(micros: int | None) -> datetime | None:
+    return None if micros is None else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=micros)
 
 
 def aggregate_subjects(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[tuple[str, str], Aggregate]:

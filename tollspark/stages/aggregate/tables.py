@@ -15,23 +15,20 @@ from tollspark.store.lookup import PostId
 from tollspark.store.run import RunFolder
 
 
-def write_tables(job: Job, results: Results, inputs: Mapping[str, Posts]) -> list[Row]:
-    """Write the tables that every run has, with the rejects of the `inputs` by role. Return the summary's rows."""
-    tables = table_rows(results.targets, [name for name in SMALL_TABLES if not small_table(name).for_report])
+def write_tables(job: Job, results: Results, inputs: Mapping[str, Posts]) -> dict[str, list[Row]]:
+    """Write the small tables, and the rejects of the `inputs` by role. Return the small tables' rows."""
+    names = [name for name in SMALL_TABLES if job.config.output.report or not small_table(name).for_report]
+    tables = table_rows(results.targets, names)
     tables["summary"] = with_failures(tables["summary"], job.failed)
     _write(job.run, results, tables)
     _write_rejects(job.run, inputs)
-    return tables["summary"]
+    return tables
 
 
-def write_report_tables(job: Job, results: Results) -> dict[PostId, str]:
-    """Write the tables that only the report needs, if it is on. Return the texts to quote, which saves it a search."""
-    if not job.config.output.report:
-        return {}
-    tables = table_rows(results.targets, [name for name in SMALL_TABLES if small_table(name).for_report])
-    _write(job.run, results, tables)
-    quoted = (row for rows in tables.values() for row in rows if row.get("text") is not None)
-    return {(row["collection"], row["id"]): row["text"] for row in quoted}
+def quotes_in(tables: Mapping[str, list[Row]]) -> dict[PostId, str]:
+    """The texts of the posts that these rows name, which saves the report a search."""
+    rows = (row for own in tables.values() for row in own)
+    return {(row["collection"], post): text for row in rows for post, text in row.get("quotes", {}).items() if text}
 
 
 def _write(run: RunFolder, results: Results, tables: Mapping[str, list[Row]]) -> None:

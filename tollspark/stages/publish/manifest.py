@@ -7,26 +7,30 @@ from tollspark.core.counts import Counts
 from tollspark.core.schemas import Row
 from tollspark.core.version import __version__
 from tollspark.labelling.stored import StoredLabels
+from tollspark.stages.aggregate.results import Results
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.publish.gates import failed_gates
 from tollspark.stages.train import Assignments
 from tollspark.store.housekeeping import drop_unused_posts
-from tollspark.store.manifest import Alerts, Command, Manifest, ModelEntry
+from tollspark.store.manifest import Alerts, Command, EventAlert, Manifest
 from tollspark.store.sql_views import write_views
+
+_MAX_EVENTS = 200
 
 
 def describe_run(
     job: Job,
     command: Command,
     assignments: Assignments,
-    stale: Mapping[str, ModelEntry],
+    results: Results,
     inputs: Mapping[str, Posts],
-    summary: list[Row],
+    tables: Mapping[str, list[Row]],
 ) -> Manifest:
     """The manifest of a run whose tables are written, with its alerts and the gates' verdict."""
     counts = {role: posts.ingested.counts for role, posts in inputs.items()}
-    models = {name: assignment.entry for name, assignment in assignments.targets.items()} | dict(stale)
+    models = {name: assignment.entry for name, assignment in assignments.targets.items()} | results.stale
+    summary = tables["summary"]
     manifest = Manifest(
         feature_version=max(entry.feature_version for entry in (assignments.fallback.entry, *models.values())),
         tollspark_version=__version__,
@@ -36,12 +40,14 @@ def describe_run(
         started_at=job.started_at,
         as_of=job.request.as_of,
         previous_run=job.previous.id if job.previous else None,
+        earlier_runs=job.earlier,
         scale=list(assignments.scale.values),
         config=job.config.model_dump(mode="json", exclude={"collect"}),
         inputs={role: posts.record() for role, posts in inputs.items()},
         counts=counts,
         models=models,
         fallback=assignments.fallback.entry,
+        themes=results.themes,
         warnings=[*(warning for posts in inputs.values() for warning in posts.ingested.warnings), *job.warnings],
         alerts=_alerts(job, counts, summary, inputs["targets"].ingested.emptied),
         timings=job.progress.seconds,
@@ -49,6 +55,8 @@ def describe_run(
         cache=job.config.run.cache and job.cache.files.absolute(job.config.run.cache),
         cache_entries=sorted(job.cache.used),
     )
+    events = sorted((row for row in tables["events"] if row["found_in"] == job.run.id), key=lambda row: row["day"])
+    manifest.alerts.events = [EventAlert.model_validate(row) for row in events[::-1][:_MAX_EVENTS]]
     manifest.alerts.gates_failed = failed_gates(job, manifest, summary)
     return manifest
 
@@ -79,5 +87,5 @@ def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
             drop_unused_posts(job.cache, job.started_at.timestamp(), sources_too=manifest.command == "run")
     if job.run.id > (job.output.latest() or ""):
         kept = {name: targets.frame.schema[name].dataType.simpleString() for name in targets.kept_columns}
-        write_views(job.output, job.run.scale, kept)
+        write_views(job.output, job.run, kept)
     job.output.publish(job.run)

@@ -14,15 +14,17 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
     run, assigned = job.run, assignments.targets
     for assignment in (*assigned.values(), assignments.fallback):
         copy_model(assignment.entry, assignment.read, run)
+    themes = {one: run.model_path(one) for one in assignments.themes.values()}
     scorer = Scorer(
         run.id,
         {name: assignment.entry.model_id for name, assignment in assigned.items()},
-        model_reader(job.executor, [(run, assignment.entry) for assignment in assigned.values()]),
+        model_reader(job.executor, [(run, assignment.entry) for assignment in assigned.values()], themes),
         assignments.scale,
         targets.ingested.collections,
         targets.kept_columns,
         job.config.output.text,
         targets.subjects if targets.has_subjects else None,
+        assignments.themes,
     )
     if assigned:
         job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -29,18 +29,19 @@ _BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
 ENCODING = Encoding(
-    few_values=["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang"],
+    few_values=["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang", "theme"],
     filtered_on=["run_id", "collection", "created_at"],
 )
 
 ModelReader = Callable[[str], bytes]
 
 
-def model_reader(executor: Executor, models: Sequence[tuple[RunFolder, ModelEntry]]) -> ModelReader:
-    """A function that gives tasks the packed bytes of these runs' models, by id."""
-    return executor.share_files(
-        {model_id: run.model_path(model_id) for run, entry in models for model_id in entry.file_ids}
-    )
+def model_reader(
+    executor: Executor, models: Sequence[tuple[RunFolder, ModelEntry]], others: Mapping[str, str] | None = None
+) -> ModelReader:
+    """A function that gives tasks the packed bytes of these runs' models, and of the `others`' paths, by id."""
+    paths = {model_id: run.model_path(model_id) for run, entry in models for model_id in entry.file_ids}
+    return executor.share_files(paths | dict(others or {}))
 
 
 def merged(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -87,6 +88,8 @@ class Scorer:
     with_text: bool = True
     subjects: Subjects | None = None
     """The subjects' aliases; None if the posts have no `subject` column."""
+    theme_ids: Mapping[str, str] = field(default_factory=dict)
+    """Posts of other collections get no theme."""
 
     @property
     def transform(self) -> Transform:
@@ -102,7 +105,7 @@ class Scorer:
     def own_schema(self) -> pa.Schema:
         """The columns of `scores`, without the kept columns, which follow them and replace any of their name."""
         left_out = [*map(str.lower, self.kept_columns), *["text"] * (not self.with_text)]
-        return pa.schema(field for field in table_schema(SCORES, self.scale.arrow_type) if field.name not in left_out)
+        return pa.schema(one for one in table_schema(SCORES, self.scale.arrow_type) if one.name not in left_out)
 
     def models(self) -> Models:
         """The models, opened on first use. That takes as long as scoring 100,000 posts, so a task does it once."""
@@ -117,7 +120,7 @@ class Scorer:
             for posts in merged(batches):
                 columns = {name: posts[name] for name in posts.column_names} | self._results(posts, models)
                 absent = pa.nulls(len(posts))
-                own = {field.name: columns.get(field.name, absent).cast(field.type) for field in self.own_schema}
+                own = {one.name: columns.get(one.name, absent).cast(one.type) for one in self.own_schema}
                 yield pa.table(own | {name: posts[name] for name in self.kept_columns})
 
     def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
@@ -125,7 +128,12 @@ class Scorer:
         batch, places = Batch(posts["text"], posts["lang"].combine_chunks(), subjects=subjects), list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
+        theme, theme_names = np.zeros(len(posts), np.int32), list[str | None]([None])
         for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
+            if name in self.theme_ids:
+                themes = models.themes(self.theme_ids[name])
+                theme[rows] = len(theme_names) + themes.assign(batch.tokens, rows)[0]
+                theme_names += themes.labels
             probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
             model[rows], status[rows], scored_by[rows] = places.index(name), found.status, found.scored_by
         starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
@@ -140,6 +148,7 @@ class Scorer:
             "status": pa.array(STATUSES).take(status),
             "scored_by": pa.array(SCORERS).take(scored_by),
             "model_id": pa.array(list(self.model_ids.values())).take(model),
+            "theme": pa.array(theme_names, pa.string()).take(theme),
             "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
         }
 

@@ -1,0 +1,50 @@
+"""How far a day's figures lie from those of the days around it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+BASELINE_DAYS = 28
+_MAD_TO_DEVIATION, _MEDIAN_VARIANCE = 1.4826, np.pi / 2
+_DAYS_FOR_A_WEEKDAY = 3
+
+
+class Deviation(NamedTuple):
+    """For each figure (m,): its `usual` value, and the day's distance from that in standard deviations."""
+
+    usual: np.ndarray
+    size: np.ndarray
+
+
+def angles(counts: np.ndarray, totals: np.ndarray | int) -> np.ndarray:
+    """Shares on Anscombe's arcsine scale, where the variance is 1 / (4 n + 2) however rare the thing counted is."""
+    return np.arcsin(np.sqrt((counts + 0.375) / (totals + 0.75)))
+
+
+def deviation(
+    value: np.ndarray,
+    variance: np.ndarray | float,
+    others: np.ndarray,
+    their_variance: np.ndarray,
+    same_weekday: np.ndarray,
+    least_spread: float,
+) -> Deviation:
+    """Compare a day's figures (m,) with those of other days (k, m). Medians keep one event from hiding another.
+
+    The variances, (m,) and (k,), are those of sampling. Days also differ for real: by as much as the others do, and by
+    at least `least_spread`. `same_weekday` (k,) marks the days that fall on the day's own weekday.
+    """
+    usual, sampling, n_days = np.median(others, axis=0), their_variance.mean(), len(others)
+    observed = (_MAD_TO_DEVIATION * np.median(np.abs(others - usual), axis=0)) ** 2
+    # A few days say little of how much days differ.
+    between = np.maximum(observed - sampling, (least_spread * (1 + 3 / n_days)) ** 2)
+    doubt = _MEDIAN_VARIANCE * (sampling + between) / n_days
+    if n_same := np.count_nonzero(same_weekday):
+        weekday = np.median(others[same_weekday], axis=0)
+        weekday_doubt = _MEDIAN_VARIANCE * (sampling + between) / n_same
+        # One or two days may have been events themselves, so they can excuse a day, and never accuse one.
+        differs = (weekday - usual) ** 2 > 4 * weekday_doubt
+        if n_same < _DAYS_FOR_A_WEEKDAY:
+            weekday = np.clip(value, np.minimum(usual, weekday), np.maximum(usual, weekday))
+        usual, doubt = np.where(differs, weekday, usual), np.where(differs, weekday_doubt, doubt)
+    return Deviation(usual, (value - usual) / np.sqrt(variance + between + doubt))

@@ -1,0 +1,138 @@
+"""A target's days over all runs: this run's, joined to those that the last one stored."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from datetime import date, datetime
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, class_signs
+from tollspark.analysis.partial_days import partial_days
+from tollspark.core.schemas import Row
+from tollspark.model.shares import ShareEstimator
+from tollspark.store.cache import fingerprint
+from tollspark.store.manifest import ModelEntry
+from tollspark.training.saved_models import Models
+
+if TYPE_CHECKING:
+    from tollspark.analysis.scored_target import ScoredTarget
+
+
+@dataclass
+class Day:
+    """A row of `history/days`. The day None stands for the latest run's posts without a time."""
+
+    day: date | None
+    runs: list[str]
+    """The runs that hold its posts."""
+    n_posts: int
+    digest: int
+    first_post: datetime | None
+    last_post: datetime | None
+    counts: Sequence[int] | np.ndarray
+    informative: Sequence[int] | np.ndarray
+    probabilities: Sequence[float] | np.ndarray
+    """These three are its `Aggregate`."""
+    shares: Sequence[float] | np.ndarray
+    low: Sequence[float] | np.ndarray
+    high: Sequence[float] | np.ndarray
+    model_id: str
+    basis: str
+    """Equal for models that learned from the same sources, settings and labels, and so label alike."""
+    themes_since: str | None = None
+    theme_names: list[str] = field(default_factory=list)
+    theme_posts: list[int] = field(default_factory=list)
+    theme_negative: list[int] = field(default_factory=list)
+    partial: bool = False
+    n_sampled: int = 0
+    term_keys: Sequence[int] | np.ndarray | None = None
+    term_counts: Sequence[int] | np.ndarray | None = None
+    """How many of the sampled posts use each term. Only the latest days keep these."""
+    words: list[str] = field(default_factory=list)
+    example_ids: list[str] = field(default_factory=list)
+    """What sets the day apart from those around it."""
+
+    @property
+    def sums(self) -> Aggregate:
+        """The sums that its shares were estimated from."""
+        return Aggregate(np.array(self.counts), np.array(self.informative), np.array(self.probabilities))
+
+    @functools.cached_property
+    def n_counted(self) -> int:
+        """The posts that count in its shares."""
+        return int(sum(self.counts))
+
+    @property
+    def net(self) -> float:
+        """Its estimated net sentiment, from -1 to 1."""
+        return float(class_signs(len(self.shares)) @ np.array(self.shares))
+
+    def row(self) -> Row:
+        """As it is stored."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
+
+def joined_days(target: "ScoredTarget") -> list[Day]:
+    """The target's days in order, and then any posts without a time. Their words are still the earlier runs'."""
+    past, own = target.past, target.aggregate
+    rows = (row for row in past.stored.rows("history/days", target.name) if row["day"])
+    days = {row["day"]: Day(**{one.name: row[one.name] for one in fields(Day)}) for row in rows}
+    models = functools.cache(Models.of)
+    for day in {*own.extents, *past.holders}:
+        sums, runs, entry, estimator = own, [target.run_id], target.assignment.entry, target.model.estimator
+        if day in past.holders:
+            if not past.recounted or day not in past.recounted.extents:
+                continue
+            if past.recounted.extents[day] != own.extents.get(day):
+                sums, runs = past.recounted, [run.id for run in past.holders[day]] + runs * (day in own.extents)
+            if day not in own.extents:
+                entry = (newest := past.holders[day][-1]).manifest.models[target.name]
+                estimator = models(newest).target(entry.model_id).estimator
+        new = _day(target, day, sums, runs, entry, estimator)
+        if (old := days.get(day)) is None:
+            days[day] = new
+        elif new.n_posts >= old.n_posts:  # Otherwise a run that held some of its posts has been pruned.
+            kept = ("n_sampled", "term_keys", "term_counts", "words", "example_ids")
+            days[day] = replace(new, **{name: getattr(old, name) for name in kept})
+    dated = [days[day] for day in sorted(filter(None, days))]
+    for one, partial in zip(dated, partial_days(dated, target.settings.time_zone), strict=True):
+        one.partial = partial
+    return [*dated, days[None]] if None in days else dated
+
+
+def _day(
+    target: "ScoredTarget",
+    day: date | None,
+    aggregate: CollectionAggregate,
+    runs: list[str],
+    entry: ModelEntry,
+    estimator: ShareEstimator,
+) -> Day:
+    nothing, extent, themed = Aggregate.empty(len(target.scale)), aggregate.extents[day], aggregate.daily_themes[day]
+    sums = aggregate.days.get(day, nothing) if day else aggregate.whole - sum(aggregate.days.values(), nothing)
+    shares, low, high = estimator.estimate(sums.informative, sums.probabilities)
+    themes = target.themes if day in target.aggregate.extents else None
+    names = list(dict.fromkeys([*(themes.labels if themes else ()), *sorted(name for name, _ in themed)]))
+    counts = np.array([[themed[name, rank] for rank in range(len(shares))] for name in names]).reshape(-1, len(shares))
+    basis = {reason: one for reason, one in entry.basis.items() if reason != "overlap_changed"}
+    return Day(
+        *(day, runs, extent.n_posts, extent.digest, extent.first, extent.last),
+        *(sums.counts, sums.informative, sums.probabilities, shares, low, high),
+        model_id=entry.model_id,
+        basis=fingerprint(basis or entry.model_id, entry.method_version, entry.feature_version),
+        themes_since=themes.since if themes else None,
+        theme_names=names,
+        theme_posts=counts.sum(axis=1).tolist(),
+        theme_negative=counts[:, class_signs(len(shares)) < 0].sum(axis=1).tolist(),
+    )
+
+
+def shares_of(days: Sequence[Day], target: "ScoredTarget") -> tuple[np.ndarray, ...]:
+    """The class shares (K,) of several days together, and the ends of their intervals."""
+    sizes, sums = [day.n_counted for day in days], sum((day.sums for day in days), Aggregate.empty(len(target.scale)))
+    if not sum(sizes) or all(day.model_id == target.assignment.entry.model_id for day in days):
+        return target.model.estimator.estimate(sums.informative, sums.probabilities)
+    # Each model's errors were corrected for by its own estimator.
+    return tuple(np.average([(day.shares, day.low, day.high) for day in days], axis=0, weights=sizes))

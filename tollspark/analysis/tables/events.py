@@ -1,0 +1,47 @@
+"""One row per target and unusual day, over the whole history."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from tollspark.analysis.events.detection import Findings, find_events
+from tollspark.analysis.history import joined_days
+from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.analysis.tables import Table
+from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, TEXT, Row
+
+_COLUMNS = {
+    "day": pa.date32(),
+    "kind": TEXT,
+    "size": NUMBER,
+    "kinds": pa.list_(TEXT),
+    "partial": pa.bool_(),
+    **dict.fromkeys(("n_posts", "usual_posts"), COUNT),
+    **dict.fromkeys(("net_sentiment", "usual_net_sentiment"), NUMBER),
+    **dict.fromkeys(("words", "themes", EXAMPLE_IDS), pa.list_(TEXT)),
+    "found_in": TEXT,
+}
+
+
+def findings(target: ScoredTarget) -> Findings:
+    """Judge the days that this run adds to or knows best. This also gives the target's days their words."""
+    days = target.once(joined_days)
+    if not (target.settings.events and any(one.day for one in days)):
+        return Findings(set(), [], {})
+    before = {
+        row["day"]: row["digest"] for row in target.past.stored.rows("history/days", target.name, ["day", "digest"])
+    }
+    changed = {one.day for one in days if one.day and one.digest != before.get(one.day)}
+    return find_events(days, changed, target.daily_sample(), target.name)
+
+
+def _rows(target: ScoredTarget) -> Iterator[Row]:
+    found = target.once(findings)
+    earlier = {row["day"]: row for row in target.past.stored.rows("events", target.name)}
+    rows = [row for day, row in earlier.items() if day not in found.judged]
+    rows += [row | {"found_in": earlier.get(row["day"], {}).get("found_in", target.run_id)} for row in found.events]
+    partial = {one.day: one.partial for one in target.once(joined_days)}
+    yield from (row | {"partial": partial[row["day"]]} for row in sorted(rows, key=lambda row: row["day"]))
+
+
+TABLE = Table(_COLUMNS, _rows)
