@@ -20,7 +20,7 @@ THRESHOLDS = {"mood": 3.2, "theme": 3.6, "words": 4.0, "volume": 3.5}
 # A theme or a term must also have gained so many posts, and such a share of the day's.
 _MIN_GAIN, _MIN_GAIN_SHARE = 6, 0.03
 # What is listed for a day has risen by this many standard deviations.
-_NOTABLE = 2.0
+_NOTABLE = 2.5
 _WORDS_LISTED, _THEMES_LISTED, _EXAMPLES = 10, 3, 3
 _MAX_TERMS_A_DAY, _DAYS_WITH_TERMS = 1500, BASELINE_DAYS + 7
 

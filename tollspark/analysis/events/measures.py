@@ -32,7 +32,8 @@ class Comparison:
     def volume(self) -> Deviation | None:
         """Its number of posts. A partial day can only be too busy."""
         others = self._baseline(lambda one: not one.partial and one.n_counted > 0)
-        if len(others) < _FEWEST_DAYS_FOR_VOLUME:
+        # A few stray posts from before a feed began are no measure of it.
+        if len(others) < BASELINE_DAYS / 2 and sum(one.n_counted >= 3 for one in others) < _FEWEST_DAYS_FOR_VOLUME:
             return None
         logs, same = np.log([[one.n_counted] for one in others]), self._same_weekday(others)
         value, sampling = np.log([max(self.day.n_counted, 0.5)]), np.exp(-logs[:, 0])

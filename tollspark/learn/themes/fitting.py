@@ -50,11 +50,12 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
         means, centroids = cluster(posts[free], count, seed, None if vectors is None else vectors[free])
     centroids[weights == 0] = 0
     themes = _with_terms(replace(own, n_posts=n_posts), terms, columns, weights, counts[columns])
-    assigned = np.bincount((posts[free] @ centroids).argmax(axis=1), minlength=count)
-    overall = np.asarray(posts[free].mean(axis=0))[0]
-    for place in np.argsort(-assigned, kind="stable")[: np.count_nonzero(assigned >= MIN_WORD_POSTS)]:
-        mean = means[:, place]
-        themes = _with_theme(themes, centroids[:, place], *describe(terms, columns, mean - overall, themes.labels))
+    members = (posts[free] @ centroids).argmax(axis=1)[:, None] == np.arange(count)
+    sizes, uses = members.sum(axis=0), posts[free].sign().T @ members
+    # A word that other themes use as much, such as "flight" for an airline, makes a poor name.
+    merits = means * np.sqrt(uses / np.maximum(uses.sum(axis=1, keepdims=True), 1))
+    for place in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_WORD_POSTS)]:
+        themes = _with_theme(themes, centroids[:, place], *describe(terms, columns, merits[:, place], themes.labels))
     return replace(themes, n_fitted=themes.centroids.shape[1])
 
 
