@@ -47,3 +47,11 @@ def calibrated_log_odds(n_posts, shares, separation, seed=0):
 def term_matrix(chances, seed=0):
     """Posts that hold each term with the given chances (posts, terms)."""
     return sparse.csr_matrix(np.random.default_rng(seed).random(chances.shape) < chances, dtype=np.float32)
+
+
+def posts_on_subjects(n_posts, subjects, seed=0):
+    """Texts of three words on one of the named subjects and three fillers, and each text's subject."""
+    generator, filler = np.random.default_rng(seed), vocabulary(150, "chatter")
+    chosen = generator.choice(subjects, n_posts)
+    words = ([*generator.choice(vocabulary(8, "subject", str(one)), 3), *generator.choice(filler, 3)] for one in chosen)
+    return [" ".join(generator.permutation(own)) for own in words], chosen

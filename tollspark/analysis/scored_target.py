@@ -20,7 +20,10 @@ from tollspark.training.refit import Assignment
 
 Result = TypeVar("Result")
 
-SAMPLED_COLUMNS = ("collection", "id", "text_key", "label_rank", "confidence", "status", "scored_by", "text")
+SAMPLED_COLUMNS = (
+    *("collection", "id", "text_key", "created_at", "text"),
+    *("label_rank", "score", "probabilities", "confidence", "status", "scored_by"),
+)
 SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
 
 

@@ -81,7 +81,6 @@ _SQL_TYPES = {
     TIME: "TIMESTAMP",
     pa.float32(): "FLOAT",
     pa.list_(pa.float32()): "ARRAY<FLOAT>",
-    pa.list_(TEXT): "ARRAY<STRING>",
     pa.bool_(): "BOOLEAN",
     pa.date32(): "DATE",
     pa.timestamp("us"): "TIMESTAMP_NTZ",
@@ -104,4 +103,5 @@ def has_own(columns: Sequence[str], name: str) -> bool:
 
 def sql_type(kind: pa.DataType) -> str:
     """Name an Arrow type in Spark's SQL. Any type that tollspark does not store is read as a string."""
-    return _SQL_TYPES.get(kind, "STRING")
+    # Lists that were read from Parquet name their items differently, and so do not hash alike.
+    return "ARRAY<STRING>" if kind == pa.list_(TEXT) else _SQL_TYPES.get(kind, "STRING")

@@ -8,6 +8,7 @@ from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.tables import Table
 from tollspark.analysis.word_usage import WORDS_SHOWN, word_usage
 from tollspark.core.schemas import NUMBER, ORDINAL, TEXT, Row
+from tollspark.model.decisions import polarity
 
 _TYPICAL_SHOWN, _DOUBTFUL_SHOWN = 3, 4
 
@@ -34,11 +35,14 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         chosen |= dict.fromkeys(best[np.argsort(-confidence[best], kind="stable")].tolist(), "typical")
     unsure = [post for post in np.argsort(confidence, kind="stable")[:100].tolist() if by_model[post]]
     chosen |= dict.fromkeys([post for post in unsure if post not in chosen][:_DOUBTFUL_SHOWN], "doubtful")
-    rows = posts.select(["id", "label_rank", "confidence", "text"]).take(list(chosen)).to_pylist()
+    posts = posts.append_column("polarity", [polarity(ranks, posts["score"].to_numpy(), len(target.scale))])
+    rows = posts.select(["id", "label_rank", "confidence", "polarity", "text"]).take(list(chosen)).to_pylist()
     yield from (
         row | {"kind": kind, "quotes": {row["id"]: row["text"]}}
         for row, kind in zip(rows, chosen.values(), strict=True)
     )
 
 
-TABLE = Table({"kind": TEXT, "id": TEXT, "label_rank": ORDINAL, "confidence": NUMBER}, _rows, for_report=True)
+TABLE = Table(
+    {"kind": TEXT, "id": TEXT, "label_rank": ORDINAL, "confidence": NUMBER, "polarity": NUMBER}, _rows, for_report=True
+)

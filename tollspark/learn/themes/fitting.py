@@ -75,9 +75,11 @@ def with_new_themes(themes: Themes, terms: Terms, room: int) -> Themes:
     for _ in range(_MAX_NEW_A_RUN):
         if not seeds.any():
             break
-        posts = terms.matrix[terms.matrix[:, np.argmax(counts * seeds)].nonzero()[0]]
-        shared = posts.getnnz(axis=0)
-        columns = np.flatnonzero(risen & (shared >= MIN_WORD_POSTS) & (shared >= counts / 2))
+        columns = np.argmax(counts * seeds)[None]
+        for _ in range(2):  # Two words of one subject may seldom meet, and yet both meet a third.
+            posts = terms.matrix[terms.matrix[:, columns].getnnz(axis=1) > 0]
+            shared, by_chance = posts.getnnz(axis=0), posts.shape[0] / n_posts
+            columns = np.flatnonzero(risen & (shared >= np.maximum(MIN_WORD_POSTS, (0.15 + 0.8 * by_chance) * counts)))
         seeds[columns] = risen[columns] = False
         if themes.centroids.shape[1] >= themes.n_fitted + room:
             themes = _without_quietest(themes, terms)

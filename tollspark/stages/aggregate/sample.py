@@ -82,7 +82,7 @@ class ScoreSamples:
         if self._job.config.output.text and n_posts <= _SMALL_RUN_POSTS:
             files = filter(None, map(run.files.info, run.parts("scores")))
             if sum(file.size for file in files) <= _SMALL_RUN_BYTES:
-                batches = run.batches("scores", [*SAMPLED_COLUMNS, "created_at"])
+                batches = run.batches("scores", SAMPLED_COLUMNS)
                 return pa.Table.from_batches(map(self._sampled_columns, batches), SAMPLE_SCHEMA)
         self._draw()
         return None
