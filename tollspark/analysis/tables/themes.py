@@ -36,7 +36,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     examples = _typical_posts(target, themes)
     for name, kind, words, quotes in zip(themes.labels, kinds, [*themes.words, []], examples, strict=True):
         sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
-        row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
+        row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
         if counted := sums.counts.sum():
             shares, low, high = target.model.estimator.estimate(sums.informative, sums.probabilities)
             negative = shares[signs < 0].sum()

@@ -75,7 +75,7 @@ def with_new_themes(themes: Themes, terms: Terms, room: int) -> Themes:
     for _ in range(_MAX_NEW_A_RUN):
         if not seeds.any():
             break
-        columns = np.argmax(counts * seeds)[None]
+        columns = np.array([np.argmax(counts * seeds)])
         for _ in range(2):  # Two words of one subject may seldom meet, and yet both meet a third.
             posts = terms.matrix[terms.matrix[:, columns].getnnz(axis=1) > 0]
             shared, by_chance = posts.getnnz(axis=0), posts.shape[0] / n_posts
