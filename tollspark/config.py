@@ -30,6 +30,8 @@ class OutputSettings(Settings):
     """Whether each run has a `report.html`."""
     report_texts: bool = True
     """Whether the report quotes posts."""
+    database: str | None = Field(default=None, pattern=r"^\w+(\.\w+)?$")
+    """A database of Spark's catalog, in which views such as `tollspark_scores` show the latest run."""
     events: bool = True
     """Whether unusual days are looked for, and explained."""
     time_zone: str = "UTC"

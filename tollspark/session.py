@@ -7,6 +7,9 @@ import shutil
 import subprocess
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
 _PARTITIONS = "spark.sql.shuffle.partitions"
+_CALLERS: "ContextVar[SparkSession | None]" = ContextVar("callers", default=None)
 
 # What the stages rely on. These belong to one SQL session, so they never touch a caller's own.
 SQL_SETTINGS = {
@@ -128,3 +132,20 @@ def own_session(callers: "SparkSession") -> "SparkSession":
     for key, value in (settings | SQL_SETTINGS).items():
         own.conf.set(key, value)
     return own
+
+
+@contextmanager
+def borrowed(callers: "SparkSession") -> Iterator["SparkSession"]:
+    """A session for a job in somebody else's application, which is left as it was."""
+    token = _CALLERS.set(callers)
+    try:
+        yield own_session(callers)
+    finally:
+        _CALLERS.reset(token)
+        # Using a session can make it the active one, and `createDataFrame` is the public call that moves that back.
+        callers.createDataFrame([], "nothing int")
+
+
+def callers_session() -> "SparkSession":
+    """The session whose catalog the user means. A `borrowed` one has neither its temporary views nor its database."""
+    return _CALLERS.get() or spark_session()

@@ -1,11 +1,10 @@
 """The main job, in the caller's own Spark application."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from tollspark import pipeline
 from tollspark.api.runs import PathLike, Run
@@ -14,7 +13,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.inputs.paths import ResolvedInput, resolve
 from tollspark.inputs.settings import InputSpec
-from tollspark.session import own_session, spark_session
+from tollspark.session import borrowed, spark_session
 from tollspark.stages.request import Request
 
 Input = DataFrame | PathLike | Sequence[PathLike]
@@ -55,7 +54,7 @@ def run(
         refit=refit,
     )
     request.check_folders()
-    with _borrowed(frames[0].sparkSession if frames else spark_session()) as spark:
+    with borrowed(frames[0].sparkSession if frames else spark_session()) as spark:
         return Run(pipeline.run(spark, request, Progress()))
 
 
@@ -85,12 +84,3 @@ def _resolved(
     if not specs and needed:
         raise InputError(f"There are no {role}. Give a DataFrame or a path, or [[{role}]] in the config.")
     return resolve(specs)
-
-
-@contextmanager
-def _borrowed(callers: SparkSession) -> Iterator[SparkSession]:
-    try:
-        yield own_session(callers)
-    finally:
-        # Using a session can make it the active one, and `createDataFrame` is the public call that moves that back.
-        callers.createDataFrame([], "nothing int")

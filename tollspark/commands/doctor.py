@@ -67,9 +67,9 @@ def _spark() -> str:
 
 
 def _readable(found: "list[ResolvedInput]", inputs: "list[ResolvedInput]") -> str:
-    from tollspark.fs.files import file_system
+    from tollspark.fs.files import catalog_of, file_system
 
-    for one in found:
+    for one in (one for one in found if not catalog_of(one.spec.path)):  # Finding a table has checked it.
         files = file_system(one.spec.path)
         for file in one.files:
             try:

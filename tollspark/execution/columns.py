@@ -7,13 +7,14 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType, StructType
 
 
-def _in_backticks(name: str) -> str:
+def in_backticks(name: str) -> str:
+    """A name as Spark SQL takes it literally."""
     return "`" + name.replace("`", "``") + "`"
 
 
 def quoted(name: str) -> Column:
     """The column with exactly this name, which Spark would otherwise parse."""
-    return F.col(_in_backticks(name))
+    return F.col(in_backticks(name))
 
 
 def conformed(frame: DataFrame, schema: StructType) -> DataFrame:
@@ -23,7 +24,7 @@ def conformed(frame: DataFrame, schema: StructType) -> DataFrame:
     def column(name: str, kind: DataType) -> Column:
         if name not in known or (known[name] != kind and StringType() not in (known[name], kind)):
             return F.lit(None).cast(kind)
-        return F.expr(f"try_cast({_in_backticks(name)} AS {kind.simpleString()})")
+        return F.expr(f"try_cast({in_backticks(name)} AS {kind.simpleString()})")
 
     return frame.select(*(column(field.name, field.dataType).alias(field.name) for field in schema))
 

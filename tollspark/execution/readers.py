@@ -10,7 +10,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import numpy as np
@@ -23,6 +23,7 @@ from tollspark.execution.batching import balanced
 from tollspark.execution.columns import numbered
 from tollspark.execution.executor import Executor
 from tollspark.fs.base import FileSystem
+from tollspark.fs.catalog import Catalog
 from tollspark.fs.files import file_systems, literal_uri
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.file_plan import FilePlan
@@ -61,7 +62,7 @@ def read_files(executor: Executor, plans: Sequence[FilePlan], consume: Consumer,
         route = _route(plan, request.systems[plan.file.path])
         types = tuple(plan.types.items()) if route is _parquet else None
         routes.setdefault((route, types, route is _in_tasks or seen[plan.name]), {})[file] = plan
-    return functools.reduce(DataFrame.union, [route(request, files) for (route, *_), files in routes.items()])
+    return functools.reduce(_union, [route(request, files) for (route, *_), files in routes.items()])
 
 
 def read_frame(
@@ -80,7 +81,13 @@ def require_readable_files(plans: Sequence[FilePlan]) -> None:
         _route(plan, systems[plan.file.path])
 
 
+def _union(first: DataFrame, second: DataFrame) -> DataFrame:
+    return first.union(second)
+
+
 def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], DataFrame]:
+    if isinstance(system, Catalog):
+        return _tables
     if system.open_to_workers:
         return _in_tasks
     if plan.format == "parquet" and plan.spark_can_read and not plan.compression:
@@ -97,6 +104,16 @@ def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], Da
         f"most {MAX_WHOLE_FILE >> 20} MB. Split it, or save it as UTF-8 JSON Lines or as Parquet with times in "
         "microseconds, which have no limit."
     )
+
+
+def _tables(request: _Request, files: Files) -> DataFrame:
+    consume = request.consume  # The request cannot be sent to tasks.
+
+    def rows(file: int, plan: FilePlan) -> DataFrame:
+        frame = cast(Catalog, request.systems[plan.file.path]).frame(plan.file.path)
+        return read_frame(frame, plan, lambda batches: consume(file, batches, None), request.schema)
+
+    return functools.reduce(_union, itertools.starmap(rows, files.items()))
 
 
 def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:

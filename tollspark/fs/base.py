@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+TABLE_PREFIX = "table://"
+
 
 @dataclass(frozen=True)
 class FileInfo:

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from tollspark.fs.base import FileInfo, FileSystem
+from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.local import LocalFiles
 
-__all__ = ["FileInfo", "FileSystem", "file_system", "file_systems", "is_local", "literal_uri", "walk"]
+if TYPE_CHECKING:
+    from tollspark.fs.catalog import Catalog
+
+__all__ = ["FileInfo", "FileSystem", "catalog_of", "file_system", "file_systems", "is_local", "literal_uri", "walk"]
 
 _SCHEME = re.compile(r"^([A-Za-z][A-Za-z0-9+.-]+):/")
 
@@ -21,10 +25,22 @@ def file_system(path: str) -> FileSystem:
     """Local paths need no JVM. Any other URI goes through Spark, and so uses the cluster's credentials."""
     if is_local(path):
         return LocalFiles()
+    if catalog := catalog_of(path):
+        return catalog
     from tollspark.fs.hadoop import HadoopFiles
     from tollspark.session import spark_session
 
     return HadoopFiles(spark_session(), path)
+
+
+def catalog_of(path: str) -> "Catalog | None":
+    """The catalog that holds the table which a path names, or None if the path is a file's."""
+    if not path.startswith(TABLE_PREFIX):
+        return None
+    from tollspark.fs.catalog import Catalog
+    from tollspark.session import callers_session
+
+    return Catalog(callers_session())
 
 
 def file_systems(paths: Iterable[str]) -> dict[str, FileSystem]:

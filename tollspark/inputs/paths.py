@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.fs.base import FileInfo, FileSystem
+from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.files import file_system, is_local, walk
 from tollspark.inputs.matching import alternatives
 from tollspark.inputs.settings import InputSpec
@@ -115,6 +115,8 @@ def read_manifest(system: FileSystem, folder: str) -> dict[str, Any] | None:
 
 def _last_part(path: str, exact: FileInfo | None) -> str:
     """The path's last part, without extension. A glob's wildcards are dropped, and its folder named if need be."""
+    if path.startswith(TABLE_PREFIX):
+        return re.split("[./]", path.rstrip("`/"))[-1].strip("`")
     parts = [part for part in path.split("/") if part]
     if is_local(path) and (not parts or parts[-1] in (".", "..", "~")):
         parts = os.path.abspath(os.path.expanduser(path)).split("/")

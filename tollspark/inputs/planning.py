@@ -1,6 +1,7 @@
 """The plans of all inputs' files, checked before any Spark job starts."""
 
 import difflib
+import functools
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -8,9 +9,10 @@ import pyarrow as pa
 from tollspark.core.counts import FileSummary
 from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
-from tollspark.fs.files import file_system
+from tollspark.fs.files import catalog_of, file_system
 from tollspark.inputs.columns import KEPT, choose, find
 from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.parquet import describe_schema
 from tollspark.inputs.paths import ResolvedInput, parallel_files, partition_values, readable
 from tollspark.inputs.reading import read_file
 from tollspark.inputs.settings import Columns, InputSettings, InputSpec
@@ -19,6 +21,7 @@ from tollspark.inputs.times import date_orders
 
 _DATES_TO_SEARCH = 500_000
 _MAX_LABEL_BYTES = 16 << 20
+_TABLE_ROWS, _TABLE_DATES = 200, 20_000
 
 
 def plan_files(
@@ -48,6 +51,11 @@ def _plans(one: ResolvedInput, settings: InputSettings) -> list[FilePlan]:
                     f"{labels.path} is over {_MAX_LABEL_BYTES >> 20} MB. Put texts and labels in one table."
                 )
             blank.line_labels = decode(system.read(labels.path))
+        if catalog := catalog_of(file.path):
+            blank.format, cells = "dataframe", functools.partial(catalog.cells, file.path, n_rows=_TABLE_ROWS)
+            describe_schema(blank, catalog.schema(file.path), cells)
+            plans.append(blank)
+            continue
         with system.open(file.path) as stream:
             plans += sniff(stream, blank)
     long_texts = {second: texts for plan in plans for second, texts in plan.long_texts.items()}
@@ -82,6 +90,8 @@ def _date_orders(plan: FilePlan) -> set[bool | None]:
     kind = plan.types.get(plan.columns.get("created_at", ""), pa.string())
     if "created_at" not in plan.columns or pa.types.is_temporal(kind) or (plan.is_json and plan.layout.fixed):
         return set()
+    if catalog := catalog_of(plan.file.path):
+        return date_orders(pa.array(catalog.cells(plan.file.path, plan.columns["created_at"], _TABLE_DATES), "string"))
     orders: set[bool | None] = set()
     searched = 0
     for batch in read_file(plan):

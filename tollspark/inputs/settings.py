@@ -120,7 +120,7 @@ class InputSpec(ReadOptions):
     """One input."""
 
     path: str = Field(min_length=1)
-    """A file, folder, glob or Hadoop URI."""
+    """A file, folder, glob, URI, or `table://NAME` for a table of Spark's catalog."""
     name: str | None = Field(default=None, pattern=r"\S", coerce_numbers_to_str=True)
     """The collection of all its posts. Unset: the collection column, else the last part of the path."""
 

@@ -11,6 +11,7 @@ from tollspark.core.schemas import Row
 from tollspark.execution.executor import Executor
 from tollspark.execution.preflight import check_executors
 from tollspark.execution.tasks import OnDriver, TaskScheduler
+from tollspark.stages.publish.catalog import require_database
 from tollspark.stages.request import Request
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
@@ -49,6 +50,8 @@ class Job:
 
     def preflight(self) -> None:
         """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""
+        if self.config.output.database:
+            require_database(self.config.output.database)
         if self.executor.is_cluster:
             folders = [self.request.output, self.request.cache_folder]
             inputs = [file.path for one in self.request.files for file in one.files[-1:]]

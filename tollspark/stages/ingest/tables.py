@@ -11,13 +11,13 @@ from typing import Any, Literal
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from tollspark.core.counts import Ingested
 from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.subjects import SEPARATOR
 from tollspark.execution.executor import Executor
 from tollspark.fs.base import FileInfo
+from tollspark.fs.catalog import arrow_type
 from tollspark.fs.files import file_system, literal_uri
 from tollspark.inputs.cleaning import POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
@@ -38,15 +38,6 @@ Role = Literal["sources", "targets"]
 REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
 _SCRATCH = "_staging"
 _MAX_SUBJECTS = 12
-_SIMPLE_TYPES = {
-    T.IntegralType: pa.int64(),
-    T.DoubleType: pa.float64(),
-    T.FloatType: pa.float64(),
-    T.BooleanType: pa.bool_(),
-    T.DateType: pa.date32(),
-    T.TimestampType: pa.timestamp("us", "UTC"),
-    T.TimestampNTZType: pa.timestamp("us"),
-}
 
 
 def ingest(
@@ -82,17 +73,10 @@ def ingest_frame(
         FileInfo(spec.path, 0, 0), options, settings.keep_columns, "dataframe",
         input_name=spec.name, default_collection=spec.path, day_first=options.day_first, scale=settings.scale,
     )  # fmt: skip
-    describe_schema(plan, pa.schema(_arrow_type(frame.schema)))
+    describe_schema(plan, pa.schema(arrow_type(frame.schema)))
     check([(spec, [plan])], role, settings)
     rules = Rules.of([plan], role, settings, collections, excluded)
     return _publish(stage_frame(frame, plan, rules), [plan], rules, folder)
-
-
-def _arrow_type(kind: T.DataType) -> pa.DataType:
-    """Only as exact as choosing columns needs. Spark's own conversion is private, and differs between releases."""
-    if isinstance(kind, T.StructType):
-        return pa.struct([(member.name, _arrow_type(member.dataType)) for member in kind])
-    return next((arrow for spark, arrow in _SIMPLE_TYPES.items() if isinstance(kind, spark)), pa.string())
 
 
 def _publish(

@@ -10,6 +10,7 @@ from tollspark.labelling.stored import StoredLabels
 from tollspark.stages.aggregate.results import Results
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
+from tollspark.stages.publish.catalog import register_tables
 from tollspark.stages.publish.gates import failed_gates
 from tollspark.stages.train import Assignments
 from tollspark.store.housekeeping import drop_unused_posts
@@ -89,3 +90,5 @@ def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
         kept = {name: targets.frame.schema[name].dataType.simpleString() for name in targets.kept_columns}
         write_views(job.output, job.run, kept)
     job.output.publish(job.run)
+    if (database := job.config.output.database) and job.output.latest() == job.run.id:
+        register_tables(job.run, database)

@@ -1,0 +1,24 @@
+"""A published run's tables, under fixed names in Spark's catalog.
+
+They are views of the run's files and no copies, so each changes in one step, and `purge` reaches them.
+"""
+
+from tollspark.core.errors import InputError
+from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
+from tollspark.execution.columns import in_backticks
+from tollspark.session import callers_session
+from tollspark.store.run import RunFolder
+
+
+def require_database(database: str) -> None:
+    """Refuse, before any work, a database that the catalog lacks."""
+    if not callers_session().catalog.databaseExists(database):
+        raise InputError(f"output.database names {database}, which Spark's catalog lacks. Create it, or mend the name.")
+
+
+def register_tables(run: RunFolder, database: str) -> None:
+    """Point `tollspark_scores`, `tollspark_shares` and the other views of a database at this run."""
+    for table in (*LARGE_TABLES, *SMALL_TABLES):
+        if "/" not in table and run.parts(table):
+            files = f"parquet.{in_backticks(run.uri(table))}"
+            callers_session().sql(f"CREATE OR REPLACE VIEW {database}.tollspark_{table} AS SELECT * FROM {files}")
