@@ -2,7 +2,7 @@
 
 import sys
 
-from tollspark.cli import main
+from tollspark.cli import job
 
 if __name__ == "__main__":
-    main(["run", *sys.argv[1:]])
+    job(["run", *sys.argv[1:]])

@@ -41,3 +41,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         click.echo(f"Error: {error}. Nothing half-written was published; mend the storage and start again.", err=True)
         sys.exit(1)
+
+
+def job(arguments: Sequence[str] | None = None) -> None:
+    """Like `main`, but it returns on success. Databricks takes any SystemExit for a failure, even with code 0."""
+    try:
+        main(arguments)
+    except SystemExit as end:
+        if end.code:
+            raise

@@ -21,9 +21,9 @@ ARCHIVE, JOB = "tollspark-env.tar.gz", "tollspark_job.py"
 _FROM_THE_CLUSTER = {"pyspark", "py4j"}
 _JOB = '''"""For spark-submit: takes the arguments of `tollspark`, such as `run ...` or `doctor ...`."""
 
-from tollspark.cli import main
+from tollspark.cli import job
 
-main()
+job()
 '''
 _LAUNCHER = """#!/bin/sh
 # Starts this node's Python {version} with the packed libraries first on its path.

@@ -28,6 +28,9 @@ SQL_SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
     # Spark's default, INT96, reads back without a time zone in pyarrow and DuckDB.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # Spark 3.5 would otherwise end the job at one date before 1900.
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
 }
 

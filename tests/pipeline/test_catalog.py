@@ -46,5 +46,5 @@ def test_columns_are_told_by_content_and_a_missing_table_is_named(spark):
     spark.sql(f"SELECT {row}").createOrReplaceTempView("survey")
     (plan,) = plan_files(resolve([InputSpec.parse("table://survey")]), "targets", InputSettings())
     assert (plan.columns["text"], plan.day_first, plan.collection) == ("form.feedback", True, "survey")
-    with pytest.raises(InputError, match="table://no.such"):
+    with pytest.raises(InputError, match="cannot read table:"):
         resolve([InputSpec.parse("table://no.such")])

@@ -60,10 +60,11 @@ def command(
 
         evaluation = evaluate_run(find_run(run_path), inputs)
     else:
+        from tollspark.commands.startup import with_sql_settings
         from tollspark.commands.terminal import start_progress
         from tollspark.session import spark_session
 
-        spark = spark_session()
+        spark = with_sql_settings(spark_session())
         from tollspark.evaluation.held_out import evaluate_sources
 
         evaluation = evaluate_sources(spark, request, hold_out, folds, start_progress())

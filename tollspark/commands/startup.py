@@ -7,7 +7,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from tollspark.session import java_version, spark_session, submitted
+import click
+
+from tollspark.session import borrowed, has_sql_settings, java_version, spark_session, submitted
 from tollspark.stages.request import Request
 
 if TYPE_CHECKING:
@@ -38,4 +40,9 @@ def start_spark(request: Request) -> "SparkSession":
         loading = background.submit(_load_code)
         spark = spark_session(request.n_bytes)
         loading.result()
-    return spark
+    return with_sql_settings(spark)
+
+
+def with_sql_settings(spark: "SparkSession") -> "SparkSession":
+    """The session itself, or a borrowed one until the command ends, where a platform has started it its own way."""
+    return spark if has_sql_settings(spark) else click.get_current_context().with_resource(borrowed(spark))

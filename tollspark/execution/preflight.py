@@ -6,6 +6,7 @@ import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tollspark.core.errors import InputError
@@ -114,6 +115,10 @@ def _prober(markers: list[str], inputs: list[str], libraries: Sequence[str] = _L
             code = hashlib.sha256(b"".join(sources(resources.files("tollspark")))).hexdigest()
         except ImportError:
             code = None
+        # An NFS client remembers that a name was missing, until the folder above it is opened again.
+        for folder in [folder for path in (*inputs, *markers) for folder in reversed(Path(path).parents)]:
+            with suppress(OSError):
+                os.close(os.open(folder, os.O_RDONLY))
         paths = {path: "cannot read" for path in inputs if not os.access(path, os.R_OK)}
         for marker in markers:
             try:

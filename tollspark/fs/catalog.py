@@ -83,4 +83,4 @@ class Catalog(FileSystem):
     def _refuse(self, path: str, *_: object, **__: object) -> NoReturn:
         raise OSError(errno.ENOTSUP, "a catalog table can only be a source or a target of a job", path)
 
-    uri = children = glob = open = create = replace = delete = _refuse
+    uri = children = glob = open = create = replace = delete = _refuse  # type: ignore[assignment]

@@ -101,7 +101,15 @@ class HadoopFiles(FileSystem):
                 f"Spark cannot open {root}: {error.java_exception.getMessage()}. Check the URI, and that this "
                 "file system's connector is on Spark's class path (spark-submit --packages)."
             ) from None
-        self.atomic_rename = self._system.getUri().getScheme() not in _OBJECT_STORES
+        self._scheme, self._root = self._system.getUri().getScheme(), root
+
+    @property
+    def atomic_rename(self) -> bool:  # type: ignore[override]
+        """Azure renames in one step only with a hierarchical namespace, which is when it has access control lists."""
+        if self._scheme in ("abfs", "abfss"):
+            with _os_errors(self._root):
+                return self._system.hasPathCapability(self._path(self._root), "fs.capability.paths.acls")
+        return self._scheme not in (*_OBJECT_STORES, "wasb", "wasbs")
 
     def absolute(self, path: str) -> str:
         """The whole URI, with scheme and authority."""
@@ -146,7 +154,7 @@ class HadoopFiles(FileSystem):
         """A stream to a temporary file that is then renamed, or on an object store to the file itself."""
         final = self._path(path)
         with _os_errors(path):
-            if not self.atomic_rename:
+            if self._scheme in _OBJECT_STORES:
                 with self._upload(final, overwrite, on_failure="abort") as stream:  # Closing would publish the part.
                     yield stream
                 return
@@ -172,8 +180,11 @@ class HadoopFiles(FileSystem):
                 raise OSError(errno.EIO, "Hadoop could not delete it", path)
 
     def digest(self, path: str) -> str:
-        """The file system's own checksum where it keeps one, and otherwise a SHA-256 computed in the JVM."""
+        """The file system's own ETag or checksum where it keeps one, and otherwise a SHA-256 computed in the JVM."""
         with _os_errors(path):
+            status = self._system.getFileStatus(self._path(path))
+            if "getEtag" in dir(status) and (tag := status.getEtag()):  # S3A and ABFS.
+                return f"etag:{tag}:{status.getLen()}"
             checksum = self._system.getFileChecksum(self._path(path))
             if checksum is not None:
                 return bytes(checksum.getBytes()).hex()

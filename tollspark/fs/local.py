@@ -1,15 +1,16 @@
 """Local files, without a JVM."""
 
 import errno
+import functools
 import glob
 import hashlib
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from tollspark.fs.base import FileInfo, FileSystem, partial_name
@@ -30,6 +31,17 @@ def _drop_checksums(*paths: str) -> None:
             path.with_name(f".{path.name}.crc").unlink()
 
 
+def _after_a_fresh_look(call: Callable[[str], Any], path: str) -> Any:
+    """An NFS client remembers that a file was missing, until its folder is opened again."""
+    try:
+        return call(path)
+    except FileNotFoundError:
+        for folder in reversed(Path(path).parents):
+            with suppress(OSError):
+                os.close(os.open(folder, os.O_RDONLY))
+        return call(path)
+
+
 class LocalFiles(FileSystem):
     """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
 
@@ -46,7 +58,7 @@ class LocalFiles(FileSystem):
     def info(self, path: str) -> FileInfo | None:
         """Describes what the path leads to, following links, or gives None."""
         try:
-            status = os.stat(_plain(path))
+            status = _after_a_fresh_look(os.stat, _plain(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
         return FileInfo(os.path.abspath(_plain(path)), status.st_size, status.st_mtime, stat.S_ISDIR(status.st_mode))
@@ -64,7 +76,7 @@ class LocalFiles(FileSystem):
 
     def open(self, path: str) -> BinaryIO:
         """A seekable stream, with a buffer large enough for reading a corpus."""
-        return open(_plain(path), "rb", buffering=1 << 18)
+        return _after_a_fresh_look(functools.partial(open, mode="rb", buffering=1 << 18), _plain(path))
 
     @contextmanager
     def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from tollspark.fs.base import FileInfo
+from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
 
@@ -19,8 +19,8 @@ def drop_unused_posts(cache: Cache, before: float, sources_too: bool) -> None:
         if (
             found
             and child.name not in cache.used
-            and child.modified < before
             and (sources_too or found[1] == "targets")
+            and _last_written(cache.files, child) < before
         ):
             cache.files.delete(child.path)
 
@@ -30,7 +30,7 @@ def unused_entries(cache: Cache, keep: Collection[str] = (), before: float = flo
     return [
         child
         for child in cache.files.children(cache.folder)
-        if _ENTRY.fullmatch(child.name) and child.name not in keep and child.modified < before
+        if _ENTRY.fullmatch(child.name) and child.name not in keep and _last_written(cache.files, child) < before
     ]
 
 
@@ -40,5 +40,11 @@ def leftovers(output: Output, before: float) -> list[FileInfo]:
         child
         for folder in (output.folder, *map(output.path, ("index", "views", "_running", "stored_labels")))
         for child in output.files.children(folder)
-        if _LEFTOVER.fullmatch(child.name) and child.modified < before
+        if _LEFTOVER.fullmatch(child.name) and _last_written(output.files, child) < before
     ]
+
+
+def _last_written(files: FileSystem, entry: FileInfo) -> float:
+    """A folder is as old as its newest file. Its own time is always now on S3A, and 1970 on other object stores."""
+    children = files.children(entry.path) if entry.is_folder else []
+    return max((_last_written(files, child) for child in children), default=entry.modified)

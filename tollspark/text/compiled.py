@@ -1,6 +1,9 @@
 """Compiling with numba, and the hash functions that the kernels share."""
 
+import os
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -20,8 +23,22 @@ def compiled(function: Function) -> Function:
     """Compile on first use, release the GIL, and keep the machine code on disk where that is possible."""
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
-    except RuntimeError:  # Executors may have no writable folder.
-        return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+    except RuntimeError:  # In a container, both the package's folder and the home folder may be read-only.
+        if numba.config.CACHE_DIR or not (folder := _private_folder()):  # type: ignore[attr-defined]
+            return cast(Function, numba.njit(nogil=True, error_model="numpy")(function))
+        numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
+        return compiled(function)
+
+
+def _private_folder() -> str | None:
+    """A temporary folder that this user's workers share. Numba runs what it finds there, so nobody else may write."""
+    try:
+        folder = Path(tempfile.gettempdir(), f"tollspark-kernels-{os.getuid()}")
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+    except (OSError, AttributeError):
+        return None
+    return str(folder) if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
 
 
 @compiled
