@@ -37,6 +37,8 @@ class SelectionSettings(Settings):
     """`greedy` wants similarity and complementarity; the others are the MSIDA paper's baselines."""
     min_complementarity: float = Field(default=0.05, ge=0, le=1)
     """The share of a source's pivots that no chosen source may have."""
+    screen_labels: bool = True
+    """Whether a source whose labels look random or inverted is left out."""
     merge_below: int = Field(default=1500, ge=0)
     """A chosen source with fewer posts is joined by the next most similar ones until it has this many."""
 

@@ -1,6 +1,6 @@
 """Giving every target a model: the one it had, a new one, or a saved run's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tollspark.core.messages import some
@@ -20,6 +20,7 @@ from tollspark.training.fingerprints import fingerprints_of
 from tollspark.training.problems import Sources
 from tollspark.training.refit import Assignment, has_learned, has_whole_model, last_holders, refit_reason
 from tollspark.training.saved_models import Models
+from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
 from tollspark.training.steps import learn_fallback
 from tollspark.training.targets import ModelRefs, Training
@@ -27,11 +28,15 @@ from tollspark.training.views.base import plan_views
 
 # Any large feed repeats some source texts, such as "thanks!". Below this share of its sample, they cause no refit.
 _STRAY_OVERLAP = 0.02
-_STARTER_NOTES: dict[str | None, str] = {
+_STARTER_NOTES = {
     "alone": "There are no sources, so the models learned from the bundled starter set of model-written, "
     "model-labelled posts. `tollspark sample` picks the posts that are most worth labelling.",
     "joined": "The bundled starter set of model-written, model-labelled posts joined the sources, to cover more "
     "topics. --set starter.join=false leaves it out.",
+}
+_MENDING = {
+    "random": "Check that its label column is the right one, and that its rows were not shuffled.",
+    "inverted": "If its scale runs the other way, turn it round with a label_map for that input.",
 }
 
 
@@ -75,7 +80,7 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     _note_older_methods(job, kept)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
     _note_lost_labels(job, plan, {name: reasons.get(name) for name in wanted})
-    return Refits(with_starter(replace(training, targets=wanted)), kept, holders, reasons, fingerprints)
+    return Refits(with_starter(screened(replace(training, targets=wanted))), kept, holders, reasons, fingerprints)
 
 
 def start_training(
@@ -110,8 +115,7 @@ def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, Mo
         assigned[name] = Assignment(entry, refs.reader(job.cache), status, refits.reasons.get(name), holder)
     if job.failed and not assigned:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
-    if note := _STARTER_NOTES.get(next(iter(assigned.values())).entry.starter):
-        job.warnings.append(note)
+    _note_sources(job, [assignment.entry for assignment in assigned.values()])
     return Assignments(plan.scale, dict(sorted(assigned.items())), _fallback(job, refits))
 
 
@@ -178,7 +182,18 @@ def saved_models(job: Job, saved: RunFolder, targets: Posts, history: Output | N
 def _entry(refs: ModelRefs, run: RunFolder, refits: Refits, **facts: object) -> ModelEntry:
     ids = {"model_id": refs.model.key, "pooled_id": refs.pooled.key, "tuned_id": refs.tuned_id, "since": run.id}
     versions = {"feature_version": FEATURE_VERSION, "method_version": METHOD_VERSION}
-    return ModelEntry.model_validate(ids | versions | {"starter": refits.training.starter} | facts)
+    sources = {"starter": refits.training.starter, "unreliable_sources": refits.training.unreliable}
+    return ModelEntry.model_validate(ids | versions | sources | facts)
+
+
+def _note_sources(job: Job, entries: Sequence[ModelEntry]) -> None:
+    job.warnings += [note for kind, note in _STARTER_NOTES.items() if any(one.starter == kind for one in entries)]
+    unreliable = {name: fault for entry in entries for name, fault in entry.unreliable_sources.items()}
+    job.warnings += [
+        f"The labels of the source {name} look {fault}, so it was given no weight. {_MENDING[fault]} "
+        "--set selection.screen_labels=false keeps it."
+        for name, fault in sorted(unreliable.items())
+    ]
 
 
 def _note_older_methods(job: Job, assigned: Mapping[str, Assignment]) -> None:

@@ -29,6 +29,8 @@ class ModelEntry(BaseModel):
     """These two repeat what the model says of itself."""
     starter: Literal["alone", "joined"] | None = None
     """Whether it learned from the bundled starter set alone, or from that beside the user's sources."""
+    unreliable_sources: dict[str, str] = {}
+    """The sources that it did not learn from, because their labels look `random` or `inverted`."""
     tuned_id: str | None = None
     """Its encoder's tuned weights, which the models of one set of sources share."""
     revisions: dict[str, str] = {}

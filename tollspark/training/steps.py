@@ -18,6 +18,7 @@ from tollspark.model.transfer import TransferParams
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.embedding import first_posts
 from tollspark.training.problems import Sampled, build_members, build_profiles, build_selections, pooled_task
+from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
 from tollspark.training.targets import ModelRefs, Target, Training
 from tollspark.training.validation import validate_words
@@ -119,7 +120,7 @@ def _posts_of(target: Target, cache: Cache, limit: int) -> tuple[Sampled, int]:
 
 def learn_models(training: Training) -> dict[str, ModelRefs]:
     """All the steps at once, for evaluation and benchmarks."""
-    profile(training := with_starter(training))
+    profile(training := with_starter(screened(training)))
     params, selections = validate(training), select(training)
     return adapt(training, train(training, selections), selections, params)
 

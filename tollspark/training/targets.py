@@ -1,7 +1,7 @@
 """What training takes and gives for each target."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tollspark.core.progress import Progress
@@ -66,6 +66,8 @@ class Training:
     method: Method
     views: Sequence[ViewPlan]
     progress: Progress
+    unreliable: Mapping[str, str] = field(default_factory=dict)
+    """The sources that were left out, because their labels look `random` or `inverted`."""
 
     @property
     def starter(self) -> Literal["alone", "joined"] | None:

@@ -33,6 +33,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "pooled_model": assignment.status == "pooled",
         "no_sources": assignment.entry.starter == "alone",
         "starter_joined": assignment.entry.starter == "joined",
+        "source_labels_unreliable": bool(assignment.entry.unreliable_sources),
         "too_few_posts": counted < _FEW_POSTS,
         "other_language": other_language >= _MUCH_OTHER_LANGUAGE * n_posts,
         "mostly_unknown_words": unknown > n_posts / 2,
