@@ -26,6 +26,8 @@ class OutputSettings(Settings):
     """Whether `scores/` holds the posts' texts. Without them the report shows none either."""
     copies_in_shares: bool = True
     """Whether retweets and other copies of a text each count in the shares, or only one of them."""
+    wanted_width: float = Field(default=0.2, ge=0.01, le=1)
+    """How wide a share's interval should be at most. `summary/` says how many more labels would reach that."""
     report: bool = True
     """Whether each run has a `report.html`."""
     report_texts: bool = True

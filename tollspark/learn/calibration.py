@@ -7,14 +7,14 @@ import numpy as np
 
 from tollspark.learn.algorithms.logistic import fit_logistic
 from tollspark.learn.collection import Collection
-from tollspark.learn.quantification import offsets_for, powered_by_labels
+from tollspark.learn.quantification import Anchor, offsets_for, powered_by_labels
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.views.word_classifier import scaled_rows
 from tollspark.model.batch import OK
 from tollspark.model.decisions import class_shares, softmax
 from tollspark.model.linear import Linear, fold
 from tollspark.model.pooled import Pooled
-from tollspark.model.shares import ShareEstimator
+from tollspark.model.shares import Quantifier, ShareEstimator
 from tollspark.model.target import TargetModel
 from tollspark.text.features import INTERCEPT
 
@@ -29,39 +29,58 @@ def learn_from_labels(
     log_odds: np.ndarray,
     known: np.ndarray,
     user_labels: UserLabels,
-    shares: np.ndarray,
-) -> tuple[TargetModel, np.ndarray, np.ndarray]:
-    """Correct the model where the labels disagree with it, and the shares by the labels drawn at random.
+    free: Anchor,
+    n_sampled: int,
+) -> tuple[TargetModel, Anchor]:
+    """Correct the model where the labels disagree with it, and the shares and trust by the labels drawn at random.
 
-    `log_odds` is (u, K) and `known` (u,). Also gives the new shares (K,) and their error (K,).
+    `log_odds` is (u, K) and `known` (u,). The first `n_sampled` posts are the sample, and the rest are labelled ones.
     """
-    n_classes, labelled = len(shares), np.flatnonzero(~np.isnan(known))
+    n_classes, labelled, trust = len(free.shares), np.flatnonzero(~np.isnan(known)), model.trust
     drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[user_labels.random]))
-    posterior, error = log_odds + offsets_for(log_odds, shares), model.estimator.error
+    sampled, truth = slice(n_sampled), known[drawn].astype(int)
+    posterior = log_odds + offsets_for(log_odds[sampled], free.shares)
 
     # Posts chosen for their text, as the informative ones are, do not bias a fit of label given text.
     design = scaled_rows(target.rows)
-    rows = design.rows
-    truth = np.eye(n_classes)[known[labelled].astype(int)]
-    correction = fit_logistic(rows[labelled], truth, _LABEL_PENALTY, posterior[labelled])
-    corrected = log_odds + rows @ correction
+    wanted = np.eye(n_classes)[known[labelled].astype(int)]
+    correction = fit_logistic(design.rows[labelled], wanted, _LABEL_PENALTY, posterior[labelled])
+    change = design.rows @ correction
     if user_labels.shares is not None:
-        shares, error = user_labels.shares, 0 * error
+        anchor = Anchor(user_labels.shares, 0 * free.error)
     elif len(drawn) >= MIN_RANDOM_LABELS:
-        shares, error = powered_by_labels(shares, error, softmax(posterior), drawn, known[drawn].astype(int))
+        anchor = powered_by_labels(free, log_odds[sampled], log_odds[drawn], truth, trust.reliability)
     else:
-        shares = softmax(posterior + rows @ correction).mean(axis=0)
+        anchor = Anchor(softmax(posterior + change)[sampled].mean(axis=0), free.error)
 
     # Dividing the posterior by the shares gives class-balanced log-odds again. On short scales, which are judged by
     # F1, some of the mix is left in: now that it is known, that keeps rare classes from being over-predicted.
-    divided = (0.75 if n_classes <= 3 else 1) * np.log(shares + 0.01)
-    balance = Linear(np.array([INTERCEPT], np.int32), (offsets_for(corrected, shares) - divided)[None])
-    own = fold([(1, model.own), (1, design.linear(correction)), (1, balance)])
-    order = np.argsort(user_labels.posts.keys)
-    model = replace(model, own=own, user_keys=user_labels.posts.keys[order], user_ranks=user_labels.posts.labels[order])
+    divided = (0.75 if n_classes <= 3 else 1) * np.log(anchor.shares + 0.01)
+    balance = Linear(
+        np.array([INTERCEPT], np.int32), (offsets_for((log_odds + change)[sampled], anchor.shares) - divided)[None]
+    )
+    if len(drawn) >= MIN_RANDOM_LABELS:
+        # The correction has seen these posts, so they judge the model without it.
+        uncorrected = log_odds[drawn] + offsets_for(log_odds[sampled], anchor.shares)
+        ranks = (
+            uncorrected.argmax(axis=1)
+            if model.most_probable
+            else model.params.label(uncorrected - divided, 0 * divided)
+        )
+        confidence = softmax(uncorrected)[np.arange(len(ranks)), ranks].mean() + model.params.accuracy_offset
+        trust = trust.with_labels(ranks == truth, confidence, n_classes)
+    is_anchored = trust.is_anchored or user_labels.shares is not None or len(drawn) >= MIN_RANDOM_LABELS
     # Longer scales are judged by balanced error, which a cut at the shares would raise.
     pinned = user_labels.shares is not None or (len(drawn) >= _PINNING_LABELS and n_classes <= 3)
-    return replace(model, pinned_shares=shares if pinned else None), shares, error
+    order = np.argsort(user_labels.posts.keys)
+    return replace(
+        model,
+        own=fold([(1, model.own), (1, design.linear(correction)), (1, balance)]),
+        user_keys=user_labels.posts.keys[order],
+        user_ranks=user_labels.posts.labels[order],
+        pinned_shares=anchor.shares if pinned else None,
+        trust=replace(trust, is_anchored=is_anchored),
+    ), anchor
 
 
 def cut_at(shares: np.ndarray, label: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -75,14 +94,17 @@ def cut_at(shares: np.ndarray, label: Callable[[np.ndarray], np.ndarray]) -> np.
 
 
 def calibrated(
-    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, shares: np.ndarray, error: np.ndarray
+    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, anchor: Anchor
 ) -> TargetModel:
-    """The model with offsets and an estimator that give `shares` (K,), from its sample's log-odds (u, K) and keys."""
-    offsets = offsets_for(log_odds, shares)
+    """The model with offsets and an estimator that give the anchor's shares, from its sample's log-odds (u, K)."""
+    offsets = offsets_for(log_odds, anchor.shares)
     if model.pinned_shares is None:
-        lean = model.params.lean(shares, pooled.class_mix)
+        lean = model.params.lean(anchor.shares, pooled.class_mix)
     else:
         lean = cut_at(model.pinned_shares, lambda offsets: model.params.label(log_odds, offsets))
     model = replace(model, probability_offsets=offsets, label_offsets=lean)
-    prediction = model.decide(log_odds, keys, np.full(len(keys), OK))
-    return replace(model, estimator=ShareEstimator.around(shares, prediction.ranks, prediction.probabilities, error))
+    ranks, probabilities, *_ = model.decide(log_odds, keys, np.full(len(keys), OK))
+    quantifier = Quantifier.of(softmax(log_odds + offsets), model.trust.reliability)
+    return replace(
+        model, estimator=ShareEstimator.around(anchor.shares, ranks, probabilities, anchor.error, quantifier)
+    )

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tollspark.learn.adaptation import MIN_POSTS
-from tollspark.learn.calibration import MIN_RANDOM_LABELS, calibrated
+from tollspark.learn.calibration import calibrated
 from tollspark.learn.profiles import Selection
-from tollspark.learn.quantification import estimate_shares
-from tollspark.learn.sample import Sample, UserLabels
+from tollspark.learn.quantification import Anchor, estimate_shares
+from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.views.base import TargetPosts, ViewFit, ViewTrainer
 from tollspark.learn.views.word_classifier import fit_correction
@@ -34,7 +34,6 @@ def combine_views(
     posts: Sample,
     n_drawn: int,
     selection: Selection,
-    user_labels: UserLabels | None,
     method: Method,
     languages: Sequence[str] = (),
 ) -> TargetModel:
@@ -58,12 +57,12 @@ def combine_views(
     combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
     if drawn.sum() >= MIN_POSTS:
         shares, error = model.estimator.shares, model.estimator.error
-        if user_labels is None or (user_labels.shares is None and user_labels.random.sum() < MIN_RANDOM_LABELS):
+        if not model.trust.is_anchored:
             # Any one view mistakes part of a topic for sentiment, and two views err differently.
-            shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix)
+            shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix, model.params.share_bias)
             shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)
-            error = np.full_like(error, model.params.share_error)
-        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], shares, error)
+            error = np.full_like(error, max(model.params.share_error, model.trust.share_error))
+        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], Anchor(shares, error))
 
     threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
     if 0 < budget < 1 and predictor.specs:

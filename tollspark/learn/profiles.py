@@ -21,6 +21,8 @@ from tollspark.text.features import FEATURE_VERSION, FIRST_PAIR
 _MIX_POWER = 8
 _PROFILE_TERMS = 5000
 SIBLING_SIMILARITY, _SIBLING_POSTS, _CLOSE = (0.5, 0.8), 1000, 0.3
+STARTER_PREFIX = "starter: "
+"""Begins the name of each source that is part of the bundled starter set."""
 
 
 def similarity_words(sample: Sample, version: int = FEATURE_VERSION) -> sparse.csr_matrix:
@@ -63,6 +65,11 @@ class Selection:
     """From 0 to 1: how far some large source is a sibling of the target."""
 
     @property
+    def real_similarities(self) -> list[float]:
+        """Those of the user's sources. Resembling model-written posts says little of how right the labels are."""
+        return [value for name, value in self.similarities.items() if not name.startswith(STARTER_PREFIX)]
+
+    @property
     def siblings(self) -> list[str]:
         """The chosen sources that are all but in the target's own domain."""
         chosen = dict.fromkeys(name for group in self.groups for name in group if self.closeness >= _CLOSE)
@@ -100,11 +107,12 @@ def plan_members(
         groups = [list(itertools.chain(*subset)) for subset in itertools.chain(*subsets)]
 
     relevance = np.maximum(similarities, 1e-3) ** _MIX_POWER * np.sqrt(sizes)
+    vouching = np.minimum(sizes / _SIBLING_POSTS, 1) * [not name.startswith(STARTER_PREFIX) for name in names]
     return Selection(
         dict(zip(names, similarities.tolist(), strict=True)),
         choices,
         [[names[source] for source in group] for group in groups],
         [float(np.average(similarities[group], weights=sizes[group])) for group in groups],
         np.average(class_mix(counts, class_mix(counts.sum(axis=0))), axis=0, weights=relevance),
-        float(np.max(np.interp(similarities, SIBLING_SIMILARITY, (0, 1)) * np.minimum(sizes / _SIBLING_POSTS, 1))),
+        float(np.max(np.interp(similarities, SIBLING_SIMILARITY, (0, 1)) * vouching)),
     )

@@ -59,7 +59,7 @@ class _Source:
 
 def screen(samples: Mapping[str, Sample]) -> Screening:
     """Judge labelled samples by each other. At least half of them are always found reliable."""
-    sources, unreliable = _read({name: one for name, one in samples.items() if np.ptp(one.labels)}), {}
+    sources, unreliable = _read({name: one for name, one in samples.items() if np.ptp(one.labels)}), dict[str, str]()
     while len(sources) > 1 and 2 * (len(unreliable) + 1) <= len(samples):
         if (worst := _worst(sources)) is None:
             break
@@ -85,7 +85,7 @@ def _read(samples: Mapping[str, Sample]) -> dict[str, _Source]:
             )
     used = [column_counts(words)[0] for words, *_ in parts.values()]
     index = ColumnIndex.of(np.unique(np.concatenate([np.zeros(0, np.int32), *used])), N_FEATURES)
-    return {name: _Source.of(index.select(words), *rest) for name, (words, *rest) in parts.items()}
+    return {name: _Source.of(index.select(part[0]), *part[1:]) for name, part in parts.items()}
 
 
 def _worst(sources: Mapping[str, _Source]) -> tuple[str, str] | None:

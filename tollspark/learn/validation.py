@@ -12,6 +12,7 @@ from scipy.spatial.distance import squareform
 from tollspark.core.stored import stored
 from tollspark.learn.adaptation import Outputs
 from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
+from tollspark.learn.profiles import SIBLING_SIMILARITY
 from tollspark.learn.quantification import estimate_shares, offsets_for
 from tollspark.learn.settings import TransferSettings
 from tollspark.learn.views.word_classifier import class_mix
@@ -25,8 +26,6 @@ _MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
 _EVIDENCE = 1.5
 # The usual share error counts as this many held-out sources, which steadies an estimate from few.
 _USUAL_ERROR_WEIGHT = 2
-# Without held-out sources to show it: by how much a new collection's accuracy usually falls short of its confidence.
-_USUAL_ACCURACY_OFFSET = -0.06
 
 
 @stored("trial")
@@ -38,6 +37,8 @@ class Trial:
     labels: np.ndarray
     expected_mix: np.ndarray
     source_mix: np.ndarray
+    likeness: float = 0.0
+    """Its median H-similarity to the user's other sources, or 1 if it has only siblings."""
 
 
 def group_similar(similarities: np.ndarray) -> list[list[int]]:
@@ -50,7 +51,7 @@ def group_similar(similarities: np.ndarray) -> list[list[int]]:
 def unvalidated(settings: TransferSettings) -> TransferParams:
     """The settings' amounts of transfer as they stand, for sources too few to hold out."""
     amounts = (settings.members, settings.self_training, settings.class_mix) if settings.adapt else (0, 0, 0)
-    return TransferParams(*amounts, accuracy_offset=_USUAL_ACCURACY_OFFSET)
+    return TransferParams(*amounts)
 
 
 def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> TransferParams:
@@ -64,7 +65,9 @@ def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> Transf
     # The jackknife leaves out one held-out source at a time.
     errors = np.sqrt(len(trials) - 1) * gains[:, 1:].std(axis=1)
     best = int(np.argmax(gains[:, 0] - _EVIDENCE * errors - 0.002 * (np.arange(len(candidates)) > 0)))
-    params = replace(candidates[best], n_held_out=len(trials), gain=float(quality[best, 0] - quality[1, 0]))
+    gain, alike = quality[best, 0] - quality[1, 0], np.median([one.likeness for one in trials]) >= SIBLING_SIMILARITY[0]
+    params = replace(candidates[best], n_held_out=len(trials), gain=float(gain), sources_alike=bool(alike))
+    params = replace(params, share_bias=_share_bias(params, trials))
     return replace(params, share_error=_share_error(params, trials), accuracy_offset=_accuracy_offset(params, trials))
 
 
@@ -84,7 +87,7 @@ def _temperature(params: TransferParams, trials: Sequence[Trial]) -> float:
 
 def _labels(params: TransferParams, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     log_odds = trial.outputs.calibrated(params)
-    shares = estimate_shares(log_odds, trial.expected_mix)
+    shares = estimate_shares(log_odds, trial.expected_mix, params.share_bias)
     return params.label(log_odds, params.lean(shares, trial.source_mix)), shares
 
 
@@ -99,6 +102,14 @@ def _quality(params: TransferParams, trials: Sequence[Trial]) -> list[float]:
     return [np.average(scores[subset], weights=weights[subset]) for subset in subsets]
 
 
+def _share_bias(params: TransferParams, trials: Sequence[Trial]) -> list[float] | None:
+    """Median labels crowd the middle of a long scale. A bias towards one end would be the sources' own, and is left."""
+    if (n_classes := len(trials[0].source_mix)) <= 3:
+        return None
+    bias = np.mean([_labels(params, trial)[1] - class_shares(trial.labels, n_classes) for trial in trials], axis=0)
+    return ((bias + bias[::-1]) / 2).tolist()
+
+
 def _share_error(params: TransferParams, trials: Sequence[Trial]) -> float:
     """Each source counts as it is, and tilted either way: a target's mix may be unlike any source's."""
     squares = []
@@ -108,7 +119,7 @@ def _share_error(params: TransferParams, trials: Sequence[Trial]) -> float:
         for tilt in (0.0, -1.0, 1.0):
             chances = np.exp(tilt * np.linspace(-1, 1, n_classes))[trial.labels]
             drawn = generator.choice(len(chances), 1000, p=chances / chances.sum())
-            estimate = estimate_shares(log_odds[drawn], trial.expected_mix)
+            estimate = estimate_shares(log_odds[drawn], trial.expected_mix, params.share_bias)
             errors.append(arcsine(estimate) - arcsine(class_shares(trial.labels[drawn], n_classes)))
         squares.append(np.mean(np.square(errors)))
     total = Z_90**2 * np.sum(squares) + _USUAL_ERROR_WEIGHT * USUAL_SHARE_ERROR**2
@@ -121,4 +132,4 @@ def _accuracy_offset(params: TransferParams, trials: Sequence[Trial]) -> float:
         (labels, shares), log_odds = _labels(params, trial), trial.outputs.calibrated(params)
         confidence = softmax(log_odds + offsets_for(log_odds, shares))[np.arange(len(labels)), labels]
         gaps.append(np.mean(labels == trial.labels) - confidence.mean())
-    return float(np.clip(np.mean(gaps), -0.3, 0.1))
+    return float(np.clip(np.mean(gaps), -0.3, 0))

@@ -1,9 +1,12 @@
-"""The class shares of any group of a target's posts, and their intervals.
+"""The class shares of any group of a target's posts, their change, and the intervals of both.
 
-Intervals live on the arcsine scale, where an error means about the same for a rare class as for a common one.
+A model's sample is the anchor. A group's shares are the anchor's plus a change, which follows from how far the group's
+mean probabilities moved. The anchor's error lives on the arcsine scale, where it means about the same for a rare class
+as for a common one.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +14,23 @@ from tollspark.core.stored import stored
 from tollspark.model.decisions import class_shares
 
 Z_90 = 1.645
-# Left free, EM slides towards a single class; it is pulled this far back to the similar sources' mix at each step.
-EM_PULL = 0.2
-# Counting and EM err in different ways, and their mean beats both.
-COUNTED_WEIGHT = 0.5
+# The variance of a share between groups, as a part of its variance between posts, before a group is read.
+_SWING_VARIANCE = 0.3
+# A change of topic moves a group's mean probabilities as much as drawing only this many posts would.
+_TOPIC_POSTS = 500
+# The standard error of a change, as a part of its size, for a model whose probabilities are right.
+_SLOPE_ERROR = 0.1
+
+Group = tuple[np.ndarray, np.ndarray]
+"""Some posts' label counts (K,) and summed probabilities (K,)."""
+
+
+class Estimate(NamedTuple):
+    """A value for each class (K,), and the ends of its 90% interval."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 def arcsine(shares: np.ndarray) -> np.ndarray:
@@ -26,39 +42,130 @@ def _from_arcsine(angles: np.ndarray) -> np.ndarray:
     return np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
 
 
-@stored("estimator", "shares counted mean_probability response error")
+def nearest_shares(values: np.ndarray) -> np.ndarray:
+    """The Euclidean projection of values (K,) onto those that are not negative and sum to one."""
+    ordered = np.sort(values)[::-1]
+    levels = (np.cumsum(ordered) - 1) / np.arange(1, len(values) + 1)
+    return np.maximum(values - levels[ordered > levels][-1], 0)
+
+
+def _between_posts(shares: np.ndarray) -> np.ndarray:
+    return np.diag(shares) - np.outer(shares, shares)
+
+
+@dataclass(frozen=True)
+class Quantifier:
+    """Probabilistic adjusted counts with a normal prior, for posts whose probabilities have this mean and covariance.
+
+    Calibrated probabilities imply their own confusion matrix, so no labels are needed. `reliability` is the part of
+    the implied skill that the model really has.
+    """
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    reliability: float
+
+    @classmethod
+    def of(cls, probabilities: np.ndarray, reliability: float) -> "Quantifier":
+        """From calibrated probabilities (u, K)."""
+        return cls(probabilities.mean(axis=0), np.cov(probabilities.T, bias=True), reliability)
+
+    @property
+    def confusion(self) -> np.ndarray:
+        """(K, K): how the mean probabilities move with the true shares."""
+        return self.reliability * self.covariance / np.maximum(self.mean, 1e-9)
+
+    @property
+    def prior(self) -> np.ndarray:
+        """The covariance (K, K) of a change in shares. A rare class can become a common one."""
+        return _SWING_VARIANCE * _between_posts((self.mean + 1 / len(self.mean)) / 2)
+
+    def change(self, moved: np.ndarray, n_posts: float) -> tuple[np.ndarray, np.ndarray]:
+        """The change in shares (K,) that `moved` the mean probabilities of so many posts, and its standard error."""
+        confusion, prior = self.confusion, self.prior
+        within = self.covariance - confusion @ _between_posts(self.mean) @ confusion.T
+        noise = within * (1 / n_posts + 1 / _TOPIC_POSTS)
+        gain = prior @ confusion.T @ np.linalg.pinv(confusion @ prior @ confusion.T + noise, 1e-8)
+        change, slope_error = gain @ moved, _SLOPE_ERROR + (1 - self.reliability) / 2
+        return change, np.sqrt(np.maximum(np.diag(prior - gain @ confusion @ prior), 0) + (slope_error * change) ** 2)
+
+
+@stored("estimator", "shares counted mean_probability response error quantifier n_posts")
 @dataclass(frozen=True)
 class ShareEstimator:
-    """The estimator of one target, linearised round its sample so that any group of posts needs only two means.
+    """The estimator of one target. Any group of its posts needs only two sums.
 
-    `error` (K,) is the half-width of the 90% interval on the arcsine scale, before sampling error.
+    `shares` (K,) are the anchor's, and `error` (K,) is the half-width of their 90% interval on the arcsine scale.
     """
 
     shares: np.ndarray
     counted: np.ndarray
     mean_probability: np.ndarray
-    response: np.ndarray
+    response: np.ndarray | None
+    """(K, K), in place of a `quantifier`: for the first release's models, and for those that have no sample."""
     error: np.ndarray
+    quantifier: Quantifier | None = None
+    n_posts: int | None = None
 
     @classmethod
     def around(
-        cls, shares: np.ndarray, labels: np.ndarray, probabilities: np.ndarray, error: np.ndarray
+        cls,
+        shares: np.ndarray,
+        labels: np.ndarray,
+        probabilities: np.ndarray,
+        error: np.ndarray,
+        quantifier: Quantifier,
     ) -> "ShareEstimator":
         """The estimator that gives `shares` (K,) for a sample with these labels (u,) and probabilities (u, K)."""
-        mean = probabilities.mean(axis=0)
-        # How the mean probability follows the prior; EM amplifies a change by the sum of its powers.
-        follows = np.eye(len(mean)) - probabilities.T @ probabilities / len(probabilities) / np.maximum(mean, 1e-9)
-        response = np.linalg.inv(np.eye(len(mean)) - (1 - EM_PULL) * follows)
-        return cls(shares, class_shares(labels, len(shares)), mean, response, error)
+        counted = class_shares(labels, len(shares))
+        return cls(shares, counted, probabilities.mean(axis=0), None, error, quantifier, len(labels))
 
-    def estimate(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The shares of a group of posts, and the low and high ends of their 90% intervals."""
-        n_posts = label_counts.sum()
-        if n_posts == 0:
-            return self.shares, np.zeros_like(self.shares), np.ones_like(self.shares)
-        by_count = label_counts / n_posts - self.counted
-        by_probability = self.response @ (probability_sums / n_posts - self.mean_probability)
-        shares = np.maximum(self.shares + COUNTED_WEIGHT * by_count + (1 - COUNTED_WEIGHT) * by_probability, 0)
-        shares /= shares.sum()
-        half_width = np.sqrt(self.error**2 + Z_90**2 / (4 * n_posts))
-        return shares, _from_arcsine(arcsine(shares) - half_width), _from_arcsine(arcsine(shares) + half_width)
+    def estimate(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> Estimate:
+        """The shares of a group of posts."""
+        if label_counts.sum() == 0:
+            return Estimate(self.shares, np.zeros_like(self.shares), np.ones_like(self.shares))
+        shares, spread = self._shares((label_counts, probability_sums))
+        error = self.error if self.quantifier else np.hypot(self.error, Z_90 / np.sqrt(4 * label_counts.sum()))
+        spread = Z_90 * spread * (self.quantifier is not None and not self._is_anchor(label_counts, probability_sums))
+        below, above = (np.hypot(_from_arcsine(arcsine(shares) + way * error) - shares, spread) for way in (-1, 1))
+        return Estimate(shares, np.maximum(shares - below, 0), np.minimum(shares + above, 1))
+
+    def change(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> Estimate:
+        """A group's shares minus the anchor's. The anchor's own error cancels, so this is better known than either."""
+        n_posts = self.n_posts or label_counts.sum()
+        if label_counts.sum() and self._is_anchor(label_counts, probability_sums):
+            return Estimate(*np.zeros((3, len(self.shares))))
+        return self.difference(
+            (label_counts, probability_sums), (n_posts * self.counted, n_posts * self.mean_probability)
+        )
+
+    def difference(self, group: Group, other: Group) -> Estimate:
+        """The shares of one group of posts minus those of another."""
+        sizes, ones = np.array([group[0].sum(), other[0].sum()]), np.ones_like(self.shares)
+        if not sizes.all():
+            return Estimate(0 * ones, -ones, ones)
+        (shares, spread), (others, other_spread) = self._shares(group), self._shares(other)
+        if self.quantifier:
+            spread = self.quantifier.change(group[1] / sizes[0] - other[1] / sizes[1], 1 / np.sum(1 / sizes))[1]
+        else:
+            spread = np.hypot(spread, other_spread)
+        value = shares - others
+        return Estimate(value, np.maximum(value - Z_90 * spread, -1), np.minimum(value + Z_90 * spread, 1))
+
+    def _is_anchor(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> bool:
+        return label_counts.sum() == self.n_posts and np.allclose(
+            probability_sums / self.n_posts, self.mean_probability, atol=1e-4
+        )
+
+    def _shares(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
+        """The group's shares (K,), and the standard error (K,) of their change from the anchor's."""
+        n_posts = group[0].sum()
+        moved = group[1] / n_posts - self.mean_probability
+        if self.quantifier:
+            change, spread = self.quantifier.change(moved, n_posts)
+            return nearest_shares(self.shares + change), spread
+        response = np.eye(len(moved)) if self.response is None else self.response
+        change = (group[0] / n_posts - self.counted + response @ moved) / 2
+        shares = np.maximum(self.shares + change, 0)
+        # This estimator shows about half of a change, so the change itself is as large as its error.
+        return shares / shares.sum(), np.hypot(change, 1 / np.sqrt(4 * n_posts))

@@ -13,6 +13,7 @@ from tollspark.model.ensemble import Ensemble
 from tollspark.model.linear import Linear
 from tollspark.model.shares import ShareEstimator
 from tollspark.model.transfer import TransferParams
+from tollspark.model.trust import UNKNOWN, Trust
 from tollspark.model.views.base import GIVEN, WORDS
 
 
@@ -39,7 +40,8 @@ class Prediction(NamedTuple):
 @stored(
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
-    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names pinned_shares",
+    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names pinned_shares "
+    "trust",
     version=2,
 )
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class TargetModel:
     """The collection's name and search terms, which are masked in every post."""
     pinned_shares: np.ndarray | None = None
     """Class shares (K,) that are known so well that the labels of its sample were cut at them."""
+    trust: Trust = UNKNOWN
 
     def with_files(self, read: Callable[[str], bytes]) -> "TargetModel":
         """The same model, whose views call `read` for the bytes of a file that is stored beside it."""

@@ -13,7 +13,10 @@ _SIBLING_SHARE_ERROR = 0.11
 _SHARPNESS = 1.3
 
 
-@stored("policy", "members self_training class_mix temperature share_error accuracy_offset n_held_out gain")
+@stored(
+    "policy",
+    "members self_training class_mix temperature share_error accuracy_offset n_held_out gain sources_alike share_bias",
+)
 @dataclass(frozen=True)
 class TransferParams:
     """The three amounts of `[transfer]` as validation chose them, and what it learned of the model's errors."""
@@ -29,6 +32,10 @@ class TransferParams:
     n_held_out: int = 0
     gain: float = 0.0
     """Over the pooled classifier on held-out sources: macro-F1, or on long scales the fall in balanced MAE."""
+    sources_alike: bool = True
+    """Unless held-out sources show otherwise, the sources are taken to be of one kind."""
+    share_bias: list[float] | None = None
+    """On a scale of over three classes: by how much (K,) the estimated shares of held-out sources were too high."""
 
     def near(self, closeness: float) -> "TransferParams":
         """Validation holds similar sources out together, so it shows nothing of a target that has a sibling source.

@@ -18,7 +18,14 @@ from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.fingerprints import fingerprints_of
 from tollspark.training.problems import Sources
-from tollspark.training.refit import Assignment, has_learned, has_whole_model, last_holders, refit_reason
+from tollspark.training.refit import (
+    Assignment,
+    carried_anchor,
+    has_learned,
+    has_whole_model,
+    last_holders,
+    refit_reason,
+)
 from tollspark.training.saved_models import Models
 from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
@@ -80,6 +87,9 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     _note_older_methods(job, kept)
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
     _note_lost_labels(job, plan, {name: reasons.get(name) for name in wanted})
+    for name in [name for name in wanted if reasons.get(name) in ("grown", "drifted")]:
+        if has_whole_model(holders[name], holders[name].manifest.models[name]):
+            wanted[name] = replace(wanted[name], anchor=carried_anchor(name, wanted[name], holders[name], job.cache))
     return Refits(with_starter(screened(replace(training, targets=wanted))), kept, holders, reasons, fingerprints)
 
 

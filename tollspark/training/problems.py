@@ -25,8 +25,6 @@ class Sampled:
 
 
 Sources = Mapping[str, Sampled]
-STARTER_PREFIX = "starter: "
-"""Begins the name of each source that is part of the bundled starter set."""
 
 
 def without_texts(cache: Cache, source: Sampled, keys: np.ndarray) -> Sampled | None:

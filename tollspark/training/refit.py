@@ -4,13 +4,17 @@ import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from tollspark.core.errors import InputError
 from tollspark.encoder.tuned import id_of
 from tollspark.learn.algorithms.similarity import HSimilarity
 from tollspark.learn.profiles import similarity_words
+from tollspark.learn.quantification import Anchor
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import RefitSettings
-from tollspark.store.cache import Cache
+from tollspark.model.batch import OK
+from tollspark.store.cache import Cache, Ref
 from tollspark.store.codec import is_whole
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
@@ -94,3 +98,19 @@ def _is_whole(run: RunFolder, model_id: str) -> bool:
         return is_whole(content := run.read_model(model_id)) or id_of(content) == model_id
     except InputError:
         return False
+
+
+def carried_anchor(name: str, target: Target, holder: RunFolder, cache: Cache) -> Ref[Anchor] | None:
+    """The sample's shares by the holder's model, if that sees a swing. A fresh estimate would flatten it."""
+    predictor = Models.of(holder).open(holder.manifest.models[name].model_id)
+    found, estimator = (
+        predictor.predict(cache.load(target.sample.ref).batch(), use_budget=False),
+        predictor.model.estimator,
+    )
+    counted = found.status == OK
+    group = np.bincount(found.ranks[counted], minlength=len(estimator.shares)), found.probabilities[counted].sum(axis=0)
+    _, low, high = estimator.change(*group)
+    if estimator.quantifier is None or not ((low > 0) | (high < 0)).any():
+        return None
+    shares, spread = estimator.estimate(*group).value, (high - low) / 2
+    return cache.add_value(Anchor(shares, np.hypot(estimator.error, spread)))

@@ -9,12 +9,13 @@ import numpy as np
 from tollspark.core.scale import STARTER_SCALE
 from tollspark.core.stored import stored
 from tollspark.execution.tasks import Task
+from tollspark.learn.profiles import STARTER_PREFIX
 from tollspark.learn.sample import Sample, pool
 from tollspark.learn.views.word_members import vocabulary_of
 from tollspark.model.batch import OK
 from tollspark.model.decisions import expected_rank
 from tollspark.model.pooled import Pooled
-from tollspark.training.problems import STARTER_PREFIX, Sampled, Sources, pooled_task
+from tollspark.training.problems import Sampled, Sources, pooled_task
 from tollspark.training.targets import Training
 
 # Sentiment labels correlate 0.4 or more with the starter set's scores, and other labels about 0.
@@ -83,7 +84,11 @@ def _fit(sources: list[Sample], starter: Pooled) -> StarterFit:
     some = pool(sources, _CHECKED_POSTS, _CHECKED_BYTES)
     status, log_odds = map(np.concatenate, zip(*(sample.batch().against(starter) for sample in some), strict=True))
     scores = np.where(status == OK, expected_rank(log_odds), (log_odds.shape[1] - 1) / 2)
-    labels = np.concatenate([sample.labels for sample in some])
+    labels = np.concatenate([sample.labels for sample in some]).astype(float)
+    # A source's topic words and its class mix can go together by chance, so posts are compared within their source.
+    groups = np.repeat([number * (np.ptp(one.labels) > 0) for number, one in enumerate(some, 1)], list(map(len, some)))
+    for own in (groups == group for group in np.unique(groups)):
+        scores[own], labels[own] = scores[own] - scores[own].mean(), labels[own] - labels[own].mean()
     if not (np.ptp(scores) and np.ptp(labels)):
         return StarterFit(False)
     agrees = np.corrcoef(scores, labels)[0, 1] >= max(_MIN_AGREEMENT, 3 / np.sqrt(len(labels)))

@@ -78,6 +78,7 @@ def adapt(
                 problem.method,
                 target.user_labels,
                 name,
+                target.anchor,
             )
             tasks.append(Task("adapt", fit_target_model, arguments, 3 * target.sample.n_posts))
             models[name] = ModelRefs(tasks[-1].result, pooled)
@@ -97,7 +98,7 @@ def _add_views(training: Training, models: dict[str, ModelRefs]) -> dict[str, Mo
     with training.progress.stage("join", "weighing the other views, and distilling them into the word models"):
         for name, (posts, n_drawn) in drawn.items():
             own = [call for by_target in trainers for call in by_target[name]]
-            target = posts.ref, n_drawn, training.problem(name).selection.result, training.targets[name].user_labels
+            target = posts.ref, n_drawn, training.problem(name).selection.result
             arguments = models[name].model, models[name].pooled, own, *target, method, languages
             tasks[name] = Task("combine", combine_views, arguments, 3 * posts.n_posts)
         scheduler.build(tasks.values(), scheduler.adapter)
@@ -131,6 +132,6 @@ def learn_fallback(training: Training) -> ModelRefs:
     pooled = pooled_task(training.sources, training.n_classes, method)
     validated = validate_words(scheduler, training.sources, training.n_classes, method)
     scheduler.build([pooled])
-    params = TransferParams(0, 0, 0, share_error=validated.share_error, accuracy_offset=validated.accuracy_offset)
+    params = replace(validated, members=0, self_training=0, class_mix=0, temperature=1.0, n_held_out=0, gain=0.0)
     model = pooled_model(scheduler.require(pooled.result), pooled.result.key, params, method)
     return ModelRefs(scheduler.cache.add_value(model), pooled.result)

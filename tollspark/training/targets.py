@@ -7,13 +7,15 @@ from typing import Literal
 from tollspark.core.progress import Progress
 from tollspark.encoder.tuned import TunedWeights
 from tollspark.execution.tasks import TaskScheduler
+from tollspark.learn.profiles import STARTER_PREFIX
+from tollspark.learn.quantification import Anchor
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import Method
 from tollspark.learn.views.external import ScoreTable
 from tollspark.model.pooled import Pooled
 from tollspark.model.target import TargetModel
 from tollspark.store.cache import Cache, Ref
-from tollspark.training.problems import STARTER_PREFIX, Problem, Sampled, Sources
+from tollspark.training.problems import Problem, Sampled, Sources
 from tollspark.training.views.base import ViewPlan
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
@@ -29,6 +31,8 @@ class Target:
     """The sources without the posts that this target also holds."""
     user_labels: Ref[UserLabels] | None = None
     tables: tuple[Ref[ScoreTable], ...] = ()
+    anchor: Ref[Anchor] | None = None
+    """Its shares by the model that is being replaced, if that one sees a swing."""
 
 
 @dataclass(frozen=True)

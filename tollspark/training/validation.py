@@ -6,7 +6,7 @@ import numpy as np
 
 from tollspark.execution.tasks import Task, TaskScheduler
 from tollspark.learn.adaptation import MIN_POSTS
-from tollspark.learn.profiles import SIBLING_SIMILARITY, Selection
+from tollspark.learn.profiles import SIBLING_SIMILARITY, STARTER_PREFIX, Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method, TransferSettings
 from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
@@ -18,7 +18,6 @@ from tollspark.model.transfer import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import (
-    STARTER_PREFIX,
     Problem,
     Sampled,
     Sources,
@@ -125,4 +124,5 @@ def _trial(
     linears = [member.linear for member in members]
     names = names_of(name, held_out, pooled) if method.members.neutralise_search_terms else ""
     adaptation = adapt_words(held_out.collection(names), pooled, linears, selection.member_similarities, method)
-    return Trial(adaptation.found.outputs, held_out.labels, selection.expected_mix, pooled.class_mix)
+    likeness = float(np.median(selection.real_similarities or [1]))
+    return Trial(adaptation.found.outputs, held_out.labels, selection.expected_mix, pooled.class_mix, likeness)

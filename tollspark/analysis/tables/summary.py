@@ -6,9 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.analysis.aggregates import class_signs
+from tollspark.analysis.copies import driven_by_copies
 from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.tables import Table
+from tollspark.analysis.trust import accuracy_of, labels_needed, verdict
 from tollspark.core.schemas import COUNT, NUMBER, TEXT, TIME, Row
+from tollspark.model.shares import Estimate
 
 _FEW_POSTS, _MUCH_OTHER_LANGUAGE = 100, 0.1
 _COLUMNS = {
@@ -22,6 +25,9 @@ _COLUMNS = {
     **dict.fromkeys(("top_similarity", "transfer_members", "transfer_self_training"), NUMBER),
     "held_out_sources": COUNT,
     "held_out_gain": NUMBER,
+    **dict.fromkeys(("accuracy_low", "accuracy_high"), NUMBER),
+    **dict.fromkeys(("trust", "trust_reason", "trust_advice"), TEXT),
+    "labels_needed": COUNT,
 }
 
 
@@ -36,10 +42,15 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "source_labels_unreliable": bool(assignment.entry.unreliable_sources),
         "too_few_posts": counted < _FEW_POSTS,
         "other_language": other_language >= _MUCH_OTHER_LANGUAGE * n_posts,
+        "mostly_other_language": other_language > n_posts / 2,
         "mostly_unknown_words": unknown > n_posts / 2,
+        "repeated_text": driven_by_copies(target),
     }
-    accuracy = float(np.clip(aggregate.confidence / counted + params.accuracy_offset, 0, 1)) if counted else None
-    shares = np.array([row["share"] for row in target.rows("shares")])
+    codes = sorted({*model.warnings, *(code for code, applies in warnings.items() if applies)})
+    estimate = Estimate(*(np.array([row[end] for row in target.rows("shares")]) for end in ("share", "low", "high")))
+    shares = estimate.value
+    accuracy, low, high = accuracy_of(model, aggregate.confidence / counted, counted) if counted else (None,) * 3
+    trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes)
     moves = [abs(shares[row["label_rank"]] - row["share"]) for row in target.previous.rows("shares", target.name)]
     yield {
         "status": "ok",
@@ -52,7 +63,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "net_sentiment": float(shares @ class_signs(len(shares))),
         "share_change": max(moves, default=None),
         "expected_accuracy": accuracy,
-        "warnings": sorted({*model.warnings, *(code for code, applies in warnings.items() if applies)}),
+        "warnings": codes,
         "model_id": assignment.entry.model_id,
         "model_status": assignment.status,
         "model_since": assignment.entry.since,
@@ -63,6 +74,12 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "transfer_self_training": params.self_training,
         "held_out_sources": params.n_held_out,
         "held_out_gain": params.gain if params.n_held_out else None,
+        "accuracy_low": low,
+        "accuracy_high": high,
+        "trust": trust.level,
+        "trust_reason": trust.reason,
+        "trust_advice": trust.advice,
+        "labels_needed": labels_needed(model, estimate, target.settings.wanted_width) if counted else None,
     }
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tollspark.learn.adaptation import MIN_POSTS
 from tollspark.learn.calibration import calibrated, learn_from_labels
 from tollspark.learn.profiles import Selection, similarity_words
-from tollspark.learn.quantification import estimate_shares
+from tollspark.learn.quantification import Anchor, estimate_shares
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.learn.views.search_terms import names_of
@@ -21,6 +21,7 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.shares import ShareEstimator
 from tollspark.model.target import TargetModel
 from tollspark.model.transfer import TransferParams
+from tollspark.model.trust import Trust
 from tollspark.text.features import term_names
 
 _LOW_SIMILARITY, _MIN_KNOWN_WORDS = 0.15, 0.5
@@ -37,28 +38,36 @@ def fit_target_model(
     method: Method,
     user_labels: UserLabels | None = None,
     name: str = "",
+    anchor: Anchor | None = None,
 ) -> TargetModel:
-    """The word model of the target `name`, given its sample, its trained members and how much to transfer."""
+    """The word model of the target `name`, given its sample, its trained members and how much to transfer.
+
+    An `anchor` stands in for the estimate of the shares that needs no labels.
+    """
     names = names_of(name, sample, pooled) if method.members.neutralise_search_terms else ""
     whole = sample.batch().masking(names)
-    usable, known = _usable_posts(sample, whole.against(pooled)[0], user_labels)
-    params = params.near(selection.closeness)
+    sampled = sample.take(whole.against(pooled)[0] == OK)
+    usable, known = _with_labelled(sampled, user_labels)
+    similarity, n_classes = max(selection.real_similarities, default=0), len(pooled.class_mix)
+    trust = Trust.at(similarity, selection.closeness, params.sources_alike, n_classes)
+    params, trust = params.near(selection.closeness), replace(trust, is_anchored=anchor is not None)
     target = usable.collection(names)
     linears = [member.linear for member in members]
     adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
-    model = replace(
-        pooled_model(pooled, pooled_id, params, method), names=names, **_folded(adaptation, pooled, linears, params)
-    )
+    model = pooled_model(pooled, pooled_id, params, method, trust)
+    model = replace(model, names=names, **_folded(adaptation, pooled, linears, params))
 
     batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
-        shares, error = estimate_shares(log_odds, selection.expected_mix), model.estimator.error
+        own = np.arange(len(sampled) or len(usable))
+        free = estimate_shares(log_odds[own], selection.expected_mix, params.share_bias)
+        anchor = anchor or Anchor(free, model.estimator.error)
         if user_labels is not None and known is not None:
-            model, shares, error = learn_from_labels(model, target, log_odds, known, user_labels, shares)
-        if len(usable) >= MIN_POSTS:
-            log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
-            model = calibrated(model, pooled, log_odds, batch.keys, shares, error)
+            model, anchor = learn_from_labels(model, target, log_odds, known, user_labels, anchor, len(own))
+        if len(own) >= MIN_POSTS:
+            log_odds = Predictor(model, pooled).words.log_odds(batch, own)
+            model = calibrated(model, pooled, log_odds, batch.keys[own], anchor)
 
     terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
     pivots = [[term for _ in member.pivots[:_SHOWN_PIVOTS] if (term := next(terms))] for member in members]
@@ -80,11 +89,15 @@ def fit_target_model(
     return replace(model, adapted_on=similarity_words(sample), warnings=codes, diagnostics=diagnostics)
 
 
-def pooled_model(pooled: Pooled, pooled_id: str, params: TransferParams, method: Method) -> TargetModel:
-    """The pooled classifier alone, for posts that nothing was adapted to."""
+def pooled_model(
+    pooled: Pooled, pooled_id: str, params: TransferParams, method: Method, trust: Trust | None = None
+) -> TargetModel:
+    """The pooled classifier alone, for posts that nothing was adapted to. Without `trust`, no source is near them."""
     n_classes, mix, nothing = len(pooled.class_mix), pooled.class_mix, np.zeros(0, np.int64)
-    # With no sample to linearise round, the estimator assumes a classifier that sees half of any change.
-    estimator = ShareEstimator(mix, mix, mix, 2 * np.eye(n_classes), np.full(n_classes, params.share_error))
+    trust = trust or Trust.at(0, 0, params.sources_alike, n_classes)
+    error = np.full(n_classes, max(params.share_error, trust.share_error))
+    # With no sample to anchor on, the estimator assumes a classifier that sees half of any change.
+    estimator = ShareEstimator(mix, mix, mix, 2 * np.eye(n_classes), error)
     return TargetModel(
         pooled_id=pooled_id,
         pooled_weight=params.temperature,
@@ -102,14 +115,12 @@ def pooled_model(pooled: Pooled, pooled_id: str, params: TransferParams, method:
         diagnostics={},
         feature_version=pooled.feature_version,
         method_version=METHOD_VERSION,
+        trust=trust,
     )
 
 
-def _usable_posts(
-    sample: Sample, status: np.ndarray, user_labels: UserLabels | None
-) -> tuple[Sample, np.ndarray | None]:
-    """The sample without flagged posts and with every labelled post, and each post's given rank or NaN."""
-    usable = sample.take(status == OK)
+def _with_labelled(usable: Sample, user_labels: UserLabels | None) -> tuple[Sample, np.ndarray | None]:
+    """These posts, then the labelled ones that they lack; and each post's given rank or NaN."""
     if user_labels is None:
         return usable, None
     missing = user_labels.posts.take(~np.isin(user_labels.posts.keys, usable.keys))
