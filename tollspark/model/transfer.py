@@ -10,12 +10,11 @@ from tollspark.model.decisions import decide
 # Stands in for held-out errors where there are none.
 USUAL_SHARE_ERROR = 0.2
 _SIBLING_SHARE_ERROR = 0.11
-_SHARPNESS = 1.3
 
 
 @stored(
     "policy",
-    "members self_training class_mix temperature share_error accuracy_offset n_held_out gain sources_alike share_bias",
+    "members self_training class_mix temperature share_error accuracy_offset n_held_out gain sources_alike share_bias sharpness",
 )
 @dataclass(frozen=True)
 class TransferParams:
@@ -36,6 +35,8 @@ class TransferParams:
     """Unless held-out sources show otherwise, the sources are taken to be of one kind."""
     share_bias: list[float] | None = None
     """On a scale of over three classes: by how much (K,) the estimated shares of held-out sources were too high."""
+    sharpness: float = 1.0
+    """A factor on log-odds before labels are decided, which only the first release's models have."""
 
     def near(self, closeness: float) -> "TransferParams":
         """Validation holds similar sources out together, so it shows nothing of a target that has a sibling source.
@@ -59,4 +60,4 @@ class TransferParams:
 
     def label(self, log_odds: np.ndarray, lean: np.ndarray) -> np.ndarray:
         """Ranks, from calibrated log-odds. Calibration is undone, since it would pull medians to the middle."""
-        return decide(_SHARPNESS * (log_odds / self.temperature + lean))
+        return decide(self.sharpness * (log_odds / self.temperature + lean))

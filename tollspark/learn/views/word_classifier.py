@@ -14,11 +14,11 @@ from tollspark.learn.collection import Collection
 from tollspark.learn.settings import MemberSettings
 from tollspark.model.linear import Linear, fold
 from tollspark.text.columns import ColumnIndex, column_counts
-from tollspark.text.features import FIRST_GRAM, FIRST_LEXICON, FIRST_PAIR, FIRST_WORD, INTERCEPT, N_FEATURES
+from tollspark.text.features import FIRST_GRAM, FIRST_PAIR, FIRST_WORD, INTERCEPT, N_FEATURES
 
 # A column's scale sets how freely it may take weight. A word has some twenty grams, so each counts for little.
-_BLOCK_STARTS = np.array([FIRST_LEXICON, FIRST_GRAM, FIRST_WORD, FIRST_PAIR])
-_BLOCK_SCALES = np.array([2.0, 0.5, 0.22, 1.0, 0.75])
+_BLOCK_STARTS = np.array([FIRST_GRAM, FIRST_WORD, FIRST_PAIR])
+_BLOCK_SCALES = np.array([1.0, 0.22, 1.0, 0.75])
 _SHARED_SCALE = 1.7
 # How much of a source's own class mix is explained away, so that its topic words need not predict it.
 _OWN_MIX = 0.6
@@ -104,7 +104,7 @@ def train_classifier(
     del rows
 
     # Large pools mix many labellers and topics, and transfer better when held tighter.
-    penalty = (len(labels) / 20_000) ** 0.3
+    penalty = (len(labels) / 5000) ** 0.3
     intercepts = np.zeros(n_classes, np.float32)
     if settings.classifier == "ordinal":
         weights, intercepts = fit_ordinal(design, labels, n_classes, penalty)
