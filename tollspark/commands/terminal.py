@@ -1,6 +1,7 @@
 """What a job prints: progress on standard error, and a short table of results on standard output."""
 
 import logging
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -17,7 +18,7 @@ from tollspark.core.progress import Progress
 if TYPE_CHECKING:
     from tollspark.store.run import RunFolder
 
-_SHOWN_TARGETS = 25
+_SHOWN_TARGETS, _SHOWN_REASONS = 25, 5
 
 
 class _ConsoleHandler(logging.Handler):
@@ -56,13 +57,14 @@ def print_results_and_exit(run: "RunFolder") -> None:
     manifest, summary = run.manifest, run.rows("summary")
     shares = {(row["collection"], row["label_rank"]): f"{row['share']:.0%}" for row in run.rows("shares")}
     print_table(
-        ["target", "posts", *map(str, manifest.scale), "expected accuracy", "model", "warnings"],
+        ["target", "posts", *map(str, manifest.scale), "expected accuracy", "trust", "model", "warnings"],
         (
             [
                 row["collection"],
                 f"{row['n_posts']:,}",
                 *(shares.get((row["collection"], rank)) for rank in range(len(manifest.scale))),
                 row["expected_accuracy"] and f"{row['expected_accuracy']:.0%}",
+                row["trust"],
                 row["model_status"] if row["status"] == "ok" else row["status"],
                 ", ".join(row["warnings"]),
             ]
@@ -71,6 +73,9 @@ def print_results_and_exit(run: "RunFolder") -> None:
     )
     if len(summary) > _SHOWN_TARGETS:
         print(f"... and {len(summary) - _SHOWN_TARGETS:,} more targets, in summary/.")
+    for row in [row for row in summary if row["trust"] == "low"][:_SHOWN_REASONS]:
+        advice = (row["trust_advice"] or "").replace("OUTPUT", shlex.quote(run.folder))
+        print(printable(f"Low trust in {row['collection']}. {row['trust_reason']} What helps most: {advice}"))
     problems = [f"Warning: {warning}" for warning in manifest.warnings]
     problems += [
         f"Warning: {n:,} {role[:-1]} records were unusable; see rejects/."

@@ -14,7 +14,8 @@ _SIBLING_SHARE_ERROR = 0.11
 
 @stored(
     "policy",
-    "members self_training class_mix temperature share_error accuracy_offset n_held_out gain sources_alike share_bias sharpness",
+    "members self_training class_mix temperature share_error accuracy_offset n_held_out gain sources_alike share_bias "
+    "sharpness",
 )
 @dataclass(frozen=True)
 class TransferParams:

@@ -57,6 +57,22 @@ WARNINGS = {
         "not heard. Add labelled posts in their language.",
         "Fair",
     ),
+    "mostly_other_language": Caution(
+        "Mostly unreadable",
+        "Over half of the posts are in a language that the model cannot read, so the shares speak for a minority.",
+        "Low",
+    ),
+    "repeated_text": Caution(
+        "Copies drive the shares",
+        "One text, or a burst of near-copies, moves a share of the whole or of one day. It may be one opinion that "
+        "was reposted many times.",
+        "Fair",
+    ),
+    "source_labels_unreliable": Caution(
+        "A source was left out",
+        "The labels of a labelled collection look random or inverted, so the model did not learn from it. The run's "
+        "warnings name it.",
+    ),
     "pooled_model": Caution(
         "General model",
         "The saved run had no model for this collection, so a general one scored it. tollspark run would adapt one.",
