@@ -7,7 +7,7 @@ from tollspark.encoder.reading import with_subjects
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.execution.tasks import TaskScheduler
 from tollspark.learn.sample import Sample
-from tollspark.learn.themes.fitting import fit_themes, keyword_themes, with_new_themes
+from tollspark.learn.themes.fitting import POSTS_PER_THEME, fit_themes, keyword_themes, with_new_themes
 from tollspark.learn.themes.settings import ThemeSettings
 from tollspark.learn.themes.terms import read_terms
 from tollspark.model.themes import Themes
@@ -15,8 +15,10 @@ from tollspark.store.cache import fingerprint
 from tollspark.training.embedding import first_posts, vectors_of
 
 MAX_POSTS = 10_000
-# Themes from fewer posts than this are fitted again, once the sample is so many times as large.
-_FEW_POSTS, _GROWTH = 1000, 5
+# Themes from too few posts to have their full number are fitted again, once the sample is so many times as large.
+_GROWTH = 5
+# With an encoder that read fewer posts than this, and not all, words alone know the target better.
+_FEW_VECTORS = 1000
 _MAX_SUBJECTS = 50
 
 
@@ -39,10 +41,10 @@ def themes_for(
     if not settings.count:
         return before or own
     names = [name, *SEPARATOR.join(subjects).split(SEPARATOR) * (len(subjects) <= _MAX_SUBJECTS)]
-    if before and before.n_fitted and not before.n_posts < min(_FEW_POSTS, len(posts) / _GROWTH):
+    if before and before.n_fitted and not before.n_posts < min(POSTS_PER_THEME * settings.count, len(posts) / _GROWTH):
         return with_new_themes(before, read_terms(posts.texts, names), settings.count)
     vectors: np.ndarray | None = None
-    if encoder and min(encoder[2], len(posts)) >= min(len(posts), _FEW_POSTS):
+    if encoder and encoder[2] >= min(len(posts), _FEW_VECTORS):
         posts = first_posts(posts, encoder[2])
         vectors = vectors_of(*encoder[:2], with_subjects(posts.texts.to_pylist(), posts.subject_list))
     fitted = fit_themes(own, read_terms(posts.texts, names), settings.count, seed, vectors)

@@ -14,7 +14,7 @@ from tollspark.learn.themes.terms import MIN_WORD_POSTS, Terms
 from tollspark.model.themes import Themes, unit_rows
 from tollspark.model.views.base import places_of
 
-_MAX_TERMS, _POSTS_PER_THEME = 1500, 15
+_MAX_TERMS, POSTS_PER_THEME = 1500, 15
 # A term in more posts than this is what the whole collection is about, unless the posts have few terms in all.
 _MAX_SHARE, _MIN_TERMS = 0.3, 50
 # A new subject's term is in so many posts and such a share of them, and is so many times as frequent as it was.
@@ -44,7 +44,7 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
     weights = np.where(too_common[columns], 0, _weights(counts[columns], n_posts))
     posts = unit_rows(terms.matrix[:, columns], weights)
     free &= posts @ np.ones(len(columns)) > 0
-    if (count := min(count, int(free.sum()) // _POSTS_PER_THEME, int(np.count_nonzero(weights)))) < 1:
+    if (count := min(count, int(free.sum()) // POSTS_PER_THEME, int(np.count_nonzero(weights)))) < 1:
         return own
     with threadpool_limits(1):  # Sums in another order could move a post, and so every later step.
         means, centroids = cluster(posts[free], count, seed, None if vectors is None else vectors[free])
