@@ -12,6 +12,7 @@ import pandas as pd
 from benchmarks.corpora import load
 from benchmarks.themes.feed import RowsInMemory, in_memory_target
 from benchmarks.themes.quality import themes_of
+from tollspark.analysis.events.detection import THRESHOLDS
 from tollspark.analysis.scored_target import table_rows
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
@@ -38,6 +39,16 @@ SUBJECTS = [
     ("apps", "instagram", None, "reels?"),
     ("apps", "skype", None, "notifications?"),
     ("products", "gop_debate", None, "abortions?"),
+]
+CALM = [
+    *dict.fromkeys(subject[:2] for subject in SUBJECTS),
+    *[
+        ("products", "sxsw"),
+        ("products", "self-driving cars"),
+        ("apps", "tiktok"),
+        ("amazon12", None),
+        ("vaccines", None),
+    ],
 ]
 # Posts a day from Monday on, as a share of the usual.
 WEEKS = {"even": [1] * 7, "quiet weekends": [1.1, 1.2, 1.2, 1.1, 1, 0.5, 0.4]}
@@ -134,11 +145,15 @@ def planted(data_folder: str) -> pd.DataFrame:
 def calm(data_folder: str) -> pd.DataFrame:
     """False events a month. Each day's volume also varies at random by a tenth."""
     rows = []
-    for number, (corpus, collection, _, _) in enumerate(SUBJECTS):
+    for number, (corpus, collection) in enumerate(CALM):
         _, scores, predictor = _collection(data_folder, corpus, collection)
         for week, shape in WEEKS.items():
             generator = np.random.default_rng([number, len(week)])
             sizes = generator.poisson(DAY_POSTS * np.resize(shape, N_DAYS) * generator.lognormal(0, 0.1, N_DAYS))
             month = dated(calm_days(scores, sizes, generator), generator)
-            rows += [{"week": week, "feed": feed, "events": len(one(month, predictor))} for feed, one in FEEDS.items()]
-    return pd.DataFrame(rows).groupby(["week", "feed"])["events"].agg(["mean", "max", "count"])
+            for feed, events_of in FEEDS.items():
+                kinds = [row["kind"] for row in events_of(month, predictor)]
+                rows.append(
+                    {"week": week, "feed": feed, "events": len(kinds)} | {one: kinds.count(one) for one in THRESHOLDS}
+                )
+    return pd.DataFrame(rows).groupby(["week", "feed"]).mean()

@@ -36,8 +36,8 @@ def deviation(
     """
     usual, sampling, n_days = np.median(others, axis=0), their_variance.mean(), len(others)
     observed = (_MAD_TO_DEVIATION * np.median(np.abs(others - usual), axis=0)) ** 2
-    # A few days say little of how much days differ.
-    between = np.maximum(observed - sampling, (least_spread * (1 + 3 / n_days)) ** 2)
+    # A few days say little of how much days differ, and by chance alone they often seem to differ more than they do.
+    between = np.maximum(observed - sampling * (1 + 2 / np.sqrt(n_days)), (least_spread * (1 + 3 / n_days)) ** 2)
     doubt = _MEDIAN_VARIANCE * (sampling + between) / n_days
     if n_same := np.count_nonzero(same_weekday):
         weekday = np.median(others[same_weekday], axis=0)

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
+from scipy.special import ndtri
 
 from tollspark.analysis.aggregates import class_signs
 from tollspark.analysis.events.baseline import BASELINE_DAYS, Deviation
@@ -15,12 +16,14 @@ from tollspark.core.schemas import Row
 from tollspark.learn.themes.terms import MIN_WORD_POSTS, Terms, read_terms
 from tollspark.model.themes import OTHER
 
-# In standard deviations. A day has one volume and one mood, but dozens of themes' figures and hundreds of terms.
-THRESHOLDS = {"mood": 3.2, "theme": 3.6, "words": 4.0, "volume": 3.5}
+# In standard deviations. Together they raise a false event about every third month.
+THRESHOLDS = {"mood": 3.2, "theme": 3.2, "words": 3.6, "volume": 3.5}
+# Long posts have more common terms, each of which can rise by chance, so their threshold is higher (Bonferroni).
+_CHANCE_A_DAY, _COMMON_TERM_POSTS = 0.006, 4
 # A theme or a term must also have gained so many posts, and such a share of the day's.
 _MIN_GAIN, _MIN_GAIN_SHARE = 6, 0.03
 # What is listed for a day has risen by this many standard deviations.
-_NOTABLE = 2.5
+_NOTABLE = 2.0
 _WORDS_LISTED, _THEMES_LISTED, _EXAMPLES = 10, 3, 3
 _MAX_TERMS_A_DAY, _DAYS_WITH_TERMS = 1500, BASELINE_DAYS + 7
 
@@ -65,13 +68,16 @@ def _event(comparison: Comparison, mood: Deviation | None, terms: Deviation | No
         by_theme = _gains(counts, found, day.n_counted).reshape(2, -1).max(axis=0) * np.not_equal(names, OTHER)
         risen = [names[place] for place in np.argsort(-by_theme)[:_THEMES_LISTED] if by_theme[place] >= _NOTABLE]
         sizes["theme"] = float(by_theme.max(initial=0))
+    limits = dict(THRESHOLDS)
     if terms:
+        n_common = max(np.count_nonzero(terms.usual >= _COMMON_TERM_POSTS), 1)
+        limits["words"] = max(limits["words"], -ndtri(_CHANCE_A_DAY / n_common))
         gains = _gains(np.asarray(day.term_counts), terms, day.n_sampled)
         sizes["words"] = float(gains[~np.isin(np.asarray(day.term_keys), ignored)].max(initial=0))
-    kinds = [kind for kind, threshold in THRESHOLDS.items() if abs(sizes.get(kind, 0)) >= threshold]
+    kinds = [kind for kind, threshold in limits.items() if abs(sizes.get(kind, 0)) >= threshold]
     if not kinds:
         return []
-    kinds.sort(key=lambda kind: -abs(sizes[kind]) / THRESHOLDS[kind])
+    kinds.sort(key=lambda kind: -abs(sizes[kind]) / limits[kind])
     event = {
         "day": day.day,
         "kind": kinds[0],
