@@ -8,7 +8,7 @@ import zoneinfo
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_validator
+from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_validator, model_validator
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
@@ -36,6 +36,10 @@ class OutputSettings(Settings):
     """A database of Spark's catalog, in which views such as `tollspark_scores` show the latest run."""
     events: bool = True
     """Whether unusual days are looked for, and explained."""
+    period_days: int = Field(default=7, ge=1, le=366)
+    """How many of the latest whole days are compared with as many before them."""
+    shares_by: tuple[str, ...] | None = None
+    """The columns of `input.keep_columns` by whose values shares are broken down. Unset: all of them."""
     time_zone: str = "UTC"
     """Where days begin and end in trends, events and the report, such as `America/New_York`."""
 
@@ -99,6 +103,12 @@ class Config(Method):
     gates: GateSettings = GateSettings()
     retention: RetentionSettings = RetentionSettings()
     collect: CollectSettings = CollectSettings()
+
+    @model_validator(mode="after")
+    def _grouped_columns_are_kept(self) -> "Config":
+        for name in set(self.output.shares_by or ()).difference(self.input.keep_columns):
+            raise ValueError(f"`output.shares_by` names {name!r}. Add that column to `input.keep_columns` too")
+        return self
 
 
 def load_config(path: str | None = None, overrides: Sequence[str] = (), start: dict[str, Any] | None = None) -> Config:

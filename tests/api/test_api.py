@@ -3,15 +3,19 @@ import pickle
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 
 import tollspark
 from tests.sample_run import SOURCES, copy_of_run
+from tollspark.api.frames import as_table
 
 MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
@@ -50,7 +54,7 @@ def test_missing_texts_and_wrong_arguments(run):
     model = run.model()
     assert model.predict([None, float("nan"), ""])["status"].to_pylist() == ["no_known_words"] * 3
     assert (len(model.predict([])), model.predict([]).schema) == (0, model.predict(["a"]).schema)
-    for texts in ("one text", [7]):
+    for texts in ("one text", [7], {"text": ["a"]}):
         with pytest.raises(TypeError):
             model.predict(texts)
     for call, advice in [
@@ -58,10 +62,36 @@ def test_missing_texts_and_wrong_arguments(run):
         (lambda: run.table("diagnostics"), "diagnostics/members"),
         (lambda: run.table("shares", ["mood"]), "no column 'mood'"),
         (lambda: tollspark.run(SOURCES, [], run.path), "no targets"),
-        (lambda: tollspark.run(SOURCES, run.table("scores").to_pandas(), run.path), "Spark DataFrame"),
+        (lambda: tollspark.run(SOURCES, [run.table("scores")], run.path), "one Spark, pandas or Arrow table"),
+        (lambda: tollspark.run(SOURCES, pd.DataFrame({"text": ["a"], "Text": ["b"]}), run.path), "two columns"),
+        (lambda: tollspark.run(SOURCES, pd.DataFrame({"text": []}), run.path), "is empty"),
+        (lambda: model.predict(pd.DataFrame({"body": ["a"]})), "this table has body"),
+        (lambda: run.history("scores"), "trends"),
+        (lambda: run.compare("tivoka_watch", "orvale"), "orvale_rail"),
     ]:
         with pytest.raises(tollspark.InputError, match=advice):
             call()
+
+
+def test_a_table_is_scored_by_its_text_column(run):
+    model, frame = run.model(), pd.DataFrame({"id": [1, 2, 3], "Text": ["I love it", "awful", None]})
+    expected = model.predict(["I love it", "awful", ""])
+    assert model.predict(frame) == model.predict(pa.table(frame)) == model.predict(frame["Text"]) == expected
+
+
+def test_pandas_types_become_ones_that_spark_reads():
+    times = pd.to_datetime(["2026-03-02 11:00:00.123456789", None])
+    columns = {"text": [7, None], "mixed": ["a", 2.5], "time": times, 4: pd.Categorical(["x", "y"]), "none": None}
+    table = as_table(pd.DataFrame(columns, index=pd.Index([2**63 + 1, 5], name="id")), "targets")
+    assert table.to_pylist()[0] == {
+        "id": str(2**63 + 1),
+        "text": 7,
+        "mixed": "a",
+        "time": datetime(2026, 3, 2, 11, 0, 0, 123456, UTC),
+        "4": "x",
+        "none": None,
+    }
+    assert table["mixed"].to_pylist() == ["a", "2.5"]
 
 
 def test_the_manual_runs_and_leaves_the_callers_session_alone(spark, tmp_path):

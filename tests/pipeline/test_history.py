@@ -37,6 +37,10 @@ def test_no_post_counts_twice_and_a_new_event_is_an_alert(team, spark):
         team.query(f"SELECT theme, count(*) FROM tollspark_history WHERE run_id = '{second.id}' GROUP BY ALL")
     )
 
+    groups = [row for row in second.rows("group_shares") if row["n_posts"]]
+    by_country = "SELECT country, label, count(*) FROM tollspark_history WHERE country IS NOT NULL GROUP BY ALL"
+    assert sorted((row["value"], row["label"], row["n_posts"]) for row in groups) == sorted(team.query(by_country))
+
     (alert,) = second.manifest.alerts.events
     assert (alert.day, alert.words[0]) == (FIRST_DAY.date() + timedelta(7), fuse)
     ((gone, *others),) = (ids for (ids,) in team.query("SELECT example_ids FROM tollspark_events"))

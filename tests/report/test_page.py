@@ -10,7 +10,9 @@ from click.testing import CliRunner
 from scipy.optimize import linprog
 
 import tollspark
+from benchmarks.themes.quality import themes_of
 from tests.report import runs
+from tests.synthetic import posts_on_subjects
 from tollspark.commands.report import command
 from tollspark.learn.settings import Method
 from tollspark.learn.views.words import pooled_model
@@ -108,6 +110,29 @@ def test_the_change_is_known_without_the_earlier_run(tmp_path):
     assert {target.name: target.change is None for target in read_targets(after, 3)} == {"phones": False, "new": True}
 
 
+def test_the_first_screen_names_the_worst_whole_day_and_why(tmp_path):
+    calm = [" ".join(pair) for pair in zip(runs.texts(800), posts_on_subjects(800, ["a", "b", "c"])[0], strict=True)]
+    angry, themes = runs.texts(100, (1, 0, 0), seed=1), themes_of("", [], None)
+    themes = replace(themes, names=["fees"], words=[["fee"]], keywords=[["fee"]])
+    # Post n is on day n % 8, so Saturday 7 March is day 5.
+    stormy = [f"{angry[n // 8]} fee" if n % 8 == 5 and n < 600 else text for n, text in enumerate(calm)]
+    run = runs.build(tmp_path, {"quiet": calm, "stormy": stormy}, days=8, themes=themes)
+    first = Page(run).text.partition("↑ Overview")[0]
+    assert re.search(r"stormy had the worst day: Saturday 7 March,.* rose most about “fees”.* stood out: fee,", first)
+    assert (first.count("Clearly down"), first.count("7 Mar:")) == (1, 1)
+    assert not re.search(r"\b1 (post|point|label|collection|day|other)s\b|[a-z”]\.[A-Z]", Page(run).text)
+
+    runs.rewrite(run, "history/days", lambda rows: [row | {"partial": row["day"].day == 7} for row in rows])
+    assert "Saturday 7 March" not in Page(run).text
+
+
+def test_a_run_from_before_themes_and_histories(tmp_path):
+    run = runs.build(tmp_path, {"sunny": HAPPY})
+    for table in ("history", "themes", "events", "comparisons", "group_shares"):
+        run.files.delete(run.path(table))
+    assert "Net sentiment and posts per day" in Page(run).text
+
+
 def test_runs_on_different_scales_are_not_compared(tmp_path):
     runs.build(tmp_path, {"phones": HAPPY}, scale=(1, 2, 3))
     assert "no earlier result" in Page(runs.build(tmp_path, {"phones": SAD})).text
@@ -131,6 +156,9 @@ def test_stale_failed_and_unreadable_targets_say_so(tmp_path):
         assert expected in text
     assert "no explanation for the warning brand_new" in text
     assert "None" not in text
+    assert text.index("For the analyst") < min(text.index("old.csv"), text.index("gates.max_reject_share"))
+    run.manifest.warnings.append("/srv/feeds/tonight.csv has odd quotes.")
+    assert not re.search(r"\.csv|/srv|gates\.", Page(run, shareable=True).text)
 
 
 def test_a_run_of_score_with_the_pooled_model(tmp_path):

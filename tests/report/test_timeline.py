@@ -40,6 +40,23 @@ def test_a_stray_date_does_not_flatten_the_chart():
     assert (line.unit, len(line.periods), line.n_outliers) == ("day", 10, 1)
 
 
+def test_a_partial_day_or_week_is_never_the_worst():
+    rows = [
+        {
+            "day": MONDAY + timedelta(day),
+            "label_rank": rank,
+            "n_posts": count,
+            "share": count / 200,
+            "partial": day == 2,
+        }
+        for day, counts in enumerate([(150, 50), (50, 150), (200, 0)])
+        for rank, count in enumerate(counts)
+    ]
+    assert timeline(pa.Table.from_pylist(rows), 2).extremes[0].start == MONDAY
+    weeks = line_of(dict.fromkeys(range(2, 100), (50, 50))).periods
+    assert [place for place, week in enumerate(weeks) if week.is_partial] == [0, len(weeks) - 1]
+
+
 def test_a_real_dip_is_named_and_noise_seldom_is():
     generator = np.random.default_rng(0)
     noisy = [{day: generator.multinomial(80, [0.5, 0.5]).tolist() for day in range(30)} for _ in range(40)]

@@ -58,6 +58,8 @@ class CollectionAggregate:
     whole: Aggregate
     days: dict[date, Aggregate] = field(default_factory=dict)
     subjects: dict[str, Aggregate] = field(default_factory=dict)
+    groups: dict[tuple[str, str], Aggregate] = field(default_factory=dict)
+    """By kept column and value."""
     by_status: Counter[str] = field(default_factory=Counter)
     confidence: float = 0
     newest: datetime | None = None

@@ -38,6 +38,10 @@ class Day:
     shares: Sequence[float] | np.ndarray
     low: Sequence[float] | np.ndarray
     high: Sequence[float] | np.ndarray
+    change: Sequence[float] | np.ndarray
+    change_low: Sequence[float] | np.ndarray
+    change_high: Sequence[float] | np.ndarray
+    """These six are as in `trends/`, by the model of the time."""
     model_id: str
     basis: str
     """Equal for models that learned from the same sources, settings and labels, and so label alike."""
@@ -120,6 +124,7 @@ def _day(
     return Day(
         *(day, runs, extent.n_posts, extent.digest, extent.first, extent.last),
         *(sums.counts, sums.informative, sums.probabilities, shares, low, high),
+        *estimator.change(sums.informative, sums.probabilities),
         model_id=entry.model_id,
         basis=fingerprint(basis or entry.model_id, entry.method_version, entry.feature_version),
         themes_since=themes.since if themes else None,

@@ -2,13 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from tollspark.api.frames import is_table, text_column
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import HISTORY_TABLES
@@ -75,6 +76,20 @@ class Run:
             raise InputError(f"{self.path} is from a release without histories. The next run in its folder has one.")
         return self.table(HISTORY_TABLES[name])
 
+    def compare(self, collection: str, other: str) -> pa.Table:
+        """One target's shares minus another's, with 90% intervals: a row per class, then one for net sentiment.
+
+        `clear` says whether the difference is more than chance and the two models' errors can explain.
+        """
+        from tollspark.analysis.comparisons import between_targets
+
+        require_collections(self._folder, [collection, other])
+        shares = self._folder.rows("shares")
+        found = between_targets(*([row for row in shares if row["collection"] == one] for one in (collection, other)))
+        return pa.Table.from_pylist(
+            [{"label": label} | one.row() for label, one in zip([*self.scale, None], found, strict=True)]
+        )
+
     def dataframe(self, spark: "SparkSession", name: str = "scores") -> "DataFrame":
         """A table of any size, as a Spark DataFrame."""
         self._parts(name)
@@ -124,11 +139,17 @@ class Model:
     ) -> pa.Table:
         """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`.
 
-        `subjects` says what each label is about: one subject for all texts, or one or None for each.
+        Of a pandas or Arrow table, the column `text` is read. `subjects` says what each label is about: one subject
+        for all texts, or one or None for each.
         With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
         """
         if isinstance(texts, str | bytes):
             raise TypeError("predict takes several texts. Put a single one in a list.")
+        if hasattr(texts, "sparkSession"):
+            raise TypeError("predict takes texts in memory. Score a Spark DataFrame with SentimentTransformer.")
+        if isinstance(texts, Mapping) or is_table(subjects) or isinstance(subjects, Mapping):
+            raise TypeError("predict takes one list or column of texts, and one of subjects.")
+        texts = text_column(texts) if is_table(texts) else texts
         if subjects is None or isinstance(subjects, str):
             remaining = zip(_strings(texts), repeat(subjects or ""), strict=False)
         else:

@@ -11,6 +11,8 @@ SMALL_TABLES = [
     "trends",
     "summary",
     "subject_shares",
+    "group_shares",
+    "comparisons",
     "themes",
     "events",
     "history/days",

@@ -1,8 +1,10 @@
 """Filling in the page. It needs the run's folder alone, and no Spark."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
 
 import jinja2
 
@@ -36,16 +38,21 @@ def write_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = Non
         run.files.write(run.path("report.html"), render_report(run, manifest, quotes))
 
 
-def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = None) -> bytes:
-    """Give the page as UTF-8. `quotes` holds the examples' texts; without it they are looked up in `scores/`."""
+def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = None, shareable: bool = False) -> bytes:
+    """Give the page as UTF-8. `quotes` holds the examples' texts; without it they are looked up in `scores/`.
+
+    A `shareable` page quotes no post, and leaves out every message that could hold a path.
+    """
     targets = read_targets(run, len(manifest.scale))
     detailed = sorted((target for target in targets if target.shares), key=lambda target: -target.summary["n_posts"])
     anchors = {target.name: f"t{number}" for number, target in enumerate(detailed[:MAX_SECTIONS], 1)}
     sections, output = [target for target in targets if target.name in anchors], manifest.config["output"]
-    if not (output["text"] and output["report_texts"]):
+    worst_days = {target.worst.at_most: target for target in reversed(targets) if target.worst}
+    worst = worst_days[min(worst_days)] if worst_days else None
+    wanted = {(target.name, post) for target in (*sections, worst) if target for post in target.quoted_ids}
+    if shareable or not (output["text"] and output["report_texts"]):
         quotes = {}
     elif quotes is None:
-        wanted = {(target.name, row["id"]) for target in sections for row in target.examples}
         quotes = {post: row.get("text") or "" for post, row in find_posts(run, wanted, ["text"]).items()}
     template = _environment().get_template("page.html")
     return template.render(
@@ -56,7 +63,13 @@ def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = No
         sections=sections,
         anchors=anchors,
         quotes=quotes,
-        quote_length=300 if len(quotes) <= _MAX_QUOTES else 140,
+        quote_length=300 if len(wanted) <= _MAX_QUOTES else 140,
+        shareable=shareable,
+        worst=worst,
+        worst_of_several=sum(target.worst is not None for target in targets) > 1,
+        has_older_days=any(target.has_older_days for target in targets),
+        span=_span(targets),
+        cautions=_cautions(targets),
         sources=_closest_sources(sections),
     ).encode(errors="replace")
 
@@ -69,11 +82,27 @@ def _environment() -> jinja2.Environment:
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        extensions=["jinja2.ext.do"],
     )
     filters = (wording.points, wording.percent, wording.decimal, wording.counted, wording.spaced, wording.shortened)
-    environment.filters |= {function.__name__: function for function in filters}
+    phrases = (wording.movement, wording.weekday, wording.days_to)
+    environment.filters |= {function.__name__: function for function in (*filters, *phrases)}
     environment.globals["refit_reasons"] = wording.REFIT_REASONS
     return environment
+
+
+def _span(targets: Sequence[Target]) -> tuple[date, date] | None:
+    """The first and last day of the charts."""
+    days = [day for target in targets if target.timeline for day in target.timeline.span]
+    return (min(days), max(days)) if days else None
+
+
+def _cautions(targets: Sequence[Target]) -> dict[wording.Caution, list[Target]]:
+    found = defaultdict(list)
+    for target in targets:
+        for caution in target.cautions:
+            found[caution].append(target)
+    return found
 
 
 def _classes(scale: Sequence) -> list[Class]:

@@ -1,28 +1,56 @@
 """What the page says of each target, gathered from a run's small tables."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from datetime import date
 from functools import cached_property
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.analysis.aggregates import class_signs
+from tollspark.analysis.comparisons import Difference, between_targets, net_of
 from tollspark.analysis.stored_rows import StoredRows, read_table
-from tollspark.core.schemas import SMALL_TABLES, Row
+from tollspark.core.schemas import EXAMPLE_IDS, SMALL_TABLES, Row
 from tollspark.report import wording
+from tollspark.report.stories import DAY_COLUMNS, RECENT_DAYS, WorstDay, main_event, worst_day
 from tollspark.report.timeline import Timeline, timeline
 from tollspark.store.run import RunFolder
 
 _WIDE_RANGE = 0.3
-_TREND_COLUMNS = ["collection", "day", "label_rank", "n_posts", "share"]
+_NOTABLE_COPIES = 0.03
+_EVENTS_SHOWN, _COLUMNS_SHOWN, _GROUPS_SHOWN, _MIN_GROUP_POSTS = 6, 4, 8, 20
+# A column such as the author's has values that hold little of the target, and has no place in a page to forward.
+_MIN_COVERED = 0.3
+
+
+@dataclass(frozen=True)
+class Group:
+    """The posts with one value of a kept column. `apart` is their net sentiment minus that of the rest."""
+
+    value: str
+    n_posts: int
+    shares: list[float]
+    net: float
+    apart: Difference
 
 
 @dataclass
 class Target:
-    """One target's results. Each field after `timeline` holds its rows of the small table of that name."""
+    """One target's results. Each field after `newest` holds its rows of the small table of that name."""
 
     summary: Row
     timeline: Timeline | None
+    worst: WorstDay | None
+    newest: date
+    """The last day of any target."""
     shares: list[Row]
+    group_shares: list[Row]
+    comparisons: list[Row]
+    themes: list[Row]
+    events: list[Row]
     previous_shares: list[Row]
     words: list[Row]
     examples: list[Row]
@@ -78,9 +106,91 @@ class Target:
 
     @property
     def trust(self) -> str:
-        """`Low`, `Fair` or `Good`, from the expected accuracy, capped by warnings and wide intervals."""
+        """`Low`, `Fair` or `Good`. For a run that does not state it, a rule of thumb from what that run has."""
+        if stated := self.summary.get("trust"):
+            return stated.capitalize()
         caps = [*(caution.trust for caution in self.cautions), "Fair" if self.has_wide_intervals else "Good"]
         return wording.trust(self.summary["expected_accuracy"], len(self.shares), caps)
+
+    @property
+    def trust_in_brief(self) -> str:
+        """A few words on how many labels are right, or on the gravest warning."""
+        grave = [caution.title for caution in self.cautions if caution.trust == self.trust != "Good"]
+        accuracy = self.summary["expected_accuracy"]
+        return grave[0] if grave else "" if accuracy is None else f"Labels {accuracy:.0%} right"
+
+    @property
+    def copies_matter(self) -> bool:
+        """Whether a share is notably different when each text counts once."""
+        known = (row for row in self.shares if row.get("distinct_share") is not None)
+        return any(abs(row["distinct_share"] - row["share"]) >= _NOTABLE_COPIES for row in known)
+
+    @property
+    def period(self) -> Row | None:
+        """The net sentiment of its latest days against those before."""
+        return next((row for row in self.comparisons if row["label_rank"] is None), None)
+
+    @property
+    def direction(self) -> int:
+        """1 or -1 if its latest days are clearly up or down, and otherwise 0."""
+        return int(np.sign(self.period["difference"])) if self.period and self.period["clear"] else 0
+
+    @property
+    def event(self) -> Row | None:
+        """The event that the overview names."""
+        return main_event(self.events, self.newest, self.direction, bool(self.previous_shares))
+
+    @property
+    def latest_events(self) -> list[Row]:
+        """Those that its section lists, in order."""
+        return self.events[-_EVENTS_SHOWN:]
+
+    @property
+    def has_older_days(self) -> bool:
+        """Whether its history reaches further back than the days among which the worst is sought."""
+        return self.timeline is not None and (self.newest - self.timeline.span[0]).days >= RECENT_DAYS
+
+    @property
+    def shown_themes(self) -> list[Row]:
+        """The themes that have posts, largest first, unless there is only `other`."""
+        rows = [row for row in self.themes if row["shares"]]
+        return rows if any(row["kind"] != "other" for row in rows) else []
+
+    @property
+    def complaints(self) -> list[str]:
+        """The themes that hold negative posts, from the one with most."""
+        rows = [row for row in self.shown_themes if row["kind"] != "other" and row["part_of_negative"]]
+        return [row["theme"] for row in sorted(rows, key=lambda row: -row["part_of_negative"])]
+
+    @property
+    def groups(self) -> dict[str, list[Group]]:
+        """The largest groups of some kept columns."""
+        found, n_classes = defaultdict[str, list[Group]](list), len(self.shares)
+        for start in range(0, len(self.group_shares), n_classes):
+            rows = self.group_shares[start : start + n_classes]
+            n_posts, shares = sum(row["n_posts"] for row in rows), [row["share"] for row in rows]
+            apart = net_of(*(np.array([row[f"difference{end}"] for row in rows]) for end in ("", "_low", "_high")))
+            if _MIN_GROUP_POSTS <= n_posts < self.n_counted and len(own := found[rows[0]["column"]]) < _GROUPS_SHOWN:
+                own.append(Group(rows[0]["value"], n_posts, shares, float(class_signs(n_classes) @ shares), apart))
+        wide = [name for name, own in found.items() if sum(one.n_posts for one in own) >= _MIN_COVERED * self.n_counted]
+        return {name: found[name] for name in wide[:_COLUMNS_SHOWN]}
+
+    @property
+    def quoted_ids(self) -> list[str]:
+        """The posts that the page may quote."""
+        lists = [row[EXAMPLE_IDS] for row in (*self.themes, *self.latest_events)]
+        lists += [self.worst.example_ids] if self.worst else []
+        return [row["id"] for row in self.examples] + [ids[0] for ids in lists if ids]
+
+    def differs_from(self, other: "Target") -> bool:
+        """Whether their net sentiments differ by more than chance and the models' errors can explain."""
+        return between_targets(self.shares, other.shares)[-1].is_clear
+
+    def standing(self, ranked: Sequence["Target"]) -> tuple[list["Target"], ...]:
+        """The other targets that are clearly above it, not clearly apart from it, and clearly below it."""
+        others = sorted((one for one in ranked if one is not self), key=lambda one: abs(one.net - self.net))
+        sides = [np.sign(self.net - one.net) * self.differs_from(one) for one in others]
+        return tuple([one for one, own in zip(others, sides, strict=True) if own == side] for side in (-1, 0, 1))
 
     @property
     def mood(self) -> str:
@@ -102,16 +212,23 @@ class Target:
         return [row for row in self.words if (row["kind"], row["label_rank"]) == (kind, rank)]
 
     def examples_of(self, kind: str, rank: int | None = None) -> list[Row]:
-        """List the `typical` or `doubtful` examples, of one class or of all."""
-        return [row for row in self.examples if row["kind"] == kind and rank in (None, row["label_rank"])]
+        """List the `typical` or `doubtful` examples, of one class or of all, from the lowest polarity."""
+        rows = [row for row in self.examples if row["kind"] == kind and rank in (None, row["label_rank"])]
+        return sorted(rows, key=lambda row: row.get("polarity") or 0)
 
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
     """Read every target of a run, from the highest net sentiment to the lowest, and then those without one."""
     stored, folders = StoredRows(run), {table.removeprefix("diagnostics/"): table for table in SMALL_TABLES}
-    trends, targets = read_table(run, "trends", _TREND_COLUMNS), []
+    # A stale target's rows may be from a release without histories.
+    history, trends, targets = read_table(run, "history/trends"), read_table(run, "trends"), []
+    newest = max(filter(None, (pc.max(one["day"]).as_py() for one in (history, trends) if len(one))), default=date.min)
     for summary in read_table(run, "summary").to_pylist():
         name = summary["collection"]
-        days = timeline(trends.filter(pc.equal(trends["collection"], name)), n_classes) if len(trends) else None
-        targets.append(Target(summary, days, *(stored.rows(folders[field.name], name) for field in fields(Target)[2:])))
+        tables = {field.name: stored.rows(folders[field.name], name) for field in fields(Target)[4:]}
+        unusual = [row["day"] for row in tables["events"]]
+        own = (one.filter(pc.equal(one["collection"], name)) for one in (history, trends) if len(one))
+        line = timeline(next(filter(len, own), pa.table({})), n_classes, unusual)
+        worst = worst_day(stored.rows("history/days", name, DAY_COLUMNS), unusual, newest)
+        targets.append(Target(summary, line, worst, newest, **tables))
     return sorted(targets, key=lambda target: (-target.net if target.n_counted else 2, target.name))

@@ -1,5 +1,6 @@
 """A target's daily shares as a chart of at most a few dozen periods."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date
 
@@ -9,8 +10,7 @@ import pyarrow as pa
 from tollspark.analysis.aggregates import class_signs
 
 _MAX_PERIODS, _MAX_TICKS = 62, 8
-# Nine times in ten. Estimated shares vary about a tenth more than counted ones.
-_MARGIN_FACTOR = 1.645 * 1.1
+_Z_90 = 1.645
 _EPOCH = date(1970, 1, 1).toordinal()
 # Dates this rare at either end are left out, if they would take up most of the chart.
 _OUTLIER_SHARE = 0.005
@@ -26,7 +26,12 @@ class Period:
     n_posts: int
     net: float
     margin: float
-    """How far sampling alone could move `net`."""
+    """How far chance could move `net`."""
+    is_partial: bool
+    has_event: bool
+    counted_net: float
+    counted_margin: float
+    """The same for its labels, which tell whether periods differ whatever the model's errors are."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,12 @@ class Timeline:
     ticks: list[tuple[float, str]]
     """Places on the time axis, and their dates."""
     n_outliers: int
+    span: tuple[date, date]
+
+    @property
+    def noun(self) -> str:
+        """What to call one period."""
+        return "period" if self.unit[0].isdigit() else self.unit
 
     @property
     def busiest(self) -> Period:
@@ -59,35 +70,59 @@ class Timeline:
 
     @property
     def extremes(self) -> tuple[Period, Period] | None:
-        """The worst and the best period, if chance cannot explain their difference."""
-        worst = min(self.periods, key=lambda period: period.net + period.margin)
-        best = max(self.periods, key=lambda period: period.net - period.margin)
+        """The worst and the best whole period, if chance cannot explain their difference."""
+        if not (whole := [period for period in self.periods if not period.is_partial]):
+            return None
+        worst = min(whole, key=lambda period: period.net + chance(period.n_posts))
+        best = max(whole, key=lambda period: period.net - chance(period.n_posts))
+        gap = best.counted_net - worst.counted_net
         # The extremes of many periods stray further than any one does.
-        return (worst, best) if best.net - worst.net > 1.5 * (best.margin + worst.margin) else None
+        return (worst, best) if gap > 1.5 * (best.counted_margin + worst.counted_margin) else None
 
 
-def timeline(trends: pa.Table, n_classes: int) -> Timeline | None:
-    """Lay out the chart from one target's rows of `trends/`. Give None if it has no dates."""
+def chance(n_posts: int) -> float:
+    """About how far chance moves the net sentiment of so many posts. It keeps small days from the ends of a ranking."""
+    return 1.5 / n_posts**0.5
+
+
+def timeline(trends: pa.Table, n_classes: int, events: Collection[date] = ()) -> Timeline | None:
+    """Lay out the chart from one target's rows of `history/trends` or `trends/`. Give None if it has no dates."""
     if not len(trends):
         return None
     days, rows = np.unique(trends["day"].cast(pa.int32()).to_numpy(), return_inverse=True)
-    signs, shares = class_signs(n_classes)[trends["label_rank"].to_numpy()], trends["share"].to_numpy()
-    counts, net, polar = (
-        np.bincount(rows, values) for values in (trends["n_posts"].to_numpy(), shares * signs, shares * signs**2)
+    signs, n_posts = class_signs(n_classes)[trends["label_rank"].to_numpy()], trends["n_posts"].to_numpy()
+    counts, net, counted, polar = (
+        np.bincount(rows, values)
+        for values in (n_posts, trends["share"].to_numpy() * signs, n_posts * signs, n_posts * signs**2)
     )
+    # Runs of earlier releases lack these columns.
+    low, high, partial = (
+        np.nan_to_num(trends[name].to_numpy().astype(float)) if name in trends.column_names else np.zeros(len(trends))
+        for name in ("change_low", "change_high", "partial")
+    )
+    error = sum(np.sqrt(np.bincount(rows, (signs == side) * (high - low) ** 2)) / 2 for side in (-1, 1))
+    unusual = np.isin(days, [day.toordinal() - _EPOCH for day in events])
     kept = _without_outliers(days, counts)
-    n_outliers = int(counts[~kept].sum())
-    days, counts, net, polar = (part[kept] for part in (days, counts, net, polar))
-    unit, starts = _period_starts(days)
-    places = np.searchsorted(starts, days, side="right") - 1
-    sizes, nets, polars = (np.bincount(places, counts * values) for values in (1, net, polar))
+    unit, starts = _period_starts(days[kept])
+    places = np.searchsorted(starts, days[kept], side="right") - 1
+    sizes, nets, counted, polar, errors, partial, marked = (
+        np.bincount(places, values[kept])
+        for values in (counts, counts * net, counted, polar, (counts * error) ** 2, np.bincount(rows, partial), unusual)
+    )
+    if unit != "day":
+        partial[1:-1] = 0
+        partial[0] += days[kept][0] > starts[0]
+        partial[-1] += len(_period_starts(np.append(days[kept], days[kept][-1] + 1))[1]) == len(starts)
     periods = []
     for place in np.flatnonzero(sizes).tolist():
-        size, mean = int(sizes[place]), float(nets[place] / sizes[place])
+        size, mean = int(sizes[place]), counted[place] / sizes[place]
         # Two imagined posts of opposite tone keep a handful that agree from looking certain.
-        margin = _MARGIN_FACTOR * np.sqrt((polars[place] - size * mean**2 + 2) / (size + 2) / size)
-        periods.append(Period(_date(starts[place]), 100 * (place + 0.5) / len(starts), size, mean, float(margin)))
-    return Timeline(unit, 100 / len(starts), periods, _ticks(unit, starts), n_outliers)
+        margin = float(_Z_90 * np.sqrt((polar[place] - size * mean**2 + 2) / (size + 2) / size))
+        position = _date(starts[place]), 100 * (place + 0.5) / len(starts)
+        estimate = nets[place] / size, max(margin, np.sqrt(errors[place]) / size)
+        periods.append(Period(*position, size, *estimate, partial[place] > 0, marked[place] > 0, mean, margin))
+    span = _date(days[kept][0]), _date(days[kept][-1])
+    return Timeline(unit, 100 / len(starts), periods, _ticks(unit, starts), int(counts[~kept].sum()), span)
 
 
 def _ticks(unit: str, starts: np.ndarray) -> list[tuple[float, str]]:

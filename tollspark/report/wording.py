@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 _TONES = {
@@ -21,7 +22,17 @@ class Caution:
     title: str
     meaning: str
     trust: str = "Good"
-    """The most trust that a target with this warning can have."""
+    """The most trust that a target with this warning can have, in a run that does not state its trust."""
+
+    @property
+    def first_sentence(self) -> str:
+        """What it means, without what to do about it."""
+        return self.meaning.partition(". ")[0].removesuffix(".") + "."
+
+    @property
+    def is_for_readers(self) -> bool:
+        """Whether it bears on the results, and not only on how they came about."""
+        return self.trust != "Good"
 
 
 WARNINGS = {
@@ -179,6 +190,25 @@ def points(fraction: float) -> str:
     """Format a fraction as signed percentage points: -0.123 is −12."""
     rounded = round(100 * fraction)
     return f"{rounded:+d}".replace("-", "−") if rounded else "0"
+
+
+def movement(fraction: float) -> str:
+    """Put a change into words: -0.123 is "down 12 points"."""
+    size = abs(round(100 * fraction))
+    return f"{'up' if fraction > 0 else 'down'} {counted(size, 'point')}" if size else "unchanged"
+
+
+def weekday(day: date) -> str:
+    """Format a day as "Sunday 22 February"."""
+    return f"{day:%A} {day.day} {day:%B}"
+
+
+def days_to(first: date, last: date, with_year: bool = False) -> str:
+    """Format a span of days as "22 Feb", "18–20 Feb" or "28 Feb – 2 Mar"."""
+    start, end = f"{first.day} {first:%b}", f"{last.day} {last:%b}" + f" {last.year}" * with_year
+    if (first.year, first.month) == (last.year, last.month):
+        return end if first == last else f"{first.day}–{end}"
+    return f"{start}{f' {first.year}' * (with_year and first.year != last.year)} – {end}"
 
 
 def percent(fraction: float | None) -> str:

@@ -70,8 +70,8 @@ def _event(comparison: Comparison, mood: Deviation | None, terms: Deviation | No
         sizes["theme"] = float(by_theme.max(initial=0))
     limits = dict(THRESHOLDS)
     if terms:
-        n_common = max(np.count_nonzero(terms.usual >= _COMMON_TERM_POSTS), 1)
-        limits["words"] = max(limits["words"], -ndtri(_CHANCE_A_DAY / n_common))
+        n_common = max(int(np.count_nonzero(terms.usual >= _COMMON_TERM_POSTS)), 1)
+        limits["words"] = max(limits["words"], -float(ndtri(_CHANCE_A_DAY / n_common)))
         gains = _gains(np.asarray(day.term_counts), terms, day.n_sampled)
         sizes["words"] = float(gains[~np.isin(np.asarray(day.term_keys), ignored)].max(initial=0))
     kinds = [kind for kind, threshold in limits.items() if abs(sizes.get(kind, 0)) >= threshold]

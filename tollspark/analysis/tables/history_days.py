@@ -17,6 +17,7 @@ _COLUMNS = {
     **dict.fromkeys(("first_post", "last_post"), TIME),
     **dict.fromkeys(("counts", "informative"), pa.list_(COUNT)),
     **dict.fromkeys(("probabilities", "shares", "low", "high"), pa.list_(NUMBER)),
+    **dict.fromkeys(("change", "change_low", "change_high"), pa.list_(NUMBER)),
     **dict.fromkeys(("model_id", "basis", "themes_since"), TEXT),
     "theme_names": pa.list_(TEXT),
     **dict.fromkeys(("theme_posts", "theme_negative"), pa.list_(COUNT)),

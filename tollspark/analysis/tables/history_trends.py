@@ -16,6 +16,7 @@ CLASS_COLUMNS = {
     "n_posts": COUNT,
     **dict.fromkeys(("share_counted", "share", "low", "high"), NUMBER),
 }
+_CHANGE_COLUMNS = dict.fromkeys(("change", "change_low", "change_high"), NUMBER)
 
 
 def class_rows(target: ScoredTarget, counts: np.ndarray, estimates: Sequence) -> Iterator[Row]:
@@ -29,7 +30,8 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     for one in target.once(joined_days):
         if one.day and one.n_counted:
             for row in class_rows(target, one.sums.counts, (one.shares, one.low, one.high)):
-                yield row | {"day": one.day, "partial": one.partial}
+                change = {name: getattr(one, name)[row["label_rank"]] for name in _CHANGE_COLUMNS}
+                yield row | change | {"day": one.day, "partial": one.partial}
 
 
-TABLE = Table({"day": pa.date32(), **CLASS_COLUMNS, "partial": pa.bool_()}, _rows)
+TABLE = Table({"day": pa.date32(), **CLASS_COLUMNS, **_CHANGE_COLUMNS, "partial": pa.bool_()}, _rows)

@@ -9,6 +9,7 @@ from tollspark.analysis.aggregates import Aggregate, class_signs
 from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.tables import Table
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, TEXT, Row
+from tollspark.model.shares import Z_90, arcsine
 from tollspark.model.themes import Themes
 from tollspark.text.tokens import tokenize
 
@@ -38,7 +39,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
         row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
         if counted := sums.counts.sum():
-            shares, low, high = target.model.estimator.estimate(sums.informative, sums.probabilities)
+            shares, low, high = _shares(target, sums)
             negative = shares[signs < 0].sum()
             row |= {"shares": shares, "low": low, "high": high, "net_sentiment": shares @ signs}
             row |= {"negative_share": negative, "negative": negative * counted}
@@ -47,6 +48,21 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     for row in sorted(rows, key=lambda row: (row["kind"] == "other", -row["n_posts"])):
         part = row["negative"] / n_negative if n_negative else None
         yield row | {"share_of_posts": row["n_posts"] / n_posts, "part_of_negative": part}
+
+
+def _shares(target: ScoredTarget, posts: Aggregate) -> tuple[np.ndarray, ...]:
+    """A theme's class shares (K,) and their intervals: its mean probabilities, reweighted to the target's shares.
+
+    The share estimator assumes that a class reads the same in every group. A theme is chosen by its words, so that
+    does not hold, and the estimator would exaggerate how themes differ.
+    """
+    whole, estimator, n_posts = target.aggregate.whole, target.model.estimator, posts.informative.sum()
+    overall = estimator.estimate(whole.informative, whole.probabilities)[0]
+    shares = posts.probabilities * overall / np.maximum(whole.probabilities, 1e-9)
+    if not shares.any():
+        return overall, np.zeros_like(overall), np.ones_like(overall)
+    shares, error = shares / shares.sum(), np.hypot(estimator.error, Z_90 / np.sqrt(4 * n_posts))
+    return shares, *(np.sin(np.clip(arcsine(shares) + way * error, 0, np.pi / 2)) ** 2 for way in (-1, 1))
 
 
 def _typical_posts(target: ScoredTarget, themes: Themes) -> Iterator[dict[str, str]]:

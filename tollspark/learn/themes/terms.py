@@ -21,6 +21,7 @@ MIN_WORD_POSTS = 3
 """A word that fewer posts use could give one of them away, and would outlive its deletion."""
 
 _ENDINGS = (("sses", "ss"), ("ing", ""), ("ed", ""), ("ss", "ss"), ("s", ""))
+_ABBREVIATIONS = {"hr": "hour", "min": "minut", "flt": "flight", "pic": "pictur", "msg": "messag"}
 _QUANTITY = re.compile(r"\d+(st|nd|rd|th|[ap]m?|hrs?|hours?|mins?|days?|[hkmsx])?")
 # Milder words, such as "delay" and "lost", say what happened more than how it felt.
 _BLAME, _PRAISE = -1.5, 1.2
@@ -98,7 +99,7 @@ def _term(word: str) -> str:
     # From U+2E80 on, as in Chinese, one character can be a word.
     if word in words or (len(word) < 2 and word < "\u2e80") or _QUANTITY.fullmatch(word):
         return ""
-    return "" if (found := stem(word)) in stems else found
+    return "" if (found := stem(word)) in stems else _ABBREVIATIONS.get(found, found)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from tollspark.execution.columns import conformed, quoted
 from tollspark.model.themes import Themes
 from tollspark.stages.aggregate.history import gather_pasts
 from tollspark.stages.aggregate.sample import ScoreSamples
-from tollspark.stages.aggregate.sums import aggregate_scores, aggregate_subjects
+from tollspark.stages.aggregate.sums import aggregate_groups, aggregate_scores, aggregate_subjects
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.score.run import changed_labels
@@ -59,6 +59,10 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
     if posts.has_subjects:
         for (name, subject), sums in aggregate_subjects(scores, len(scale), job.config.output.copies_in_shares).items():
             aggregates[name].subjects[subject] = sums
+    if grouped := posts.kept_columns if job.config.output.shares_by is None else job.config.output.shares_by:
+        groups = aggregate_groups(scores, grouped, len(scale), job.config.output.copies_in_shares)
+        for (name, column, value), sums in groups.items():
+            aggregates[name].groups[column, value] = sums
     sizes = {name: aggregate.by_status.total() for name, aggregate in aggregates.items()}
     for name in assignments.targets:
         if sizes.get(name) != posts.ingested.collections[name]:

@@ -1,6 +1,7 @@
 """Sums over a run's scores, small enough for the driver: by collection and day."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
 
 from pyspark.sql import Column, DataFrame, Window
@@ -8,11 +9,15 @@ from pyspark.sql import functions as F
 
 from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, Extent
 from tollspark.core.schemas import has_own
+from tollspark.execution.columns import quoted
 
 # Whole numbers add up to the same in any order, so partitioning cannot change a share.
 _UNIT = 1e7
 EPOCH = date(1970, 1, 1)
-_MAX_SUBJECTS = 200
+_MAX_SUBJECTS, _MAX_VALUES = 200, 50
+# A rarer value, such as an author's name, could give a post away and would outlive its deletion.
+_MIN_GROUP_POSTS = 5
+_SUMMED = ("status", "label_rank", "probabilities", "text_key")
 
 
 def aggregate_scores(
@@ -20,7 +25,7 @@ def aggregate_scores(
 ) -> dict[str, CollectionAggregate]:
     """Sum the scores by collection. Unless `count_copies`, a text counts once in shares, on its first day."""
     theme = F.col("theme") if has_own(scores.columns, "theme") else F.lit(None).cast("string").alias("theme")
-    rows = scores.select("collection", "status", "label_rank", "probabilities", "created_at", "text_key", theme)
+    rows = scores.select("collection", *_SUMMED, "created_at", theme)
     if count_copies:
         rows = rows.withColumns({"copies": F.lit(1), "newest": F.col("created_at")})
     else:
@@ -58,10 +63,26 @@ def _moment(micros: int | None) -> datetime | None:
 
 def aggregate_subjects(scores: DataFrame, n_classes: int, count_copies: bool) -> dict[tuple[str, str], Aggregate]:
     """Sum the scores by collection and subject, for each collection's most frequent subjects."""
-    sizes = scores.where(F.col("subject").isNotNull()).groupBy("collection", "subject").count()
-    place = F.row_number().over(Window.partitionBy("collection").orderBy(F.desc("count"), "subject"))
-    frequent = sizes.withColumn("place", place).where(F.col("place") <= _MAX_SUBJECTS)
-    rows = scores.join(F.broadcast(frequent), ["collection", "subject"], "left_semi").withColumns(
-        {"collection": F.struct("collection", "subject"), "created_at": F.lit(None).cast("timestamp")}
+    found = aggregate_groups(scores, ["subject"], n_classes, count_copies, _MAX_SUBJECTS, 1)
+    return {(name, subject): sums for (name, _, subject), sums in found.items()}
+
+
+def aggregate_groups(
+    scores: DataFrame,
+    columns: Sequence[str],
+    n_classes: int,
+    count_copies: bool,
+    most_values: int = _MAX_VALUES,
+    fewest_posts: int = _MIN_GROUP_POSTS,
+) -> dict[tuple[str, str, str], Aggregate]:
+    """Sum the scores by collection, column and value, for the most frequent values of each of these columns."""
+    values = [F.struct(F.lit(name).alias("column"), quoted(name).cast("string").alias("value")) for name in columns]
+    rows = scores.select("collection", *_SUMMED, F.inline(F.array(*values))).where(F.col("value").isNotNull())
+    keys = ["collection", "column", "value"]
+    sizes = rows.groupBy(keys).count().where(F.col("count") >= fewest_posts)
+    place = F.row_number().over(Window.partitionBy(keys[:2]).orderBy(F.desc("count"), "value"))
+    frequent = sizes.withColumn("place", place).where(F.col("place") <= most_values)
+    rows = rows.join(F.broadcast(frequent), keys, "left_semi").withColumns(
+        {"collection": F.struct(*keys), "created_at": F.lit(None).cast("timestamp")}
     )
-    return {(pair[0], pair[1]): one.whole for pair, one in aggregate_scores(rows, n_classes, count_copies).items()}
+    return {(key[0], key[1], key[2]): one.whole for key, one in aggregate_scores(rows, n_classes, count_copies).items()}
