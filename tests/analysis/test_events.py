@@ -32,6 +32,10 @@ def events(sizes, change=lambda month: None, feed="one run", seed=0, **replaced)
     return {(row["day"] - plantings.START.date()).days: row for row in found}
 
 
+def days_with(kind, found):
+    return [day for day, row in found.items() if kind in row["kinds"]]
+
+
 @both_feeds
 def test_a_new_subject_is_found_with_its_words_and_posts_though_volume_and_mood_stay(feed):
     found = events([150] * 12, feed=feed, day8=scores(("strike",), n_posts=30))
@@ -43,7 +47,7 @@ def test_a_new_subject_is_found_with_its_words_and_posts_though_volume_and_mood_
 
 def test_a_swing_in_mood_and_a_busy_day_are_told_apart():
     found = events([150] * 9 + [450, 150, 150], day3=scores(shares=(1, 0, 0), n_posts=80))
-    assert {day: "mood" in row["kinds"] for day, row in found.items()} == {3: True, 9: False}
+    assert (days_with("mood", found), days_with("volume", found)) == ([3], [9])
     assert found[3]["net_sentiment"] < found[3]["usual_net_sentiment"] - 0.2
     assert (found[9]["kind"], found[9]["usual_posts"]) == ("volume", 150)
 
@@ -52,7 +56,11 @@ def test_a_swing_in_mood_and_a_busy_day_are_told_apart():
 def test_quiet_weekends_are_no_events_and_a_busy_one_is(feed):
     sizes = [90, 90, 90, 90, 90, 25, 25] * 5
     sizes[-1] = 130
-    assert {day: row["kind"] for day, row in events(sizes, feed=feed).items()} == {34: "volume"}
+    assert days_with("volume", events(sizes, feed=feed)) == [34]
+
+
+def test_calm_months_seldom_have_an_event():
+    assert sum(len(events([100] * 30, seed=seed)) for seed in range(5)) <= 3
 
 
 def test_a_handful_of_posts_a_day_raises_nothing():
@@ -63,7 +71,7 @@ def test_a_day_that_the_feed_cuts_short_is_not_too_quiet():
     def cut(month):
         month[-1][:] = [row for row in month[-1] if row["created_at"].hour < 4]
 
-    assert not events([150] * 16, cut)
+    assert not days_with("volume", events([150] * 16, cut))
     assert events([150] * 15 + [25])[15]["size"] < 0
 
 

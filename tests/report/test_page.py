@@ -135,7 +135,9 @@ def test_a_run_from_before_themes_and_histories(tmp_path):
 
 def test_runs_on_different_scales_are_not_compared(tmp_path):
     runs.build(tmp_path, {"phones": HAPPY}, scale=(1, 2, 3))
-    assert "no earlier result" in Page(runs.build(tmp_path, {"phones": SAD})).text
+    run = runs.build(tmp_path, {"phones": SAD})
+    assert "since the last run" not in Page(run).text.lower()
+    assert sum(row["n_posts"] for row in run.rows("history/shares")) == len(SAD)
 
 
 def test_stale_failed_and_unreadable_targets_say_so(tmp_path):

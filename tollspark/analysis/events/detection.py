@@ -21,7 +21,7 @@ THRESHOLDS = {"mood": 3.2, "theme": 3.2, "words": 3.6, "volume": 3.5}
 # Long posts have more common terms, each of which can rise by chance, so their threshold is higher (Bonferroni).
 _CHANCE_A_DAY, _COMMON_TERM_POSTS = 0.006, 4
 # A theme or a term must also have gained so many posts, and such a share of the day's.
-_MIN_GAIN, _MIN_GAIN_SHARE = 6, 0.03
+_MIN_GAIN, _MIN_GAIN_SHARE = 8, 0.03
 # What is listed for a day has risen by this many standard deviations.
 _NOTABLE = 2.0
 _WORDS_LISTED, _THEMES_LISTED, _EXAMPLES = 10, 3, 3
