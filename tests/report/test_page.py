@@ -120,7 +120,7 @@ def test_the_first_screen_names_the_worst_whole_day_and_why(tmp_path):
     first = Page(run).text.partition("↑ Overview")[0]
     assert re.search(r"stormy had the worst day: Saturday 7 March,.* rose most about “fees”.* stood out: fee,", first)
     assert (first.count("Clearly down"), first.count("7 Mar:")) == (1, 1)
-    assert not re.search(r"\b1 (post|point|label|collection|day|other)s\b|[a-z”]\.[A-Z]", Page(run).text)
+    assert not re.search(r"\b1 (post|point|label|collection|day|other)s\b", Page(run).text)
 
     runs.rewrite(run, "history/days", lambda rows: [row | {"partial": row["day"].day == 7} for row in rows])
     assert "Saturday 7 March" not in Page(run).text

@@ -1,6 +1,7 @@
 """A target's days over all runs: this run's, joined to those that the last one stored."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, datetime
@@ -18,6 +19,8 @@ from tollspark.training.saved_models import Models
 
 if TYPE_CHECKING:
     from tollspark.analysis.scored_target import ScoredTarget
+
+_ESTIMATES = ("share", "low", "high", "change", "change_low", "change_high")
 
 
 @dataclass
@@ -68,7 +71,12 @@ class Day:
         """The posts that count in its shares."""
         return int(sum(self.counts))
 
-    @property
+    @functools.cached_property
+    def by_theme(self) -> dict[str, tuple[int, int]]:
+        """Each theme's posts, and its negative posts."""
+        return dict(zip(self.theme_names, zip(self.theme_posts, self.theme_negative, strict=True), strict=True))
+
+    @functools.cached_property
     def net(self) -> float:
         """Its estimated net sentiment, from -1 to 1."""
         return float(class_signs(len(self.shares)) @ np.array(self.shares))
@@ -116,15 +124,19 @@ def _day(
 ) -> Day:
     nothing, extent, themed = Aggregate.empty(len(target.scale)), aggregate.extents[day], aggregate.daily_themes[day]
     sums = aggregate.days.get(day, nothing) if day else aggregate.whole - sum(aggregate.days.values(), nothing)
-    shares, low, high = estimator.estimate(sums.informative, sums.probabilities)
+    if day and aggregate is target.aggregate and (rows := target.once(_trends).get(day)):
+        estimates = [[row[name] for row in rows] for name in _ESTIMATES]
+    else:
+        own = sums.informative, sums.probabilities
+        estimates = [part.tolist() for part in (*estimator.estimate(*own), *estimator.change(*own))]
+    shares, low, high, change, change_low, change_high = estimates
     themes = target.themes if day in target.aggregate.extents else None
     names = list(dict.fromkeys([*(themes.labels if themes else ()), *sorted(name for name, _ in themed)]))
     counts = np.array([[themed[name, rank] for rank in range(len(shares))] for name in names]).reshape(-1, len(shares))
     basis = {reason: one for reason, one in entry.basis.items() if reason != "overlap_changed"}
     return Day(
         *(day, runs, extent.n_posts, extent.digest, extent.first, extent.last),
-        *(sums.counts, sums.informative, sums.probabilities, shares, low, high),
-        *estimator.change(sums.informative, sums.probabilities),
+        *(sums.counts, sums.informative, sums.probabilities, shares, low, high, change, change_low, change_high),
         model_id=entry.model_id,
         basis=fingerprint(basis or entry.model_id, entry.method_version, entry.feature_version),
         themes_since=themes.since if themes else None,
@@ -132,6 +144,10 @@ def _day(
         theme_posts=counts.sum(axis=1).tolist(),
         theme_negative=counts[:, class_signs(len(shares)) < 0].sum(axis=1).tolist(),
     )
+
+
+def _trends(target: "ScoredTarget") -> dict[date, list[Row]]:
+    return {day: list(rows) for day, rows in itertools.groupby(target.rows("trends"), lambda row: row["day"])}
 
 
 def shares_of(days: Sequence[Day], target: "ScoredTarget") -> tuple[np.ndarray, ...]:

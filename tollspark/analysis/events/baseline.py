@@ -16,6 +16,12 @@ class Deviation(NamedTuple):
     size: np.ndarray
 
 
+def median(values: np.ndarray) -> np.ndarray:
+    """Along the first axis. `np.median` takes ten times as long on so few values, and is called for every day."""
+    ordered = np.sort(values, axis=0)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
 def angles(counts: np.ndarray, totals: np.ndarray | int) -> np.ndarray:
     """Shares on Anscombe's arcsine scale, where the variance is 1 / (4 n + 2) however rare the thing counted is."""
     return np.arcsin(np.sqrt((counts + 0.375) / (totals + 0.75)))
@@ -34,13 +40,13 @@ def deviation(
     The variances, (m,) and (k,), are those of sampling. Days also differ for real: by as much as the others do, and by
     at least `least_spread`. `same_weekday` (k,) marks the days that fall on the day's own weekday.
     """
-    usual, sampling, n_days = np.median(others, axis=0), their_variance.mean(), len(others)
-    observed = (_MAD_TO_DEVIATION * np.median(np.abs(others - usual), axis=0)) ** 2
+    usual, sampling, n_days = median(others), their_variance.mean(), len(others)
+    observed = (_MAD_TO_DEVIATION * median(np.abs(others - usual))) ** 2
     # A few days say little of how much days differ, and by chance alone they often seem to differ more than they do.
     between = np.maximum(observed - sampling * (1 + 2 / np.sqrt(n_days)), (least_spread * (1 + 3 / n_days)) ** 2)
     doubt = _MEDIAN_VARIANCE * (sampling + between) / n_days
     if n_same := np.count_nonzero(same_weekday):
-        weekday = np.median(others[same_weekday], axis=0)
+        weekday = median(others[same_weekday])
         weekday_doubt = _MEDIAN_VARIANCE * (sampling + between) / n_same
         # One or two days may have been events themselves, so they can excuse a day, and never accuse one.
         differs = (weekday - usual) ** 2 > 4 * weekday_doubt

@@ -1,18 +1,19 @@
 """Deciding which days are events, and choosing the words and posts that set a day apart."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import ndtri
 
 from tollspark.analysis.aggregates import class_signs
 from tollspark.analysis.events.baseline import BASELINE_DAYS, Deviation
 from tollspark.analysis.events.measures import Comparison
 from tollspark.analysis.history import Day
-from tollspark.core.schemas import Row
+from tollspark.core.schemas import EXAMPLE_IDS, Row
 from tollspark.learn.themes.terms import MIN_WORD_POSTS, Terms, read_terms
 from tollspark.model.themes import OTHER
 
@@ -26,6 +27,8 @@ _MIN_GAIN, _MIN_GAIN_SHARE = 8, 0.03
 _NOTABLE = 2.0
 _WORDS_LISTED, _THEMES_LISTED, _EXAMPLES = 10, 3, 3
 _MAX_TERMS_A_DAY, _DAYS_WITH_TERMS = 1500, BASELINE_DAYS + 7
+# A new day changes what is usual for the days near it.
+_JUDGED_AGAIN = 7
 
 
 @dataclass(frozen=True)
@@ -37,27 +40,40 @@ class Findings:
     quotes: dict[str, str]
 
 
-def find_events(days: Sequence[Day], changed: Collection[date], sample: pa.Table, name: str) -> Findings:
-    """Judge the days that have `changed`, and those that `sample` has more posts of than any run had.
+def find_events(
+    days: Sequence[Day], changed: Collection[date], draw_sample: Callable[[], pa.Table], name: str
+) -> Findings:
+    """Judge the days that have `changed`, and the week around each, as far as this run has their posts.
 
-    Those days get their term counts, words and examples. `sample` has posts of each day; `name` is the collection's.
+    The days get their term counts, words and examples. The sample has posts of each day; `name` is the collection's.
     """
-    days = [one for one in days if one.day]
+    dated, found = {one.day: one for one in days if one.day}, Findings(set(), [], {})
+    if not changed:
+        return found
+    wanted, near = (_around(changed, reach) & dated.keys() for reach in (_JUDGED_AGAIN, BASELINE_DAYS))
+    read = wanted | {day for day in near if dated[day].term_keys is None}
+    sample = draw_sample().filter(pc.field("day").isin(pa.array(read, pa.date32())))
     sample = sample.sort_by([("day", "ascending"), ("text_key", "ascending"), ("id", "ascending")])
-    posts = _Posts(sample, read_terms(sample["text"], [name]))
-    sampled = {one.day for one in days if posts.count_terms(one)}
-    found = Findings({one.day for one in days if one.day and (one.day in changed or one.day in sampled)}, [], {})
-    for place, day in enumerate(days):
+    posts, ordered = _Posts(sample, read_terms(sample["text"], [name])), list(dated.values())
+    sampled = {day for day in read if posts.count_terms(dated[day])} & wanted
+    found.judged.update(changed, sampled)
+    for place, day in enumerate(ordered):
         if day.day in found.judged:
-            comparison = Comparison(day, days[max(place - 2 * BASELINE_DAYS, 0) : place + 2 * BASELINE_DAYS])
+            comparison = Comparison(day, ordered[max(place - 2 * BASELINE_DAYS, 0) : place + 2 * BASELINE_DAYS])
             mood, terms = comparison.mood(), comparison.terms()
-            if day.day in sampled:
+            events = _event(comparison, mood, terms, posts.terms.keys[posts.terms.is_ignored])
+            # The report may also name a low day that is no event.
+            if day.day in sampled and (events or not mood or mood.size[0] < -1):
                 found.quotes.update(posts.explain(day, terms, np.sign(mood.size[0]) if mood else 0))
-            found.events.extend(_event(comparison, mood, terms, posts.terms.keys[posts.terms.is_ignored]))
-    for day in days:
-        if day.day and days[-1].day and day.day < days[-1].day - timedelta(_DAYS_WITH_TERMS):
-            day.term_keys = day.term_counts = None
+            found.events.extend(one | {"words": day.words, EXAMPLE_IDS: day.example_ids} for one in events)
+    for stale in dated.keys() - _around([max(dated)], _DAYS_WITH_TERMS):
+        dated[stale].term_keys = dated[stale].term_counts = None
     return found
+
+
+def _around(days: Collection[date], reach: int) -> set[date]:
+    ordinals = {day.toordinal() + step for day in days for step in range(-reach, reach + 1)}
+    return {date.fromordinal(one) for one in ordinals if 1 <= one <= date.max.toordinal()}
 
 
 def _event(comparison: Comparison, mood: Deviation | None, terms: Deviation | None, ignored: np.ndarray) -> list[Row]:
@@ -88,9 +104,7 @@ def _event(comparison: Comparison, mood: Deviation | None, terms: Deviation | No
         "usual_posts": round(volume.usual[0]) if volume else None,
         "net_sentiment": day.net,
         "usual_net_sentiment": float(mood.usual[0]) if mood else None,
-        "words": day.words,
         "themes": risen,
-        "example_ids": day.example_ids,
     }
     return [event]
 

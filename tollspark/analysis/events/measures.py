@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tollspark.analysis.aggregates import class_signs
-from tollspark.analysis.events.baseline import BASELINE_DAYS, Deviation, angles, deviation
+from tollspark.analysis.events.baseline import BASELINE_DAYS, Deviation, angles, deviation, median
 from tollspark.analysis.history import Day
-from tollspark.model.views.base import values_at
+from tollspark.model.views.base import places_of
 
 MIN_DAY_POSTS = 10
 _FEWEST_DAYS, _FEWEST_DAYS_FOR_VOLUME, _FURTHEST_DAY = 2, 4, 90
@@ -39,7 +39,7 @@ class Comparison:
         value, sampling = np.log([max(self.day.n_counted, 0.5)]), np.exp(-logs[:, 0])
         spread = _VOLUME_SPREAD if same.any() else _UNSEEN_WEEKDAY_SPREAD
         # The log of a small count varies more, so the smaller of the day's and the usual count sets the variance.
-        usual, size = deviation(value, max(np.median(sampling), np.exp(-value[0])), logs, sampling, same, spread)
+        usual, size = deviation(value, max(median(sampling), np.exp(-value[0])), logs, sampling, same, spread)
         # So may a weekday that was never seen: it could be one on which few people write.
         return Deviation(np.exp(usual), size if same.any() and not self.day.partial else np.maximum(size, 0))
 
@@ -55,7 +55,7 @@ class Comparison:
         variance = (pooled @ signs**2 - (pooled @ signs) ** 2 + 4 / sizes) / sizes
         spread = _MOOD_SPREAD if all(one.model_id == self.day.model_id for one in others) else _REFIT_SPREAD
         found = deviation(nets[:1], variance[0], nets[1:, None], variance[1:], self._same_weekday(others), spread)
-        return Deviation(np.median([[one.net] for one in others], axis=0), found.size)
+        return Deviation(median(np.array([[one.net] for one in others])), found.size)
 
     def themes(self) -> tuple[list[str], np.ndarray, Deviation] | None:
         """The themes that the other days know too, and for each its posts and then its negative posts, (2 m,)."""
@@ -63,11 +63,9 @@ class Comparison:
         others = self._baseline(lambda one: one.themes_since == since and one.n_counted >= MIN_DAY_POSTS)
         if since is None or len(others) < _FEWEST_DAYS:
             return None
-        names = [name for name in self.day.theme_names if all(name in one.theme_names for one in others)]
-        counts = np.zeros((1 + len(others), 2, len(names)))
-        for own, one in zip(counts, (self.day, *others), strict=True):
-            places = list(map(one.theme_names.index, names))
-            own[:] = np.take(one.theme_posts, places), np.take(one.theme_negative, places)
+        names = [name for name in self.day.theme_names if all(name in one.by_theme for one in others)]
+        counts = np.array([[one.by_theme[name] for name in names] for one in (self.day, *others)])
+        counts = counts.reshape(1 + len(others), len(names), 2).transpose(0, 2, 1)
         if any(one.basis != self.day.basis for one in others):
             counts[:, 1] = 0
         flat = counts.reshape(len(counts), -1)
@@ -78,9 +76,12 @@ class Comparison:
         others = self._baseline(lambda one: one.term_keys is not None and one.n_sampled >= MIN_DAY_POSTS)
         if self.day.term_keys is None or len(others) < _FEWEST_DAYS:
             return None
-        keys, both = np.asarray(self.day.term_keys), (self.day, *others)
-        counts = np.array([values_at(keys, np.asarray(one.term_keys), np.asarray(one.term_counts)) for one in both])
-        return self._shares(np.nan_to_num(counts, nan=_UNLISTED), [one.n_sampled for one in both], others)
+        both = (self.day, *others)
+        keys, listed = (np.concatenate([getattr(one, name) for one in both]) for name in ("term_keys", "term_counts"))
+        rows = np.repeat(np.arange(len(both)), [np.size(one.term_keys) for one in both])  # type: ignore[arg-type]
+        counts, places = np.full((len(both), len(self.day.term_keys)), _UNLISTED), places_of(keys, keys[rows == 0])
+        counts[rows[places >= 0], places[places >= 0]] = listed[places >= 0]
+        return self._shares(counts, [one.n_sampled for one in both], others)
 
     def _shares(self, counts: np.ndarray, totals: Sequence[int], others: Sequence[Day]) -> Deviation:
         """`counts` (1 + k, m) of `totals` (1 + k,), the day's first. What is usual is given as a count."""

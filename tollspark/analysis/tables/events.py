@@ -10,6 +10,7 @@ from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.tables import Table
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, TEXT, Row
 
+_JUDGED_BY = ("digest", "model_id", "themes_since", "partial")
 _COLUMNS = {
     "day": pa.date32(),
     "kind": TEXT,
@@ -24,15 +25,19 @@ _COLUMNS = {
 
 
 def findings(target: ScoredTarget) -> Findings:
-    """Judge the days that this run adds to or knows best. This also gives the target's days their words."""
+    """Judge the days that are new or have changed. This also gives the target's days their words."""
     days = target.once(joined_days)
     if not (target.settings.events and any(one.day for one in days)):
         return Findings(set(), [], {})
-    before = {
-        row["day"]: row["digest"] for row in target.past.stored.rows("history/days", target.name, ["day", "digest"])
+    stored = target.past.stored.rows("history/days", target.name, ["day", *_JUDGED_BY, "n_sampled"])
+    before = {row["day"]: [row[name] for name in _JUDGED_BY] for row in stored}
+    unsampled = {row["day"] for row in stored if not row["n_sampled"]} & target.aggregate.extents.keys()
+    changed = {
+        one.day
+        for one in days
+        if one.day and (one.day in unsampled or [getattr(one, name) for name in _JUDGED_BY] != before.get(one.day))
     }
-    changed = {one.day for one in days if one.day and one.digest != before.get(one.day)}
-    return find_events(days, changed, target.daily_sample(), target.name)
+    return find_events(days, changed, target.daily_sample, target.name)
 
 
 def _rows(target: ScoredTarget) -> Iterator[Row]:

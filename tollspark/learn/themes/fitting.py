@@ -1,11 +1,12 @@
 """Fitting a target's themes, and adding one when a new subject comes up."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.stats import binom
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from tollspark.learn.themes.clustering import cluster
 from tollspark.learn.themes.naming import describe
@@ -22,6 +23,7 @@ _NEW_POSTS, _NEW_SHARE, _NEW_RATIO, _NEW_CHANCE = 12, 0.005, 4, 1e-7
 # A term with this weight in a centroid already has its theme.
 _CLAIMED = 0.25
 _MAX_NEW_A_RUN = 3
+_threads = functools.cache(ThreadpoolController)
 
 
 def keyword_themes(settings: ThemeSettings, since: str = "", fingerprint: str = "") -> Themes:
@@ -46,7 +48,7 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
     free &= posts @ np.ones(len(columns)) > 0
     if (count := min(count, int(free.sum()) // POSTS_PER_THEME, int(np.count_nonzero(weights)))) < 1:
         return own
-    with threadpool_limits(1):  # Sums in another order could move a post, and so every later step.
+    with _threads().limit(limits=1):  # Sums in another order could move a post, and so every later step.
         means, centroids = cluster(posts[free], count, seed, None if vectors is None else vectors[free])
     centroids[weights == 0] = 0
     themes = _with_terms(replace(own, n_posts=n_posts), terms, columns, weights, counts[columns])
