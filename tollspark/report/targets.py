@@ -117,7 +117,7 @@ class Target:
         """A few words on how many labels are right, or on the gravest warning."""
         grave = [caution.title for caution in self.cautions if caution.trust == self.trust != "Good"]
         accuracy = self.summary["expected_accuracy"]
-        return grave[0] if grave else "" if accuracy is None else f"Labels {accuracy:.0%} right"
+        return grave[0] if grave else "" if accuracy is None else f"About {accuracy:.0%} right"
 
     @property
     def copies_matter(self) -> bool:
