@@ -79,6 +79,7 @@ def test_tonight_keeps_its_models_and_repeats_its_scores(spark, output, home):
     assert set(after.table("summary")["model_status"].to_pylist()) == {"kept"}
     assert_same_scores(scores_of(after), scores_of(before), output)
     np.testing.assert_allclose(after.table("shares")["share"], before.table("shares")["share"], atol=1e-3)
+    assert after.history("shares")["n_posts"] == before.table("shares")["n_posts"]
 
 
 @pytest.mark.parametrize("output", ["words", "outside"], indirect=True)
