@@ -18,7 +18,7 @@ LARGE_POSTS, REPEATS = 1_000_000, 2
 
 
 def cost(data_folder: str) -> pd.DataFrame:
-    """On the airline week and on a million generated posts.
+    """On the airline week and on a million generated posts, learning from the starter set alone.
 
     One cold run fills the cache. The compared runs then fit the themes and judge every day, and yet train and ingest
     nothing, so the share of a `cached` run is the worst case.
@@ -26,12 +26,10 @@ def cost(data_folder: str) -> pd.DataFrame:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         work, week = Path(scratch), load(data_folder, "airlines")
-        products = load(data_folder, "products")
-        products[~products["collection"].isin(week["collection"])].to_parquet(work / "sources.parquet")
         week.drop(columns="label").to_parquet(work / "week.parquet")
         Generator(Path(data_folder)).write_targets(work / "large", LARGE_POSTS, {"a": 0.9, "b": 0.05, "c": 0.05})
         for targets in ("week.parquet", "large"):
-            job = "--sources", work / "sources.parquet", "--targets", work / targets, "--set", f"run.cache={work}/cache"
+            job = "--targets", work / targets, "--set", f"run.cache={work}/cache"
             cold = _measure(work, *job, *WITHOUT)
             pairs = [(_measure(work, *job, *WITHOUT), _measure(work, *job)) for _ in range(REPEATS)]
             without, added = (pd.DataFrame(list(side)).min() for side in zip(*pairs, strict=True))
