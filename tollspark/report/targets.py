@@ -146,6 +146,13 @@ class Target:
         return self.events[-_EVENTS_SHOWN:]
 
     @property
+    def worst_stands_out(self) -> bool:
+        """Whether its worst day differs from its others by more than chance explains."""
+        extremes = self.timeline.extremes if self.timeline else None
+        days = [row["day"] for row in self.events] + ([extremes[0].start] if extremes else [])
+        return self.worst is not None and self.worst.day in days
+
+    @property
     def has_older_days(self) -> bool:
         """Whether its history reaches further back than the days among which the worst is sought."""
         return self.timeline is not None and (self.newest - self.timeline.span[0]).days >= RECENT_DAYS
