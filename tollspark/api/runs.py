@@ -92,8 +92,10 @@ class Run:
 
     def dataframe(self, spark: "SparkSession", name: str = "scores") -> "DataFrame":
         """A table of any size, as a Spark DataFrame."""
+        from tollspark.execution.tables import read_table
+
         self._parts(name)
-        return spark.read.parquet(self._folder.uri(name))
+        return read_table(spark, self._folder.path(name))
 
     def model(self, collection: str | None = None) -> "Model":
         """A target's adapted model, or without a name the pooled one."""

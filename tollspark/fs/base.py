@@ -31,6 +31,8 @@ class FileSystem(ABC):
     """Whether `replace` happens in one step. An object store copies and deletes instead."""
     open_to_workers: bool
     """Whether this object can be sent to Spark's Python workers, and opens the same files there."""
+    open_to_spark = True
+    """Whether Spark's own readers and writers take its URIs."""
 
     @abstractmethod
     def absolute(self, path: str) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["FileInfo", "FileSystem", "catalog_of", "file_system", "file_systems", "is_local", "literal_uri", "walk"]
 
+_ARROW_SCHEMES = ("s3", "gs", "abfs", "abfss")
 _SCHEME = re.compile(r"^([A-Za-z][A-Za-z0-9+.-]+):/")
 
 
@@ -22,15 +23,19 @@ def is_local(path: str) -> bool:
 
 
 def file_system(path: str) -> FileSystem:
-    """Local paths need no JVM. Any other URI goes through Spark, and so uses the cluster's credentials."""
+    """Local paths need no JVM. Spark's connectors come first for the others, with the cluster's credentials."""
     if is_local(path):
         return LocalFiles()
     if catalog := catalog_of(path):
         return catalog
-    from tollspark.fs.hadoop import HadoopFiles
+    from tollspark.fs.arrow import ArrowFiles
+    from tollspark.fs.hadoop import HadoopFiles, has_connector
     from tollspark.session import spark_session
 
-    return HadoopFiles(spark_session(), path)
+    spark, scheme = spark_session(), path.partition(":")[0].lower()
+    if scheme in _ARROW_SCHEMES and not has_connector(spark, scheme):
+        return ArrowFiles(path)
+    return HadoopFiles(spark, path)
 
 
 def catalog_of(path: str) -> "Catalog | None":

@@ -85,6 +85,16 @@ class _Upload(io.RawIOBase):
         return len(piece)
 
 
+def has_connector(spark: SparkSession, scheme: str) -> bool:
+    """Whether the session has a class for a scheme's URIs, as EMR has for `s3`."""
+    hadoop = cast(Any, spark.sparkContext._jvm).org.apache.hadoop
+    try:
+        hadoop.fs.FileSystem.getFileSystemClass(scheme, spark._jsparkSession.sessionState().newHadoopConf())
+    except Py4JJavaError:
+        return False
+    return True
+
+
 class HadoopFiles(FileSystem):
     """The file system that holds `root`, opened with the session's connectors and credentials."""
 

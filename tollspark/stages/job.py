@@ -51,7 +51,7 @@ class Job:
     def preflight(self) -> None:
         """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""
         if self.config.output.database:
-            require_database(self.config.output.database)
+            require_database(self.config.output.database, self.run)
         if self.executor.is_cluster:
             folders = [self.request.output, self.request.cache_folder]
             inputs = [file.path for one in self.request.files for file in one.files[-1:]]

@@ -10,6 +10,7 @@ from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.execution.columns import conformed, quoted
+from tollspark.execution.tables import read_table, write_table
 from tollspark.model.themes import Themes
 from tollspark.stages.aggregate.history import gather_pasts
 from tollspark.stages.aggregate.sample import ScoreSamples
@@ -54,7 +55,7 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
         copy_model(assignment.entry, assignment.read, job.run)
     themes = dict(assignments.themes) | copy_themes(job, holders)
 
-    scores = job.spark.read.parquet(job.run.uri("scores"))
+    scores = read_table(job.spark, job.run.path("scores"))
     aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares, job.config.output.time_zone)
     if posts.has_subjects:
         for (name, subject), sums in aggregate_subjects(scores, len(scale), job.config.output.copies_in_shares).items():
@@ -99,9 +100,9 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
 
 def _copy_scores(job: Job, run: RunFolder, names: list[str], purged: list[str]) -> None:
     # Tonight's schema applies, so that the table has one set of columns even if settings or inputs changed.
-    schema = job.spark.read.parquet(job.run.uri("scores")).schema
-    earlier = conformed(job.spark.read.parquet(run.uri("scores")), schema).where(F.col("collection").isin(names))
+    schema = read_table(job.spark, job.run.path("scores")).schema
+    earlier = conformed(read_table(job.spark, run.path("scores")), schema).where(F.col("collection").isin(names))
     if purged:
         ids = job.spark.createDataFrame([(post_id,) for post_id in purged], "id string")
         earlier = earlier.join(F.broadcast(ids), "id", "left_anti").select(*map(quoted, schema.names))
-    earlier.withColumn("run_id", F.lit(job.run.id)).write.mode("append").parquet(run.files.uri(job.run.path("scores")))
+    write_table(earlier.withColumn("run_id", F.lit(job.run.id)), job.run.path("scores"), append=True)

@@ -16,6 +16,7 @@ from pyspark.sql import functions as F
 
 from tollspark.analysis.aggregates import CollectionAggregate
 from tollspark.analysis.scored_target import SAMPLE_SCHEMA, SAMPLED_COLUMNS
+from tollspark.execution.tables import read_table
 from tollspark.learn.collection import quotas
 from tollspark.stages.aggregate.sums import EPOCH, day_number
 from tollspark.stages.ingest.posts import Posts
@@ -112,7 +113,7 @@ class ScoreSamples:
             return rows.where(F.crc32(F.col("id").cast("binary")) < F.col("highest"))
 
         own = [name for name in SAMPLED_COLUMNS if name != "text" or job.config.output.text]
-        scores = sampled(job.spark.read.parquet(job.run.uri("scores")), own)
+        scores = sampled(read_table(job.spark, job.run.path("scores")), own)
         if not job.config.output.text:
             texts = sampled(self._posts.frame, ["collection", "id", "text"]).select("collection", "id", "text")
             scores = scores.join(texts.hint("shuffle_hash"), ["collection", "id"], "left")

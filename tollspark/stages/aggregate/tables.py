@@ -8,6 +8,7 @@ from tollspark.analysis.scored_target import table_rows
 from tollspark.analysis.tables import schemas, small_table
 from tollspark.analysis.tables.summary import with_failures
 from tollspark.core.schemas import REJECTS, SMALL_TABLES, Row, table_schema
+from tollspark.execution.tables import write_table
 from tollspark.stages.aggregate.results import Results
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
@@ -42,6 +43,6 @@ def _write_rejects(run: RunFolder, inputs: Mapping[str, Posts]) -> None:
     with_rejects = {role: posts for role, posts in inputs.items() if posts.ingested.counts.rejected}
     for role, posts in with_rejects.items():
         rejects = posts.rejects.withColumns({"run_id": F.lit(run.id), "role": F.lit(role)})
-        rejects.select(schema.names).write.mode("append").parquet(run.files.uri(run.path("rejects")))
+        write_table(rejects.select(schema.names), run.path("rejects"), append=True)
     if not with_rejects:
         run.write_table("rejects", [], schema)

@@ -42,7 +42,8 @@ class DirectWrite:
     def into(cls, executor: Executor, folder: str, rules: Rules) -> "DirectWrite | None":
         """Writes in this scratch folder. None for sources, with subjects, and where there is no way round the JVM."""
         parts = executor.parts(folder, Encoding(_FEW_VALUES, _FEW_VALUES))
-        return cls(parts, rules) if parts and rules.role == "targets" and not rules.has_subjects else None
+        usable = parts and parts.files.open_to_spark  # Spark reads the parts back, and they are renamed.
+        return cls(parts, rules) if parts and usable and rules.role == "targets" and not rules.has_subjects else None
 
     @functools.cached_property
     def _schema(self) -> pa.Schema:

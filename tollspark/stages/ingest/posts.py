@@ -14,7 +14,8 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
-from tollspark.fs.files import file_system, literal_uri, walk
+from tollspark.execution.tables import read_table
+from tollspark.fs.files import file_system, walk
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.stages.ingest.tables import Role, ingest, ingest_frame
@@ -91,7 +92,7 @@ class Posts:
         return InputRecord(fingerprint=self.key, files=found.files, digests=self.digests, collections=found.collections)
 
     def _read(self, table: str) -> DataFrame:
-        return self.spark.read.parquet(literal_uri(file_system(self.folder), f"{self.folder}/{table}"))
+        return read_table(self.spark, f"{self.folder}/{table}")
 
 
 def _digests(root: str, paths: Sequence[str]) -> list[str]:

@@ -16,9 +16,10 @@ from tollspark.core.counts import Ingested
 from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.subjects import SEPARATOR
 from tollspark.execution.executor import Executor
+from tollspark.execution.tables import read_table, write_table
 from tollspark.fs.base import FileInfo
 from tollspark.fs.catalog import arrow_type
-from tollspark.fs.files import file_system, literal_uri
+from tollspark.fs.files import file_system
 from tollspark.inputs.cleaning import POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema
@@ -86,8 +87,8 @@ def _publish(
     spark = spark if has_sql_settings(spark) else own_session(spark)
 
     def stored(frame: DataFrame, name: str) -> DataFrame:
-        frame.write.mode("overwrite").parquet(files.uri(f"{scratch}/{name}"))
-        return spark.read.schema(frame.schema).parquet(literal_uri(files, f"{scratch}/{name}"))
+        write_table(frame, f"{scratch}/{name}")
+        return read_table(spark, f"{scratch}/{name}", schema=frame.schema)
 
     files.delete(scratch)  # A killed ingest may have left parts behind.
     try:
@@ -108,11 +109,11 @@ def _publish(
             posts = posts.unionByName(settled.where(F.col("outcome") == deduplicate.KEPT).select(posts.columns))
             tied = settled.where(F.col("outcome") == deduplicate.CONFLICT)
             rejects = rejects.unionByName(_as_rejects(tied, deduplicate.CONFLICT).select(rejects.columns))
-        _posts_table(posts, stats, rules).write.mode("overwrite").parquet(files.uri(f"{folder}/posts"))
+        write_table(_posts_table(posts, stats, rules), f"{folder}/posts")
         if direct:
             direct.move_to(spark, f"{folder}/posts", settled, _respellings(stats))
         if stats.has_rejects:
-            _rejects_table(rejects, plans).write.mode("overwrite").parquet(files.uri(f"{folder}/rejects"))
+            write_table(_rejects_table(rejects, plans), f"{folder}/rejects")
         else:
             files.delete(f"{folder}/rejects")
             files.write(f"{folder}/rejects/part-00000.parquet", _no_rejects())

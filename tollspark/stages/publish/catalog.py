@@ -10,8 +10,10 @@ from tollspark.session import callers_session
 from tollspark.store.run import RunFolder
 
 
-def require_database(database: str) -> None:
-    """Refuse, before any work, a database that the catalog lacks."""
+def require_database(database: str, run: RunFolder) -> None:
+    """Refuse, before any work, a database that the catalog lacks, or whose views could not read the run."""
+    if not run.files.open_to_spark:
+        raise InputError(f"Spark has no connector for {run.folder}, so views cannot read it. Unset output.database.")
     if not callers_session().catalog.databaseExists(database):
         raise InputError(f"output.database names {database}, which Spark's catalog lacks. Create it, or mend the name.")
 

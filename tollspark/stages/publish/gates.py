@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tollspark.core.schemas import Row
+from tollspark.execution.tables import read_table
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.settings import Columns
 from tollspark.stages.job import Job
@@ -28,7 +29,7 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
     if job.previous is None:
         return
     if gates.require_new_posts:
-        now, before = (job.spark.read.parquet(run.uri("scores")) for run in (job.run, job.previous))
+        now, before = (read_table(job.spark, run.path("scores")) for run in (job.run, job.previous))
         fresh = now.join(before, ["collection", "id"], "left_anti").select("collection").distinct().collect()
         for name in sorted({row["collection"] for row in summary if row["status"] == "ok"} - {row[0] for row in fresh}):
             yield f"gates.require_new_posts: {name} has no post that run {job.previous.id} lacks."

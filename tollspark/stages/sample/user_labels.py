@@ -15,6 +15,7 @@ from tollspark.core.messages import some
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
 from tollspark.execution.columns import quoted
+from tollspark.execution.tables import read_table
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
 from tollspark.labelling.labels import (
@@ -124,7 +125,7 @@ def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row])
 
 
 def _scores_of(job: Job, run: RunFolder) -> DataFrame:
-    scores = job.spark.read.parquet(run.uri("scores"))
+    scores = read_table(job.spark, run.path("scores"))
     own = [*naming_columns(run), "source_id", "text_key", *["text"] * has_texts(run)]
     return scores.select(*(name if name in own else F.lit(None).cast("string").alias(name) for name in POST_COLUMNS))
 

@@ -1,6 +1,7 @@
 """Putting a run's models and scores in its folder."""
 
 from tollspark.execution.executor import transformed
+from tollspark.execution.tables import write_table
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.score.scorer import ENCODING, Scorer, count_changed_labels, model_reader
@@ -29,7 +30,7 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
     if assigned:
         job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)
     else:  # A quiet night's table has its columns too.
-        transformed(targets.frame.limit(0), scorer.transform).write.parquet(run.files.uri(run.path("scores")))
+        write_table(transformed(targets.frame.limit(0), scorer.transform), run.path("scores"))
 
 
 def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:

@@ -1,0 +1,136 @@
+"""Inputs, output and cache on a real S3 server, on loopback. Run: python -m tests.drills.s3 [PATH_OF_WEED]
+
+The server is SeaweedFS's `weed`. PySpark from pip has no connector for `s3://`, so all goes through `pyarrow.fs`.
+"""
+
+import json
+import os
+import socket
+import sys
+import time
+from contextlib import ExitStack
+
+from pyarrow import fs
+
+from tests.drills.common import (
+    ENVIRONMENT,
+    SAMPLE,
+    SAMPLE_INPUTS,
+    TOLLSPARK,
+    check,
+    kill,
+    latest,
+    results,
+    start,
+    workplace,
+)
+from tests.sample_run import QUICK, tollspark
+
+KEY, SECRET, OUTPUT = "drill", "only-for-this-drill", "s3://drill/out"
+TARGETS = ["--targets", "s3://drill/in/targets.csv"]
+RUN = ["run", "--sources", "s3://drill/in/sour*.csv", *TARGETS, "--output", OUTPUT, *QUICK]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_for(condition, seconds=600):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit("FAILED: waited too long")
+        time.sleep(0.5)
+
+
+def start_server(weed, folder):
+    identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
+    (folder / "data").mkdir()
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    ports = dict(zip(names, free_ports(len(names)), strict=True))
+    options = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3", "-s3.config=keys.json", "-s3.port.iceberg=0", "-dir=data"]
+    options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=40"]
+    options += [f"-{name}={port}" for name, port in ports.items()]
+    return start([weed, "server", *options], folder / "server.log"), ports["s3.port"]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def main(weed="weed"):
+    folder = workplace("s3")
+    server, port = start_server(weed, folder)
+    access = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    os.environ.update(access)
+    try:
+        wait_for(lambda: is_listening(port))
+        store = fs.S3FileSystem(
+            access_key=KEY, secret_key=SECRET, endpoint_override=access["AWS_ENDPOINT_URL"], allow_bucket_creation=True
+        )
+        store.create_dir("drill")
+        for name in ("sources.csv", "targets.csv"):
+            fs.copy_files(str(SAMPLE / name), f"drill/in/{name}", destination_filesystem=store)
+        drill(folder, store, ENVIRONMENT | access)
+    finally:
+        kill(server)
+
+
+def drill(folder, store, environment):
+    from tollspark.store.output import Output, find_run
+
+    def command(*arguments):
+        if (result := tollspark(*arguments)).code:
+            sys.exit(f"FAILED: {arguments[0]}: {result.err}")
+        return result.out
+
+    def fetched(output):
+        copy = folder / f"copy-{time.monotonic_ns()}"
+        for table in ("scores", "shares", "trends"):
+            (copy / table).mkdir(parents=True)
+            for number, part in enumerate(find_run(output).parts(table)):
+                fs.copy_files(part.removeprefix("s3://"), f"{copy}/{table}/{number}", source_filesystem=store)
+        return results(copy)
+
+    command("run", *SAMPLE_INPUTS, "--output", folder / "local", *QUICK)
+    expected, output = results(latest(folder / "local")), Output(OUTPUT)
+
+    job = start([*TOLLSPARK, *RUN], folder / "killed.log", environment)
+    wait_for(lambda: output.files.children(f"{OUTPUT}/cache/v1") or job.poll() is not None)
+    kill(job)
+    check(output.latest() is None and len(output.files.children(f"{OUTPUT}/_running")) == 1, "a kill publishes nothing")
+    command(*RUN)
+    check(fetched(OUTPUT) == expected, "the next run gives the scores, shares and trends of local files")
+    check(output.run_ids() == output.published() and not output.running(), "and clears away the killed one")
+    digests = find_run(OUTPUT).manifest.inputs["targets"].digests.values()
+    check(all(digest.startswith("etag:") for digest in digests), "inputs are told by their ETags")
+
+    command("score", "--run", OUTPUT, *TARGETS, "--output", "s3://drill/scored")
+    check(fetched("s3://drill/scored") == expected, "`score` reproduces the run")
+
+    job = start([*TOLLSPARK, *RUN], folder / "second.log", environment)
+    wait_for(lambda: output.running() or job.poll() is not None)
+    command(*RUN)
+    check(job.wait() == 0 and len(output.published()) == 3, "two runs at once are both published")
+    check(command("runs", "list", OUTPUT).count("published") == 2, "`runs list` shows the history")
+    command("runs", "prune", OUTPUT, "--set", "retention.keep_runs=1")
+    check(output.run_ids() == [output.latest()] and fetched(OUTPUT) == expected, "`runs prune` leaves the latest whole")
+
+    command("purge", OUTPUT, "--id", gone := expected["scores"][0]["id"])
+    rest = [row for row in expected["scores"] if row["id"] != gone]
+    check(fetched(OUTPUT)["scores"] == rest, "`purge` removes a post")
+    check(not output.files.children(f"{OUTPUT}/cache/v1"), "and empties the cache")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,68 @@
+"""Parquet tables as DataFrames. Where Spark has no connector for the store, Python tasks read and write the parts."""
+
+import inspect
+import secrets
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import StructType
+
+from tollspark.execution.columns import numbered
+from tollspark.execution.parts import Encoding, Parts
+from tollspark.fs.files import file_system, literal_uri
+
+_BATCH_ROWS, _BATCH_BYTES = 32_768, 16 << 20
+
+Batches = Iterable[pa.RecordBatch]
+
+
+def read_table(spark: SparkSession, *folders: str, schema: StructType | None = None) -> DataFrame:
+    """The rows of the tables in some folders of one file system, with their own columns or those of a `schema`."""
+    files = file_system(folders[0])
+    if files.open_to_spark:
+        reader = spark.read.schema(schema) if schema else spark.read
+        return reader.parquet(*(literal_uri(files, folder) for folder in folders))
+    tables = [Parts(files, folder, Encoding()) for folder in folders]
+    parts = [(table, name) for table in tables for name in table.sizes()]
+    if schema is None:
+        with parts[0][0].reader(parts[0][1]) as first:
+            schema = from_arrow_schema(first.schema_arrow)
+    wanted = _arrow_schema(schema)
+
+    def read(numbers: Batches) -> Iterator[pa.RecordBatch]:
+        for table, name in [parts[number] for batch in numbers for number in batch.column(0).to_pylist()]:
+            for batch in table.batches(name, wanted.names, _BATCH_ROWS, _BATCH_BYTES):
+                yield batch.select(wanted.names).cast(wanted)
+
+    return spark.range(len(parts), numPartitions=len(parts)).mapInArrow(read, schema)
+
+
+def write_table(rows: DataFrame, folder: str, append: bool = False) -> None:
+    """Write rows as the table in a folder, in place of any that is there or in addition to it."""
+    files = file_system(folder)
+    if files.open_to_spark:
+        rows.write.mode("append" if append else "overwrite").parquet(files.uri(folder))
+        return
+    if not append:
+        files.delete(folder)
+    table, token = Parts(files, folder, Encoding()), secrets.token_hex(6)
+    schema = pa.schema([column.with_nullable(True) for column in _arrow_schema(rows.schema)])
+
+    def write(batches: Batches) -> Iterator[pa.RecordBatch]:
+        task = TaskContext.get()
+        tables = (pa.table(batch.columns, schema.names).cast(schema) for batch in batches)
+        table.write(f"part-{task.partitionId() if task else 0:05}-{token}.parquet", tables)
+        yield from ()
+
+    rows.select(*numbered(rows.columns)).mapInArrow(write, "nothing int").collect()
+    if not table.sizes():  # A table without rows has its columns too.
+        table.write(f"part-00000-{token}.parquet", [schema.empty_table()])
+
+
+def _arrow_schema(schema: StructType) -> pa.Schema:
+    """Newer releases of PySpark ask for the zone of times, which older ones take to be UTC."""
+    asks = "timezone" in inspect.signature(to_arrow_schema).parameters
+    return to_arrow_schema(schema, timezone="UTC") if asks else to_arrow_schema(schema)
