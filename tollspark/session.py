@@ -8,8 +8,9 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,16 @@ SQL_SETTINGS = {
 def submitted() -> bool:
     """Whether spark-submit started this process, and so already runs a JVM for it."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def needs_java() -> bool:
+    """Whether starting a session would start a JVM on this machine."""
+    return not submitted() and os.environ.get("SPARK_REMOTE", "local").startswith("local")
+
+
+def is_connect(spark: "SparkSession") -> bool:
+    """Whether the session is a Spark Connect client, which has neither a SparkContext nor a JVM."""
+    return ".connect." in type(spark).__module__
 
 
 @functools.cache
@@ -93,6 +104,8 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     warnings.filterwarnings("ignore", message=".*pandas >= 3.*")
     builder = SparkSession.builder
     brief = input_bytes is not None and input_bytes < _BRIEF_JOB_BYTES
+    if "SPARK_REMOTE" in os.environ:
+        return _connect(builder, brief)
     defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults(brief)}
     for key, value in (defaults | SQL_SETTINGS).items():
         builder = builder.config(key, value)
@@ -105,8 +118,25 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     return spark
 
 
+def _connect(builder: "SparkSession.Builder", brief: bool) -> "SparkSession":
+    """A client of the server that SPARK_REMOTE names. For `local[2]` and the like, PySpark starts one."""
+    if not all(map(find_spec, ("grpc", "grpc_status"))):
+        raise InputError(
+            "SPARK_REMOTE is set, and Spark Connect needs more packages: pip install 'tollspark[connect]'."
+        )
+    if needs_java():
+        defaults = _local_defaults(brief) | SQL_SETTINGS | {_PARTITIONS: str(4 * (os.cpu_count() or 1))}
+        # Nothing else is meant to reach a server that lasts for one job.
+        defaults["spark.connect.grpc.binding.address"] = "127.0.0.1"
+        del defaults["spark.master"]
+        builder = builder.config(map=dict(defaults))
+    return builder.getOrCreate()
+
+
 def master(spark: "SparkSession") -> str:
     """Where the session's executors run, such as `local[*]` or `yarn`."""
+    if is_connect(spark):
+        return "local[Spark Connect]" if "SPARK_LOCAL_REMOTE" in os.environ else "a Spark Connect server"
     return str(spark.sparkContext.master)
 
 
@@ -122,11 +152,22 @@ def running_java(spark: "SparkSession") -> str:
 
 def has_sql_settings(spark: "SparkSession") -> bool:
     """Whether the session already has the SQL settings that the stages rely on."""
-    return all(spark.conf.get(key) == value for key, value in SQL_SETTINGS.items())
+    return all(_setting(spark, key) == value for key, value in SQL_SETTINGS.items())
+
+
+def _setting(spark: "SparkSession", key: str) -> str | None:
+    """None where a managed platform hides it."""
+    from pyspark.errors import AnalysisException
+
+    with suppress(AnalysisException):
+        return spark.conf.get(key)
+    return None
 
 
 def own_session(callers: "SparkSession") -> "SparkSession":
     """On the caller's executors and with the caller's storage credentials, but with the stages' SQL settings."""
+    if is_connect(callers):  # Its DataFrames cannot be used in another session, so `borrowed` changes this one.
+        return callers
     context, own = callers.sparkContext, callers.newSession()
     chosen = {row.key for row in callers.sql("SET").collect()}
     settings = {key: callers.conf.get(key) or "" for key in chosen if key.startswith("fs.") or key == _PARTITIONS}
@@ -140,6 +181,16 @@ def own_session(callers: "SparkSession") -> "SparkSession":
 @contextmanager
 def borrowed(callers: "SparkSession") -> Iterator["SparkSession"]:
     """A session for a job in somebody else's application, which is left as it was."""
+    if is_connect(callers):
+        before = {key: value for key in SQL_SETTINGS if (value := _setting(callers, key)) is not None}
+        try:
+            for key in before:
+                callers.conf.set(key, SQL_SETTINGS[key])
+            yield callers
+        finally:
+            for key, value in before.items():
+                callers.conf.set(key, value)
+        return
     token = _CALLERS.set(callers)
     try:
         yield own_session(callers)

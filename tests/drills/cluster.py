@@ -3,10 +3,8 @@
 A master and two workers run on loopback. One worker is killed while its executor runs a task.
 """
 
-import socket
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 
 from tests.drills.common import (
@@ -17,34 +15,21 @@ from tests.drills.common import (
     TOLLSPARK,
     check,
     complete,
+    free_ports,
     kill,
     latest,
     results,
     start,
+    wait_for,
     workplace,
 )
 
 _WORKER_ENVIRONMENT = {name: value for name, value in ENVIRONMENT.items() if "PYTHON" not in name}
-_PATIENCE_SECONDS = 1200
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def wait_for(condition, what):
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not (found := condition()):
-        if time.monotonic() > deadline:
-            sys.exit(f"FAILED: gave up waiting for {what}")
-        time.sleep(0.01)
-    return found
 
 
 class Cluster:
     def __init__(self, folder, stack):
-        self.folder, self._stack, port = folder, stack, free_port()
+        self.folder, self._stack, (port,) = folder, stack, free_ports(1)
         self.url = f"spark://127.0.0.1:{port}"
         self._daemon("master.Master", "master", "--port", port, "--webui-port", 0)
         wait_for(lambda: "ALIVE" in (folder / "master.log").read_text(), "the master")

@@ -1,10 +1,12 @@
 """What the drills share: starting jobs, and comparing runs without tollspark's own readers."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+import time
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -70,6 +72,25 @@ def check(holds, claim):
     print(f"{'ok' if holds else 'FAILED'}: {claim}", flush=True)
     if not holds:
         sys.exit(1)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_for(condition, what, pause=0.01):
+    deadline = time.monotonic() + 1200
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            sys.exit(f"FAILED: gave up waiting for {what}")
+        time.sleep(pause)
+    return found
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def latest(output):

@@ -5,10 +5,8 @@ The server is SeaweedFS's `weed`. PySpark from pip has no connector for `s3://`,
 
 import json
 import os
-import socket
 import sys
 import time
-from contextlib import ExitStack
 
 from pyarrow import fs
 
@@ -18,10 +16,13 @@ from tests.drills.common import (
     SAMPLE_INPUTS,
     TOLLSPARK,
     check,
+    free_ports,
+    is_listening,
     kill,
     latest,
     results,
     start,
+    wait_for,
     workplace,
 )
 from tests.sample_run import QUICK, tollspark
@@ -29,19 +30,6 @@ from tests.sample_run import QUICK, tollspark
 KEY, SECRET, OUTPUT = "drill", "only-for-this-drill", "s3://drill/out"
 TARGETS = ["--targets", "s3://drill/in/targets.csv"]
 RUN = ["run", "--sources", "s3://drill/in/sour*.csv", *TARGETS, "--output", OUTPUT, *QUICK]
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def wait_for(condition, seconds=600):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            sys.exit("FAILED: waited too long")
-        time.sleep(0.5)
 
 
 def start_server(weed, folder):
@@ -54,11 +42,6 @@ def start_server(weed, folder):
     options += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=40"]
     options += [f"-{name}={port}" for name, port in ports.items()]
     return start([weed, "server", *options], folder / "server.log"), ports["s3.port"]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def main(weed="weed"):
@@ -74,7 +57,7 @@ def main(weed="weed"):
     }
     os.environ.update(access)
     try:
-        wait_for(lambda: is_listening(port))
+        wait_for(lambda: is_listening(port), "the server")
         store = fs.S3FileSystem(
             access_key=KEY, secret_key=SECRET, endpoint_override=access["AWS_ENDPOINT_URL"], allow_bucket_creation=True
         )
@@ -106,7 +89,7 @@ def drill(folder, store, environment):
     expected, output = results(latest(folder / "local")), Output(OUTPUT)
 
     job = start([*TOLLSPARK, *RUN], folder / "killed.log", environment)
-    wait_for(lambda: output.files.children(f"{OUTPUT}/cache/v1") or job.poll() is not None)
+    wait_for(lambda: output.files.children(f"{OUTPUT}/cache/v1") or job.poll() is not None, "the ingest", 0.5)
     kill(job)
     check(output.latest() is None and len(output.files.children(f"{OUTPUT}/_running")) == 1, "a kill publishes nothing")
     command(*RUN)
@@ -119,7 +102,7 @@ def drill(folder, store, environment):
     check(fetched("s3://drill/scored") == expected, "`score` reproduces the run")
 
     job = start([*TOLLSPARK, *RUN], folder / "second.log", environment)
-    wait_for(lambda: output.running() or job.poll() is not None)
+    wait_for(lambda: output.running() or job.poll() is not None, "the other run", 0.5)
     command(*RUN)
     check(job.wait() == 0 and len(output.published()) == 3, "two runs at once are both published")
     check(command("runs", "list", OUTPUT).count("published") == 2, "`runs list` shows the history")

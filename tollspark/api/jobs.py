@@ -50,8 +50,6 @@ def run(
     if output is None:
         raise InputError("There is no output folder. Name the arguments: tollspark.run(targets=..., output=...).")
     frames = [one for one in (sources, targets, labels) if isinstance(one, DataFrame)]
-    if any(".connect." in type(one).__module__ for one in (sources, targets, labels)):
-        raise InputError("tollspark needs a SparkContext, which Spark Connect lacks. Use a classic SparkSession.")
     if any(frame.isStreaming for frame in frames):
         raise InputError("tollspark.run needs batch DataFrames. Score a stream with SentimentTransformer.")
     settings = _config(config)

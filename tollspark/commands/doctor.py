@@ -54,9 +54,11 @@ def command(config: "Config", sources: tuple[str, ...], targets: tuple[str, ...]
 
 
 def _spark() -> str:
-    from tollspark.session import master, running_java, spark_session
+    from tollspark.session import is_connect, master, running_java, spark_session
 
     spark = spark_session()
+    if is_connect(spark):
+        return f"{spark.version}, master {master(spark)}"
     java = running_java(spark)
     release = tuple(map(int, spark.version.split(".")[:2]))
     if release < (3, 5):

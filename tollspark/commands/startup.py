@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tollspark.session import borrowed, has_sql_settings, java_version, spark_session, submitted
+from tollspark.session import borrowed, has_sql_settings, java_version, needs_java, spark_session
 from tollspark.stages.request import Request
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _load_code() -> None:
 
 def start_spark(request: Request) -> "SparkSession":
     """The job's session, sized for its input. The pipeline's code is loaded while the JVM starts."""
-    if not submitted():
+    if needs_java():
         java_version()  # A refusal should not wait for the compiler.
     import pyspark.sql  # noqa: F401  # Two threads importing it at once can deadlock.
 

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
-from pyspark import RDD, StorageLevel
+from pyspark import RDD, StorageLevel, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
@@ -23,7 +24,7 @@ from tollspark.execution.parts import Encoding, Parts
 from tollspark.execution.shipping import archive_uri
 from tollspark.execution.tasks import Task, loader
 from tollspark.fs.files import file_system, file_systems, literal_uri
-from tollspark.session import master
+from tollspark.session import is_connect, master
 from tollspark.store.cache import Cache, Ref
 
 # About a minute of work: more per batch would save little, and lose more when an executor dies.
@@ -63,9 +64,11 @@ class Executor:
     def __init__(self, spark: SparkSession) -> None:
         self.spark = spark
 
-    @property
+    @functools.cached_property
     def n_cores(self) -> int:
         """How many tasks can run at once."""
+        if is_connect(self.spark):  # A range is split by the server's default parallelism.
+            return self.spark.range(1 << 16).select(F.spark_partition_id()).distinct().count()
         return self.spark.sparkContext.defaultParallelism
 
     @property
@@ -75,10 +78,14 @@ class Executor:
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Calls the function on each item in a task of its own, and gives the results in order."""
+        if is_connect(self.spark):
+            return _map_in_arrow(self.spark, function, items)
         return self.spark.sparkContext.parallelize(items, max(len(items), 1)).map(function).collect()
 
     def share(self, value: Item) -> Callable[[], Item]:
         """Sends a large value to each executor once. A task calls the result to get it."""
+        if is_connect(self.spark):  # It travels with the function, which the server sends to each executor once.
+            return lambda: value
         sent = self.spark.sparkContext.broadcast(value)
         return lambda: sent.value
 
@@ -92,11 +99,14 @@ class Executor:
 
     def share_checkpoints(self, checkpoints: Iterable[Checkpoint]) -> None:
         """Sends pretrained models to the executors. Raises InputError, before any work, if the driver lacks one."""
-        context = self.spark.sparkContext
         for checkpoint in set(checkpoints):
             checkpoint.folder()
-            if self.is_cluster and not any(sent.endswith(checkpoint.archive_name) for sent in context.listArchives):
-                context.addArchive(archive_uri(checkpoint))
+            if self.is_cluster and is_connect(self.spark):
+                self.spark.addArtifacts(archive_uri(checkpoint), archive=True)
+            elif self.is_cluster:
+                context = self.spark.sparkContext
+                if not any(sent.endswith(checkpoint.archive_name) for sent in context.listArchives):
+                    context.addArchive(archive_uri(checkpoint))
 
     def run(self, tasks: Sequence[Task], cache: Cache) -> list[tuple[Ref, str]]:
         """Runs tasks on cached inputs, and caches their results. Gives those that failed, with the cause."""
@@ -178,6 +188,18 @@ def transformed(rows: DataFrame, transform: Transform) -> DataFrame:
             yield from table.to_batches()
 
     return rows.select(*numbered(transform.columns)).mapInArrow(apply, schema)
+
+
+def _map_in_arrow(spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`Executor.map` without an RDD. The task names nothing of tollspark, so the preflight can run where that lacks."""
+
+    def call(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for number in [number for batch in batches for number in batch.column(0).to_pylist()]:
+            yield pa.record_batch({"number": [number], "result": [cloudpickle.dumps(function(items[number]))]})
+
+    numbers = spark.range(len(items), numPartitions=max(len(items), 1))
+    rows = numbers.mapInArrow(call, "number long, result binary").collect()
+    return [pickle.loads(row.result) for row in sorted(rows, key=lambda row: row.number)]
 
 
 def _attempts(batch: Sequence[Task], read: Callable[[Ref], bytes]) -> Iterator[Artifact]:

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "numba", "pandas", "pyarrow", "pydantic", "ftfy", "vaderSentiment")
 _MAX_PROBES = 256
 _SHIP = "Ship the driver's environment: `tollspark pack` builds it, and prints the spark-submit options."
-_SHARE = "Use a folder that every node mounts at the same path, or a Hadoop URI such as hdfs:// or s3a://."
+_SHARE = (
+    "The inputs, the output and the cache must be shared: use folders that this machine and every node mount at the "
+    "same path, or URIs such as s3:// or hdfs://."
+)
 
 Findings = dict[str, Any]
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from tollspark.core.errors import InputError
 from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.local import LocalFiles
 
@@ -30,11 +31,16 @@ def file_system(path: str) -> FileSystem:
         return catalog
     from tollspark.fs.arrow import ArrowFiles
     from tollspark.fs.hadoop import HadoopFiles, has_connector
-    from tollspark.session import spark_session
+    from tollspark.session import is_connect, spark_session
 
     spark, scheme = spark_session(), path.partition(":")[0].lower()
-    if scheme in _ARROW_SCHEMES and not has_connector(spark, scheme):
+    if scheme in _ARROW_SCHEMES and (is_connect(spark) or not has_connector(spark, scheme)):
         return ArrowFiles(path)
+    if is_connect(spark):
+        raise InputError(
+            f"A Spark Connect client cannot open {path}. Use s3://, gs://, abfs://, table://, or a folder that this "
+            "machine and the cluster mount at the same path."
+        )
     return HadoopFiles(spark, path)
 
 
