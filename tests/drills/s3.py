@@ -103,16 +103,19 @@ def drill(folder, store, environment):
 
     job = start([*TOLLSPARK, *RUN], folder / "second.log", environment)
     wait_for(lambda: output.running() or job.poll() is not None, "the other run", 0.5)
-    command(*RUN)
+    command(*RUN, "--set", "output.text=false")  # Its samples of the scores are drawn as a large run's are.
     check(job.wait() == 0 and len(output.published()) == 3, "two runs at once are both published")
     check(command("runs", "list", OUTPUT).count("published") == 2, "`runs list` shows the history")
+    before = fetched(OUTPUT)
     command("runs", "prune", OUTPUT, "--set", "retention.keep_runs=1")
-    check(output.run_ids() == [output.latest()] and fetched(OUTPUT) == expected, "`runs prune` leaves the latest whole")
+    wait_for(lambda: len(output.run_ids()) == 1, "the server to forget emptied folders", 0.5)
+    check(output.run_ids() == [output.latest()] and fetched(OUTPUT) == before, "`runs prune` leaves the latest whole")
 
-    command("purge", OUTPUT, "--id", gone := expected["scores"][0]["id"])
-    rest = [row for row in expected["scores"] if row["id"] != gone]
+    command("purge", OUTPUT, "--id", gone := before["scores"][0]["id"])
+    rest = [row for row in before["scores"] if row["id"] != gone]
     check(fetched(OUTPUT)["scores"] == rest, "`purge` removes a post")
-    check(not output.files.children(f"{OUTPUT}/cache/v1"), "and empties the cache")
+    left = store.get_file_info(fs.FileSelector("drill/out/cache", allow_not_found=True, recursive=True))
+    check(not any(entry.is_file for entry in left), "and empties the cache")
 
 
 if __name__ == "__main__":

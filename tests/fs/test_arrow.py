@@ -13,7 +13,7 @@ from tollspark.fs.hadoop import has_connector
 
 @pytest.fixture
 def files(spark, tmp_path, monkeypatch):
-    for folder in ("a/deep", "table"):  # Unlike a bucket, a disk needs them.
+    for folder in ("a/deep", "table", "split/n=0", "split/n=1"):  # Unlike a bucket, a disk needs them.
         (tmp_path / folder).mkdir(parents=True)
     monkeypatch.setattr("tollspark.fs.arrow.open_store", lambda _: (fs.LocalFileSystem(), str(tmp_path)))
     return file_system("s3://bucket/a")
@@ -52,3 +52,6 @@ def test_a_table_goes_round_the_jvm_and_keeps_its_columns(spark, files):
     assert read_table(spark, "s3://bucket/table").schema == rows.schema
     write_table(rows, "s3://bucket/table", append=True)
     assert set(map(repr, read_table(spark, "s3://bucket/table").collect())) == set(map(repr, rows.collect()))
+
+    write_table(spark.range(5).selectExpr("id", "id % 2 AS n").coalesce(1), "s3://bucket/split", append=True, by="n")
+    assert [row.id for row in read_table(spark, "s3://bucket/split/n=1", schema="id long").collect()] == [1, 3]

@@ -169,7 +169,7 @@ def _by_file(
         at_path.setdefault(_bare(plan.file.path), []).append(file)
 
     def consume_all(batches: Batches) -> Iterator[pa.RecordBatch]:
-        for path, runs in itertools.groupby(_runs(batches, _PATH), lambda run: run[0]):
+        for path, runs in itertools.groupby(runs_of(batches, _PATH), lambda run: run[0]):
             found = at_path.get(_bare(unquote(path))) or at_path[_bare(path)]
             tables: Iterable[pa.Table] = (table for _, table in runs)
             tables = list(tables) if len(found) > 1 else tables  # The members of one zip.
@@ -179,7 +179,7 @@ def _by_file(
     return rows.mapInArrow(consume_all, request.schema)
 
 
-def _runs(parts: Iterable[pa.RecordBatch | pa.Table], column: str) -> Iterator[tuple[Any, pa.Table]]:
+def runs_of(parts: Iterable[pa.RecordBatch | pa.Table], column: str) -> Iterator[tuple[Any, pa.Table]]:
     """Slices in which a column has one value."""
     for part in parts:
         table = pa.table(part)
@@ -203,7 +203,7 @@ def _parquet(request: _Request, files: Files) -> DataFrame:
 
 def _lines(request: _Request, files: Files) -> DataFrame:
     def parse(tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
-        for start, runs in itertools.groupby(_runs(tables, _PLACE), lambda run: run[0]):
+        for start, runs in itertools.groupby(runs_of(tables, _PLACE), lambda run: run[0]):
             lines = (line for _, table in runs for line in table["line"].to_pylist())
             yield from read_json_lines(enumerate(lines, 1), plan, f"after byte {start}, line" if start else "line")
 

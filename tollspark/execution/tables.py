@@ -1,6 +1,7 @@
 """Parquet tables as DataFrames. Where Spark has no connector for the store, Python tasks read and write the parts."""
 
 import inspect
+import itertools
 import secrets
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +13,7 @@ from pyspark.sql.types import StructType
 
 from tollspark.execution.columns import numbered
 from tollspark.execution.parts import Encoding, Parts
+from tollspark.execution.readers import runs_of
 from tollspark.fs.files import file_system, literal_uri
 
 _BATCH_ROWS, _BATCH_BYTES = 32_768, 16 << 20
@@ -19,7 +21,7 @@ _BATCH_ROWS, _BATCH_BYTES = 32_768, 16 << 20
 Batches = Iterable[pa.RecordBatch]
 
 
-def read_table(spark: SparkSession, *folders: str, schema: StructType | None = None) -> DataFrame:
+def read_table(spark: SparkSession, *folders: str, schema: StructType | str | None = None) -> DataFrame:
     """The rows of the tables in some folders of one file system, with their own columns or those of a `schema`."""
     files = file_system(folders[0])
     if files.open_to_spark:
@@ -30,6 +32,8 @@ def read_table(spark: SparkSession, *folders: str, schema: StructType | None = N
     if schema is None:
         with parts[0][0].reader(parts[0][1]) as first:
             schema = from_arrow_schema(first.schema_arrow)
+    elif isinstance(schema, str):
+        schema = spark.createDataFrame([], schema).schema
     wanted = _arrow_schema(schema)
 
     def read(numbers: Batches) -> Iterator[pa.RecordBatch]:
@@ -40,11 +44,15 @@ def read_table(spark: SparkSession, *folders: str, schema: StructType | None = N
     return spark.range(len(parts), numPartitions=len(parts)).mapInArrow(read, schema)
 
 
-def write_table(rows: DataFrame, folder: str, append: bool = False) -> None:
-    """Write rows as the table in a folder, in place of any that is there or in addition to it."""
+def write_table(rows: DataFrame, folder: str, append: bool = False, by: str | None = None) -> None:
+    """Write rows as the table in a folder, in place of any that is there or in addition to it.
+
+    With `by`, a column of whole numbers, each value's rows go in a folder such as `place=3`.
+    """
     files = file_system(folder)
     if files.open_to_spark:
-        rows.write.mode("append" if append else "overwrite").parquet(files.uri(folder))
+        writer = rows.write.mode("append" if append else "overwrite")
+        (writer.partitionBy(by) if by else writer).parquet(files.uri(folder))
         return
     if not append:
         files.delete(folder)
@@ -53,12 +61,18 @@ def write_table(rows: DataFrame, folder: str, append: bool = False) -> None:
 
     def write(batches: Batches) -> Iterator[pa.RecordBatch]:
         task = TaskContext.get()
+        name = f"part-{task.partitionId() if task else 0:05}-{token}.parquet"
         tables = (pa.table(batch.columns, schema.names).cast(schema) for batch in batches)
-        table.write(f"part-{task.partitionId() if task else 0:05}-{token}.parquet", tables)
+        if by is None:
+            table.write(name, tables)
+        else:
+            for value, own in itertools.groupby(runs_of(tables, by), lambda run: run[0]):
+                table.write(f"{by}={value}/{name}", (run.drop_columns(by) for _, run in own))
         yield from ()
 
-    rows.select(*numbered(rows.columns)).mapInArrow(write, "nothing int").collect()
-    if not table.sizes():  # A table without rows has its columns too.
+    ordered = rows.sortWithinPartitions(by) if by else rows
+    ordered.select(*numbered(rows.columns)).mapInArrow(write, "nothing int").collect()
+    if not (by or table.sizes()):  # A table without rows has its columns too.
         table.write(f"part-00000-{token}.parquet", [schema.empty_table()])
 
 

@@ -118,12 +118,6 @@ class ArrowFiles(FileSystem):
         if found := self.info(path):
             with suppress(FileNotFoundError), _os_errors(path):
                 (self._store.delete_dir if found.is_folder else self._store.delete_file)(self._key(path))
-        # Servers with real folders, such as SeaweedFS, keep the emptied ones, which would pass for unfinished runs.
-        if found and found.is_folder and (emptied := self.children(path)):
-            for child in emptied:
-                self.delete(child.path)
-            with suppress(FileNotFoundError), _os_errors(path):
-                self._store.delete_dir(self._key(path))
 
     def digest(self, path: str) -> str:
         """The store's own checksum or ETag, which takes no download. Without either, the SHA-256."""

@@ -61,14 +61,12 @@ def last_copies(output: Output, states: Mapping[str, str]) -> dict[str, int]:
     """For each run, how many posts rely on it: those whose current row it has, or that were never published."""
     spark = spark_session()
     from pyspark.sql import functions as F
-    from pyspark.sql import types as T
 
     from tollspark.execution.tables import read_table
 
     published = [run_id for run_id, state in states.items() if state in (history.LATEST, history.PUBLISHED)]
     tables = [run.path("scores") for run in map(output.run, states) if output.files.info(run.path("scores"))]
-    schema = T.StructType([T.StructField(name, T.StringType()) for name in ("run_id", "collection", "id")])
-    scores = read_table(spark, *tables, schema=schema)
+    scores = read_table(spark, *tables, schema="run_id string, collection string, id string")
     standing = F.struct(F.col("run_id").isin(published).alias("published"), "run_id")
     keepers = scores.groupBy("collection", "id").agg(F.max(standing)["run_id"].alias("run_id"))
     return dict(map(tuple, keepers.groupBy("run_id").count().collect()))

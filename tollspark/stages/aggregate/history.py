@@ -17,6 +17,7 @@ from tollspark.analysis.past import Past
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, TEXT, has_own, sql_type
+from tollspark.execution.tables import read_table
 from tollspark.stages.aggregate.sums import EPOCH, aggregate_scores, day_number
 from tollspark.stages.job import Job
 from tollspark.store.lookup import score_columns
@@ -87,4 +88,4 @@ def _scores(job: Job, run: RunFolder) -> DataFrame:
     own = [name for name in _COLUMNS if has_own(present, name) or name == "text_key"]
     schema = ", ".join(f"{name} {sql_type(SCORES.get(name, TEXT))}" for name in ("run_id", "collection", *own))
     columns = [name if name in own else F.lit(None).cast("string").alias(name) for name in _COLUMNS]
-    return job.spark.read.schema(schema).parquet(run.uri("scores")).select("run_id", "collection", *columns)
+    return read_table(job.spark, run.path("scores"), schema=schema).select("run_id", "collection", *columns)

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 from tollspark.analysis.aggregates import CollectionAggregate
 from tollspark.analysis.scored_target import SAMPLE_SCHEMA, SAMPLED_COLUMNS
-from tollspark.execution.tables import read_table
+from tollspark.execution.tables import read_table, write_table
 from tollspark.learn.collection import quotas
 from tollspark.stages.aggregate.sums import EPOCH, day_number
 from tollspark.stages.ingest.posts import Posts
@@ -105,7 +105,7 @@ class ScoreSamples:
         table = pa.table(list(zip(*limits, strict=True)), ["collection", "number", "place", "highest"])
         self._scratch.files.write(self._scratch.path("limits/part.parquet"), parquet_bytes(table))
         schema = "collection string, number long, place long, highest long"
-        frame = F.broadcast(job.spark.read.schema(schema).parquet(self._scratch.uri("limits")))
+        frame = F.broadcast(read_table(job.spark, self._scratch.path("limits"), schema=schema))
 
         def sampled(posts: DataFrame, columns: list[str]) -> DataFrame:
             number = F.coalesce(day_number(job.config.output.time_zone), F.lit(_NO_DAY)).alias("number")
@@ -120,4 +120,4 @@ class ScoreSamples:
         day = F.when(F.col("number") != _NO_DAY, F.col("number").cast("int"))
         scores = scores.withColumns({"text": F.substring("text", 1, _READ_CHARACTERS), "day": day})
         rows = scores.select(*SAMPLE_SCHEMA.names, "place").repartition("place")
-        rows.write.partitionBy("place").parquet(self._scratch.files.uri(self._scratch.path("sample")))
+        write_table(rows, self._scratch.path("sample"), by="place")
