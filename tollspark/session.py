@@ -43,7 +43,8 @@ def submitted() -> bool:
 
 def needs_java() -> bool:
     """Whether starting a session would start a JVM on this machine."""
-    return not submitted() and os.environ.get("SPARK_REMOTE", "local").startswith("local")
+    is_running = submitted() or "SPARK_CONNECT_MODE_ENABLED" in os.environ
+    return not is_running and os.environ.get("SPARK_REMOTE", "local").startswith("local")
 
 
 def is_connect(spark: "SparkSession") -> bool:
@@ -129,6 +130,8 @@ def _connect(builder: "SparkSession.Builder", brief: bool) -> "SparkSession":
         # Nothing else is meant to reach a server that lasts for one job.
         defaults["spark.connect.grpc.binding.address"] = "127.0.0.1"
         del defaults["spark.master"]
+        # The server takes these as it starts. The client then tries them again, and is refused.
+        warnings.filterwarnings("ignore", message=r"Failed to set spark\.")
         builder = builder.config(map=dict(defaults))
     return builder.getOrCreate()
 
