@@ -15,7 +15,7 @@ from tollspark.api.runs import PathLike, Run
 from tollspark.config import Config, load_config
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
-from tollspark.fs.files import literal_uri
+from tollspark.execution.tables import read_table
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
 from tollspark.session import borrowed, spark_session
@@ -83,7 +83,7 @@ def _frame(spark: SparkSession, scratch: Cache, role: str, table: pa.Table) -> A
     for start in range(0, len(table), _PART_ROWS):
         part = parquet_bytes(table.slice(start, _PART_ROWS))
         scratch.files.write(f"{scratch.folder}/{role}/part-{start:012}.parquet", part)
-    return spark.read.parquet(literal_uri(scratch.files, f"{scratch.folder}/{role}"))
+    return read_table(spark, f"{scratch.folder}/{role}")
 
 
 def _config(config: PathLike | Mapping[str, Any] | None) -> Config:
