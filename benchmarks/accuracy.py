@@ -34,36 +34,42 @@ class Fold:
         folder.mkdir()
         self.folder, self.truth = folder, targets
         self.config = load_config(None, ["output.report=false", *settings]).model_dump(exclude_unset=True)
-        self.scale = np.unique(sources["label"])
+        self.scale = np.unique((sources if len(sources) else targets)["label"])
+        self.sources = folder / "sources.parquet" if len(sources) else None
         sources.to_parquet(folder / "sources.parquet")
         targets.drop(columns="label").to_parquet(folder / "targets.parquet")
 
     def run(self, name: str, labels: list[Path]) -> tollspark.Run:
-        inputs = (self.folder / f"{role}.parquet" for role in ("sources", "targets"))
-        return tollspark.run(*inputs, self.folder / name, labels=labels, config=self.config)
+        targets = self.folder / "targets.parquet"
+        return tollspark.run(self.sources, targets, self.folder / name, labels=labels, config=self.config)
 
     def posts(self, run: tollspark.Run) -> pd.DataFrame:
-        scores = run.table("scores", ["collection", "id", "label", "confidence", "scored_by"]).to_pandas()
-        return self.truth.merge(scores.rename(columns={"label": "predicted"}), on=["collection", "id"])
+        scores = run.table("scores", ["collection", "id", "label_rank", "confidence", "scored_by"]).to_pandas()
+        return self.truth.merge(scores.assign(predicted=self.scale[scores["label_rank"]]), on=["collection", "id"])
 
     def targets(self, run: tollspark.Run) -> Iterator[dict]:
         """How true each target's shares and expected accuracy were."""
         shares, posts = run.table("shares").to_pandas(), self.posts(run)
         for row in run.table("summary").to_pylist():
             own, estimate = (table[table["collection"] == row["collection"]] for table in (posts, shares))
-            true = np.array([(own["label"] == label).mean() for label in estimate["label"]])
+            true = np.array([(own["label"] == label).mean() for label in self.scale[estimate["label_rank"]]])
+            accuracy = (own["label"] == own["predicted"]).mean()
             yield {
+                "trust": row["trust"],
+                "classes": len(self.scale),
+                "accuracy": accuracy,
                 "share error": metrics.share_error(true, estimate["share"].to_numpy()),
                 "coverage": np.mean((estimate["low"] <= true) & (true <= estimate["high"])),
                 "width": np.mean(estimate["high"] - estimate["low"]),
-                "accuracy error": abs(row["expected_accuracy"] - (own["label"] == own["predicted"]).mean()),
+                "overclaim": row["expected_accuracy"] - accuracy,
+                "accuracy in range": row["accuracy_low"] <= accuracy <= row["accuracy_high"],
             }
 
-    def with_baselines(self, run: tollspark.Run) -> pd.DataFrame:
+    def with_baselines(self, run: tollspark.Run, cross_validate: bool) -> pd.DataFrame:
         posts = self.posts(run)
-        posts["pooled"] = run.model().predict(posts["text"].tolist())["label"].to_numpy()
+        posts["pooled"] = self.scale[run.model().predict(posts["text"].tolist())["label_rank"].to_numpy()]
         posts["VADER"] = posts["in-domain"] = self.scale[vader(posts["text"].tolist(), len(self.scale))]
-        for _, own in posts.groupby("collection"):
+        for _, own in posts.groupby("collection") if cross_validate else ():
             sample = Sample.of(own["text"].tolist(), np.searchsorted(self.scale, own["label"]))
             ranks = in_domain(sample, Batch(sample.texts), len(self.scale), Method())
             posts.loc[own.index, "in-domain"] = self.scale[ranks]
@@ -97,7 +103,17 @@ def _figures(suite: Suite, posts: pd.DataFrame, columns: dict[str, str]) -> str:
 
 
 def _means(targets: list[dict]) -> str:
-    return ", ".join(f"{name} {value:.3f}" for name, value in pd.DataFrame(targets).mean().items())
+    return ", ".join(f"{name} {value:.3f}" for name, value in _measures(targets).mean().items())
+
+
+def _measures(targets: list[dict]) -> pd.DataFrame:
+    return pd.DataFrame(targets).set_index(["classes", "trust"])
+
+
+def _by_trust(targets: list[dict]) -> str:
+    groups = _measures(targets).groupby(["classes", "trust"])
+    table = groups.mean().assign(collections=groups.size(), **{"least accuracy": groups["accuracy"].min()})
+    return table.round(3).to_string()
 
 
 def _worst_loss(posts: pd.DataFrame) -> str:
@@ -114,10 +130,16 @@ def _worst_loss(posts: pd.DataFrame) -> str:
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("names", metavar="[SUITE]...", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--labels", "counts", multiple=True, type=int, help="Also give this many labels per target. Repeats.")
+@click.option("--in-domain", "cross_validate", is_flag=True, help="Also cross-validate on each target's own labels.")
 @click.option("--cache", type=click.Path(path_type=Path), help="Keep reusable work here.")
 @click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="As for `tollspark run`. Repeats.")
 def main(
-    data: Path, names: tuple[str, ...], counts: tuple[int, ...], cache: Path | None, overrides: tuple[str, ...]
+    data: Path,
+    names: tuple[str, ...],
+    counts: tuple[int, ...],
+    cross_validate: bool,
+    cache: Path | None,
+    overrides: tuple[str, ...],
 ) -> None:
     spark_session(input_bytes=0)
     everywhere: list[dict] = []
@@ -128,10 +150,12 @@ def main(
             settings = [f"run.cache={cache or place / 'cache'}", *overrides]
             folds = [Fold(*fold, place / str(n), settings) for n, fold in enumerate(suite.folds(data))]
             runs = [(fold, fold.run("out", [])) for fold in folds]
-            posts = pd.concat([fold.with_baselines(run) for fold, run in runs])
+            posts = pd.concat([fold.with_baselines(run, cross_validate) for fold, run in runs])
             targets = [row for fold, run in runs for row in fold.targets(run)]
             everywhere += targets
-            methods = {"tollspark": "predicted"} | {method: method for method in ("pooled", "VADER", "in-domain")}
+            methods = {"tollspark": "predicted"} | {
+                one: one for one in ["pooled", "VADER", *["in-domain"] * cross_validate]
+            }
             error = metrics.calibration_error(
                 posts["confidence"].to_numpy(), (posts["label"] == posts["predicted"]).to_numpy()
             )
@@ -144,6 +168,7 @@ def main(
                 print(f"  {count} labels: {_figures(suite, pd.concat([posts for posts, _ in results]), methods)}")
                 print(f"    {_means([row for _, rows in results for row in rows])}", flush=True)
     print(f"All {len(everywhere)} collections: {_means(everywhere)}")
+    print(_by_trust(everywhere))
 
 
 if __name__ == "__main__":

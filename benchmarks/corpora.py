@@ -68,6 +68,34 @@ def _sibling_airlines(data_folder: str | Path) -> Iterator[Fold]:
     return _hold_out(tweets(data_folder), "collection", halves)
 
 
+def _first(posts: pd.DataFrame, count: int) -> pd.DataFrame:
+    return posts[posts.groupby("collection").cumcount() < count]
+
+
+def _no_sources(data_folder: str | Path) -> Iterator[Fold]:
+    products = load(data_folder, "products")
+    yield products[:0], _first(products, 300)
+
+
+def _only_airlines(data_folder: str | Path) -> Iterator[Fold]:
+    for others, airlines in _hold_out(load(data_folder, "products"), "family", [["airline"]]):
+        yield airlines, _first(others, 1500)
+
+
+def _later_years(data_folder: str | Path) -> Iterator[Fold]:
+    later = [load(data_folder, "vaccines").assign(collection="vaccines"), load(data_folder, "dynasent")]
+    yield tweets(data_folder), _first(pd.concat(later), 2000)
+
+
+def _other_languages(data_folder: str | Path) -> Iterator[Fold]:
+    yield tweets(data_folder), _first(load(data_folder, "languages"), 600)
+
+
+def _alternate_apps(data_folder: str | Path) -> Iterator[Fold]:
+    reviews = _first(load(data_folder, "apps"), 3000)
+    return _hold_out(reviews, "collection", [sorted(set(reviews["collection"]))[::2]])
+
+
 def _semeval_test(data_folder: str | Path) -> Iterator[Fold]:
     return _hold_out(load(data_folder, "semeval2016"), "split", [["2016test"]])
 
@@ -124,6 +152,11 @@ class Suite:
 
 
 SUITES = {
+    "day-one": Suite("Product tweets, with no sources at all", _no_sources, metrics.macro_f1),
+    "narrow": Suite("Tweets on other products, from airline tweets alone", _only_airlines, metrics.macro_f1),
+    "modern": Suite("Vaccine tweets of 2021 and hard sentences, from older tweets", _later_years, metrics.macro_f1),
+    "languages": Suite("Tweets in seven languages, from English ones", _other_languages, metrics.macro_f1),
+    "apps": Suite("Five stars; five apps' reviews from five others'", _alternate_apps, metrics.balanced_mae),
     "tweets-new": Suite("Product tweets, with no source of the same family", _new_families, metrics.macro_f1),
     "tweets-sibling": Suite("Three airlines, with three others among the sources", _sibling_airlines, metrics.macro_f1),
     "semeval2016": Suite("SemEval-2016 task 4 on five points: its test topics", _semeval_test, metrics.balanced_mae),
