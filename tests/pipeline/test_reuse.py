@@ -3,10 +3,12 @@ import shutil
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.pipeline.team import exit_code, scores, summary
 from tollspark.labelling.stored import StoredLabels
 from tollspark.learn.settings import METHOD_VERSION
+from tollspark.store.output import find_run
 
 
 def cached_posts(team, role):
@@ -138,3 +140,12 @@ def test_known_shares_refit_their_target_alone_and_set_its_counts(team):
     assert [summary(run)[name]["refit_reason"] for name in ("kettle", "tram")] == [None, "labels_changed"]
     assert [row["n_posts"] for row in run.rows("shares") if row["collection"] == "tram"] == [14, 56]
     team.run("--set", "known_shares.tram=[0.2, 0.2, 0.6]", code=2)
+
+
+def test_a_model_that_is_replaced_during_a_swing_keeps_the_swing_at_its_size(team):
+    team.write_target("kettle", n_posts=200, shares=(0.92, 0.08))
+    assert exit_code("score", "--run", team.out, "--targets", team.target("kettle"), "--output", team.folder / "s") == 0
+    by_old_model, run = find_run(str(team.folder / "s")).rows("shares")[0], team.run(targets=["kettle"])
+    assert summary(run)["kettle"]["refit_reason"] == "grown" and by_old_model["change_low"] > 0.2
+    assert run.rows("shares")[0]["share"] == pytest.approx(by_old_model["share"], abs=1e-3)
+    assert by_old_model["share"] == pytest.approx(0.92, abs=0.08)

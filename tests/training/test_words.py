@@ -208,3 +208,18 @@ def test_only_many_random_labels_pin_the_shares(cache, n_labels, pinned):
     posts = Sample.of(TEXTS[:n_labels], LABELS[:n_labels])
     assert (score(cache, given=UserLabels(posts, np.ones(n_labels, bool)))[0].pinned_shares is not None) == pinned
     assert score(cache, given=UserLabels(posts, np.zeros(n_labels, bool)))[0].pinned_shares is None
+
+
+def test_a_source_with_random_labels_changes_nothing(cache):
+    texts, labels = synthetic.posts(600, "phones", THIRDS, seed=9)
+    _, spoiled = score(cache, sources=SOURCES | {"shuffled": (texts, np.random.default_rng(0).permutation(labels))})
+    np.testing.assert_array_equal(spoiled.probabilities, score(cache)[1].probabilities)
+
+
+def test_labels_from_calm_days_do_not_pin_a_model_that_is_fitted_in_a_crisis(cache):
+    calm, (texts, labels) = (
+        synthetic.posts(100, "phones", (0.1, 0.5, 0.4), 5),
+        synthetic.posts(300, "phones", (0.9, 0.05, 0.05)),
+    )
+    model, _ = score(cache, texts, given=UserLabels(Sample.of(*calm), np.ones(100, bool)))
+    assert model.estimator.shares[0] == pytest.approx(np.mean(labels == 0), abs=0.12)

@@ -67,8 +67,8 @@ def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> Transf
     best = int(np.argmax(gains[:, 0] - _EVIDENCE * errors - 0.002 * (np.arange(len(candidates)) > 0)))
     gain, alike = quality[best, 0] - quality[1, 0], np.median([one.likeness for one in trials]) >= SIBLING_SIMILARITY[0]
     params = replace(candidates[best], n_held_out=len(trials), gain=float(gain), sources_alike=bool(alike))
-    params = replace(params, share_bias=_share_bias(params, trials))
-    return replace(params, share_error=_share_error(params, trials), accuracy_offset=_accuracy_offset(params, trials))
+    params = replace(params, share_error=_share_error(params, trials), accuracy_offset=_accuracy_offset(params, trials))
+    return replace(params, share_bias=_share_bias(params, trials))
 
 
 def _temperature(params: TransferParams, trials: Sequence[Trial]) -> float:
@@ -87,7 +87,7 @@ def _temperature(params: TransferParams, trials: Sequence[Trial]) -> float:
 
 def _labels(params: TransferParams, trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     log_odds = trial.outputs.calibrated(params)
-    shares = estimate_shares(log_odds, trial.expected_mix, params.share_bias)
+    shares = estimate_shares(log_odds, trial.expected_mix)
     return params.label(log_odds, params.lean(shares, trial.source_mix)), shares
 
 
@@ -119,7 +119,7 @@ def _share_error(params: TransferParams, trials: Sequence[Trial]) -> float:
         for tilt in (0.0, -1.0, 1.0):
             chances = np.exp(tilt * np.linspace(-1, 1, n_classes))[trial.labels]
             drawn = generator.choice(len(chances), 1000, p=chances / chances.sum())
-            estimate = estimate_shares(log_odds[drawn], trial.expected_mix, params.share_bias)
+            estimate = estimate_shares(log_odds[drawn], trial.expected_mix)
             errors.append(arcsine(estimate) - arcsine(class_shares(trial.labels[drawn], n_classes)))
         squares.append(np.mean(np.square(errors)))
     total = Z_90**2 * np.sum(squares) + _USUAL_ERROR_WEIGHT * USUAL_SHARE_ERROR**2

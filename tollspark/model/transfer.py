@@ -49,6 +49,8 @@ class TransferParams:
             temperature=self.temperature + closeness * max(1 - self.temperature, 0),
             share_error=self.share_error - closeness * max(self.share_error - _SIBLING_SHARE_ERROR, 0),
             accuracy_offset=(1 - closeness) * self.accuracy_offset,
+            # The bias depends on the class mix, and only a sibling says that the target's is like the sources'.
+            share_bias=self.share_bias and [min(2 * closeness, 1) * bias for bias in self.share_bias],
         )
 
     def lean(self, shares: np.ndarray, source_mix: np.ndarray) -> np.ndarray:
