@@ -8,6 +8,9 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import tollspark
 from benchmarks.corpora import SUITES, Suite
@@ -69,11 +72,21 @@ class Fold:
         posts = self.posts(run)
         posts["pooled"] = self.scale[run.model().predict(posts["text"].tolist())["label_rank"].to_numpy()]
         posts["VADER"] = posts["in-domain"] = self.scale[vader(posts["text"].tolist(), len(self.scale))]
+        posts["scikit-learn"] = posts["VADER"] if self.sources is None else self._plain(posts["text"])
         for _, own in posts.groupby("collection") if cross_validate else ():
             sample = Sample.of(own["text"].tolist(), np.searchsorted(self.scale, own["label"]))
             ranks = in_domain(sample, Batch(sample.texts), len(self.scale), Method())
             posts.loc[own.index, "in-domain"] = self.scale[ranks]
         return posts
+
+    def _plain(self, texts: pd.Series) -> np.ndarray:
+        """What a team would otherwise write."""
+        sources = pd.read_parquet(self.sources)
+        plain = make_pipeline(
+            TfidfVectorizer(min_df=2, ngram_range=(1, 2), sublinear_tf=True),
+            LogisticRegression(C=2, max_iter=500, class_weight="balanced"),
+        )
+        return plain.fit(sources["text"], sources["label"]).predict(texts)
 
     def with_labels(self, first: tollspark.Run, count: int) -> tuple[pd.DataFrame, list[dict]]:
         """Label what `tollspark sample` asks for, and run again. Only the other posts are judged."""
@@ -154,7 +167,7 @@ def main(
             targets = [row for fold, run in runs for row in fold.targets(run)]
             everywhere += targets
             methods = {"tollspark": "predicted"} | {
-                one: one for one in ["pooled", "VADER", *["in-domain"] * cross_validate]
+                one: one for one in ["pooled", "scikit-learn", "VADER", *["in-domain"] * cross_validate]
             }
             error = metrics.calibration_error(
                 posts["confidence"].to_numpy(), (posts["label"] == posts["predicted"]).to_numpy()

@@ -36,8 +36,8 @@ class TransferParams:
     """Unless held-out sources show otherwise, the sources are taken to be of one kind."""
     share_bias: list[float] | None = None
     """On a scale of over three classes: by how much (K,) the estimated shares of held-out sources were too high."""
-    sharpness: float = 1.0
-    """A factor on log-odds before labels are decided, which only the first release's models have."""
+    sharpness: float = 1.3
+    """A factor on log-odds before labels are decided. Far from the sources, weak evidence crowds medians together."""
 
     def near(self, closeness: float) -> "TransferParams":
         """Validation holds similar sources out together, so it shows nothing of a target that has a sibling source.
@@ -49,6 +49,7 @@ class TransferParams:
             temperature=self.temperature + closeness * max(1 - self.temperature, 0),
             share_error=self.share_error - closeness * max(self.share_error - _SIBLING_SHARE_ERROR, 0),
             accuracy_offset=(1 - closeness) * self.accuracy_offset,
+            sharpness=self.sharpness + closeness * (1 - self.sharpness),
             # The bias depends on the class mix, and only a sibling says that the target's is like the sources'.
             share_bias=self.share_bias and [min(2 * closeness, 1) * bias for bias in self.share_bias],
         )

@@ -32,11 +32,5 @@ def _joint_to_views(model: Document, arrays: Arrays) -> None:
     model["ensemble"] = joint | {"views": views, "distilled": joint["lesson"]}
 
 
-def _from_first_release(model: Document, arrays: Arrays) -> None:
-    """Version 1 also sharpened every model's log-odds by one factor, which it did not store."""
-    model["policy"]["sharpness"] = 1.3
-    _joint_to_views(model, arrays)
-
-
-MIGRATIONS: dict[tuple[str, int], Callable[[Document, Arrays], None]] = {("targetmodel", 1): _from_first_release}
+MIGRATIONS: dict[tuple[str, int], Callable[[Document, Arrays], None]] = {("targetmodel", 1): _joint_to_views}
 """By stored name and the version that each starts from. They change the document in place."""
