@@ -146,6 +146,6 @@ def test_a_model_that_is_replaced_during_a_swing_keeps_the_swing_at_its_size(tea
     team.write_target("kettle", n_posts=200, shares=(0.92, 0.08))
     assert exit_code("score", "--run", team.out, "--targets", team.target("kettle"), "--output", team.folder / "s") == 0
     by_old_model, run = find_run(str(team.folder / "s")).rows("shares")[0], team.run(targets=["kettle"])
-    assert summary(run)["kettle"]["refit_reason"] == "grown" and by_old_model["change_low"] > 0.2
+    assert summary(run)["kettle"]["refit_reason"] == "grown" and by_old_model["change_low"] > 0
     assert run.rows("shares")[0]["share"] == pytest.approx(by_old_model["share"], abs=1e-3)
     assert by_old_model["share"] == pytest.approx(0.92, abs=0.08)

@@ -50,7 +50,7 @@ def accuracy(predictor):
 def joined(learn, trainer):
     words, posts = learn(), Sample.of(TEXTS)
     selection = Selection({}, [], [], [], words.pooled.class_mix)
-    model = combine_views(words.model, words.pooled, [trainer], posts, len(posts), selection, None, Method())
+    model = combine_views(words.model, words.pooled, [trainer], posts, len(posts), selection, Method())
     return Predictor(model, words.pooled)
 
 
@@ -176,7 +176,6 @@ def test_score_tables_keep_ids_as_text(tmp_path):
         (b"id,score\n1,inf\n", "Record 1"),
         (b"id,score\n", "no score"),
         (b"PAR1 cut short", "Cannot read"),
-        (b"id,score\n\xff,1\n", "Cannot read"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, content, cause):

@@ -71,7 +71,8 @@ def powered_by_labels(
     free_variance = np.maximum((free.error / Z_90) ** 2, (arcsine(shares) - arcsine(free.shares)) ** 2 - variance)
     weight = free_variance / (free_variance + variance)
     combined = np.maximum(weight * shares + (1 - weight) * free.shares, 0)
-    return Anchor(combined / combined.sum(), Z_90 * np.sqrt(weight * variance))
+    # A change since the labels and the free estimate both come from the model, so their errors do not cancel.
+    return Anchor(combined / combined.sum(), Z_90 * np.sqrt((weight + shifted * (1 - weight)) * variance))
 
 
 def _prediction_powered(probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
