@@ -7,26 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tollspark.core.errors import InputError
-from tollspark.fs.lease import Lease
+from tollspark.fs.lease import Lease, Lock
 from tollspark.fs.local import LocalFiles
 
 ELSEWHERE = {"format_version": 1, "host": "elsewhere", "namespace": 0, "pid": 1}
 
 
-def lease_in(folder, name="running"):
-    return Lease(LocalFiles(), f"{folder}/{name}.json", "the folder")
+def lock_in(folder):
+    return Lock(LocalFiles(), str(folder), "the folder")
 
 
-@pytest.mark.parametrize("whole_folder", [False, True])
 @pytest.mark.parametrize("left_behind", [None, "damaged", json.dumps(ELSEWHERE | {"expires": 0})])
-def test_contenders_that_start_together_never_hold_a_lock_at_once(tmp_path, whole_folder, left_behind):
+def test_contenders_that_start_together_never_hold_a_lock_at_once(tmp_path, left_behind):
     if left_behind:
         (tmp_path / "running.json").write_text(left_behind)
     together, inside, seen = threading.Barrier(4, timeout=60), [], []
 
     def contend(number):
         together.wait()
-        with lease_in(tmp_path, number if whole_folder else "running").locked(whole_folder):
+        with lock_in(tmp_path).held():
             inside.append(number)
             time.sleep(0.02)
             seen.append(len(inside))
@@ -40,12 +39,12 @@ def test_contenders_that_start_together_never_hold_a_lock_at_once(tmp_path, whol
 
 def test_a_live_holder_is_named_and_keeps_its_lease(tmp_path):
     (tmp_path / "running.json").write_text(json.dumps(ELSEWHERE | {"expires": time.time() + 600}))
-    with pytest.raises(InputError, match="process 1 on elsewhere"), lease_in(tmp_path).locked():
+    with pytest.raises(InputError, match="process 1 on elsewhere"), lock_in(tmp_path).held():
         pass
-    assert lease_in(tmp_path).is_held()
+    assert lock_in(tmp_path).is_held()
 
 
 def test_the_file_has_the_first_releases_format(tmp_path):
-    with lease_in(tmp_path).held():
+    with Lease(LocalFiles(), f"{tmp_path}/running.json", "the folder").held():
         record = json.loads((tmp_path / "running.json").read_text())
     assert (record.keys(), record["format_version"], record["pid"]) == ({*ELSEWHERE, "expires"}, 1, os.getpid())

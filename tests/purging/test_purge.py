@@ -105,7 +105,7 @@ def test_an_interrupted_purge_is_finished_by_the_next_with_the_same_record(outpu
 
     def mortal(method):
         def change(files, path, *content):
-            if left[0] is not None and "running.json" not in path and (content or "/cache/" not in path):
+            if left[0] is not None and "/_maintenance/" not in path and (content or "/cache/" not in path):
                 if left[0] == 0:
                     raise Killed
                 left[0] -= 1

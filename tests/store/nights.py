@@ -28,7 +28,7 @@ def write_run(run, posts, as_of=None, scale=(-1, 0, 1), held_back=False, stale=(
         started_at=datetime.now(UTC),
         as_of=as_of,
         scale=list(scale),
-        config=Config().model_dump(mode="json"),
+        config=Config(output={"report": False}).model_dump(mode="json"),
         inputs={},
         counts={},
         models={collection: entry for collection, _ in posts},

@@ -2,7 +2,6 @@
 
 import json
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -13,11 +12,10 @@ from tollspark.collect.settings import folder_name
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.base import FileSystem
 from tollspark.fs.files import file_system
-from tollspark.fs.lease import Lease
+from tollspark.fs.lease import Lock
 
 FORMAT_VERSION = 1
 STATE = "_state.json"
-_LEASE_SECONDS = 600
 
 
 def _parse(content: bytes, path: str) -> dict[str, Any]:
@@ -53,9 +51,9 @@ class Folder:
     @contextmanager
     def locked(self, now: Callable[[], float] = time.time) -> Iterator[None]:
         """Be the folder's only writer while the block runs, or raise InputError if there is another."""
-        lease = Lease(self.files, f"{self.path}/_locks/{uuid.uuid4().hex}.json", self.path, _LEASE_SECONDS, now)
-        with lease.locked(whole_folder=True):
-            self._confirm_lease = lease.confirm
+        lock = Lock(self.files, f"{self.path}/_locks", self.path, now)
+        with lock.held():
+            self._confirm_lease = lock.confirm
             yield
 
     @cached_property

@@ -61,7 +61,6 @@ def drop(output: str, globs: Repeated, ids: Repeated, run_id: str | None, everyt
     from tollspark.labelling.labels import Label, keys_of
     from tollspark.labelling.stored import StoredLabels
     from tollspark.store.history import open_output
-    from tollspark.store.purges import Records
 
     if everything == bool(globs or ids or run_id):
         raise InputError("Give either --all, or any of --target-collections, --id and --given-to.")
@@ -71,7 +70,7 @@ def drop(output: str, globs: Repeated, ids: Repeated, run_id: str | None, everyt
         is_named = not ids or row["source_id"] in ids or not keys.isdisjoint(keys_of(row))
         return is_named and matches(row["collection"], globs)
 
-    with Records(folder.folder).lease.locked():  # A purge rewrites the same files.
+    with folder.lock.held():  # A purge rewrites the same files.
         n_texts = StoredLabels(folder).drop(chosen, run_id)
     if not (n_texts or everything):
         raise InputError(f"No stored label of {output} matches. See `tollspark labels list --posts`.")

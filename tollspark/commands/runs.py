@@ -83,6 +83,6 @@ def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None,
     for run_id, posts in done.spared.items():
         click.echo(f"Kept {run_id}: it holds {posts:,} posts that no newer run has. --drop-posts would remove it.")
     if done.cache_entries is None:
-        click.echo(f"{verb} {len(done.removed):,} runs. The cache stays as it is, since a job is running.")
+        click.echo(f"{verb} 0 runs, since a job is running and may read them or the cache. Prune again after it.")
     else:
         click.echo(f"{verb} {len(done.removed):,} runs and {done.cache_entries:,} cache entries.")

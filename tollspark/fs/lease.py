@@ -4,11 +4,13 @@ They tell a running job's files from a dead one's, and serve as locks on file sy
 """
 
 import json
+import logging
 import os
 import random
 import socket
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,7 +20,13 @@ from tollspark.fs.base import FileSystem
 
 LEASE_VERSION = 1
 _RENEW_SECONDS, _LAPSE_SECONDS = 60, 1800
-_ATTEMPTS = 3
+_LOCK_LAPSE_SECONDS, _POLL_SECONDS = 600, 1
+_ATTEMPTS, _BACK_OFF_SECONDS = 3, (0.05, 0.3)
+
+MAINTENANCE = "_maintenance"
+"""The folder of the lock that is held while something already written is changed or removed."""
+
+log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 
@@ -49,61 +57,12 @@ class Lease:
             yield
         self.files.delete(self.path)
 
-    @contextmanager
-    def locked(self, whole_folder: bool = False) -> Iterator[None]:
-        """Hold it as a lock, or raise InputError if another process does.
-
-        With `whole_folder`, each contender has a path of its own and yields to any other lease in the same folder.
-        That works on object stores too, which cannot create a file for only one of two writers.
-        """
-        for attempt in range(_ATTEMPTS):
-            if attempt:
-                time.sleep(random.uniform(0.05, 0.3))  # Two that start together may both have stepped back.
-            if not (rival := self._take_folder() if whole_folder else self._take()):
-                break
-        else:
-            raise InputError(
-                f"{self._subject} is being written by process {rival.get('pid', '?')} on {rival.get('host', '?')}. "
-                f"Wait for it to finish. If it was killed, its lease lapses within {self._seconds // 60} minutes."
-            )
-        try:
-            with self._renewing():
-                yield
-        finally:
-            self.files.delete(self.path)
-
     def confirm(self) -> None:
         """Call before a write. Raises InputError if this process stalled for so long that its lease was removed."""
         if self.files.info(self.path) is None:
             raise InputError(f"Another process took over {self._subject} while this one stalled. Run again after it.")
         if self._now() - self._renewed >= _RENEW_SECONDS:
             self._renew()
-
-    def _take(self) -> Record:
-        """Gives the holder that is in the way, if any."""
-        while True:
-            with suppress(FileExistsError):
-                with self.files.create(self.path, overwrite=False) as stream:
-                    stream.write(self._content())
-                return {}
-            if (record := self._read(self.path)) and self._is_live(record):
-                return record
-            # Without a lock of its own, the slower of two that found it dead would delete the faster one's.
-            with Lease(self.files, f"{self.path}.takeover", self._subject, self._seconds, self._now).locked():
-                if (record := self._read(self.path)) is not None and not self._is_live(record):
-                    self.files.delete(self.path)
-
-    def _take_folder(self) -> Record:
-        """Each contender writes and then looks, so two can never both see themselves alone."""
-        self._renew()
-        folder, name = self.path.rsplit("/", 1)
-        for file in self.files.children(folder):
-            if file.name != name and file.name.endswith(".json") and (record := self._read(file.path)) is not None:
-                if self._is_live(record):
-                    self.files.delete(self.path)
-                    return record
-                self.files.delete(file.path)
-        return {}
 
     @contextmanager
     def _renewing(self) -> Iterator[None]:
@@ -145,6 +104,74 @@ class Lease:
 
     def _is_live(self, record: Record | None) -> bool:
         return record is not None and record.get("expires", 0) > self._now() and not _has_died(record)
+
+
+class Lock(Lease):
+    """Lets in one process at a time. Each writes a lease of its own in `folder`, and then looks for others.
+
+    So two can never both see themselves alone, even on an object store, which cannot create a file exclusively.
+    """
+
+    def __init__(self, files: FileSystem, folder: str, subject: str, now: Callable[[], float] = time.time) -> None:
+        super().__init__(files, f"{folder}/{uuid.uuid4().hex}.json", subject, _LOCK_LAPSE_SECONDS, now)
+        self._folder = folder
+
+    def is_held(self) -> bool:
+        """Whether another process holds it now."""
+        return self._rival() is not None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Hold it while the block runs, or raise InputError if another process does."""
+        try:
+            for attempt in range(_ATTEMPTS):
+                if attempt:
+                    self.files.delete(self.path)
+                    time.sleep(random.uniform(*_BACK_OFF_SECONDS))  # Two that start together may both step back.
+                self._renew()
+                if (rival := self._rival(clear_lapsed=True)) is None:
+                    break
+            else:
+                raise self._refusal(rival or {})
+            with self._renewing():
+                yield
+        finally:
+            self.files.delete(self.path)
+
+    def wait(self, seconds: float) -> None:
+        """Return once no other process holds it, or raise InputError if one still does after this long.
+
+        A caller that has first left a mark of its own, which every holder looks for, is then alone too.
+        """
+        deadline, told = time.monotonic() + seconds, False
+        while (rival := self._rival()) is not None:
+            if time.monotonic() >= deadline:
+                raise self._refusal(rival)
+            if not told:
+                log.warning("Waiting for process %s, which is changing %s.", rival.get("pid", "?"), self._subject)
+                told = True
+            time.sleep(_POLL_SECONDS)
+
+    def _rival(self, clear_lapsed: bool = False) -> Record | None:
+        own = self.path.rsplit("/", 1)[1]
+        for file in self.files.children(self._folder):
+            if file.name != own and file.name.endswith(".json") and (record := self._read(file.path)) is not None:
+                if self._is_live(record):
+                    return record
+                if clear_lapsed:
+                    self.files.delete(file.path)
+        return None
+
+    def _refusal(self, rival: Record) -> InputError:
+        return InputError(
+            f"{self._subject} is being written by process {rival.get('pid', '?')} on {rival.get('host', '?')}. "
+            f"Wait for it to finish. If it was killed, its lease lapses within {self._seconds // 60} minutes."
+        )
+
+
+def maintenance_lock(files: FileSystem, folder: str) -> Lock:
+    """The lock on a folder that a purge, a prune, a rollback and a drop of labels each hold."""
+    return Lock(files, f"{folder}/{MAINTENANCE}", folder)
 
 
 def _this_process() -> Record:

@@ -7,6 +7,7 @@ from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
 from tollspark.core.version import __version__
 from tollspark.fs.files import file_system
+from tollspark.fs.lease import MAINTENANCE, maintenance_lock
 from tollspark.inputs.paths import (
     MANIFEST,
     MANIFEST_KIND,
@@ -43,6 +44,11 @@ class Destination:
             self._files.write(f"{self._unfinished}/_started", b"")
         except OSError as error:
             raise InputError(f"Cannot write to {self._folder}: {error.strerror}. Choose another --output.") from None
+        try:
+            maintenance_lock(self._files, self._folder).wait(0)  # A purge that starts later sees the mark.
+        except InputError:
+            self.__exit__(InputError)
+            raise
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -73,7 +79,7 @@ class Destination:
             raise InputError(f"The output {self._folder} is a file. Choose a new or empty folder.")
         names = {child.name for child in self._files.children(self._folder) if not child.name.startswith(".")}
         if read_manifest(self._files, self._folder) or _UNFINISHED in names:
-            names -= {*_TABLES, MANIFEST, _UNFINISHED, "_staging"}
+            names -= {*_TABLES, MANIFEST, _UNFINISHED, MAINTENANCE, "_staging"}
             for table in _TABLES:
                 parts = self._files.children(f"{self._folder}/{table}")
                 names |= {f"{table}/{part.name}" for part in parts if not part.name.startswith((".", "_", "part-"))}

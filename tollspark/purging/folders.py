@@ -10,6 +10,7 @@ from tollspark.collect.storage import STATE
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
+from tollspark.fs.lease import MAINTENANCE, maintenance_lock
 from tollspark.inputs.paths import read_manifest
 from tollspark.labelling.stored import StoredLabels
 from tollspark.purging import caches
@@ -30,9 +31,12 @@ class Folder:
         self.files = file_system(path)
         self.path = self.files.absolute(path)
         self.records = Records(self.path)
+        self.lock = maintenance_lock(self.files, self.path)
 
     def require_idle(self) -> None:
-        """Refuse while a job may be writing."""
+        """Refuse while a job may be writing. Call it with the lock held, which keeps later jobs out."""
+        if self.records.lease.is_held():  # The first release's purge holds this, and knows no other lock.
+            raise InputError(f"Another purge is at work in {self.path}. Purge again when it has ended.")
 
     def scan(self, purge: Purge) -> None:
         """Add what is about to go to the record."""
@@ -95,6 +99,7 @@ class IngestFolder(Folder):
 
     def require_idle(self) -> None:
         """Refuse while an ingest into the folder is unfinished."""
+        super().require_idle()
         if self.files.info(f"{self.path}/_unfinished_ingest"):
             raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
 
@@ -132,6 +137,7 @@ class RunsFolder(Folder):
 
     def require_idle(self) -> None:
         """Refuse while a run is writing in the folder."""
+        super().require_idle()
         if running := self._output.running():
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
@@ -167,8 +173,7 @@ class RunsFolder(Folder):
         self._rewrite(purge, self._table_folders())
         for run in filter(RunFolder.is_whole, changed):
             write_report(run, run.manifest)
-        self.require_idle()
-        if not self._scanned.issuperset(self._output.run_ids()):
+        if not self._scanned.issuperset(self._output.run_ids()):  # A job of the first release does not wait.
             raise InputError(f"A run was added to {self.path} during the purge. Purge again, to cover it too.")
 
     def _whole_runs(self) -> list[RunFolder]:
@@ -197,7 +202,7 @@ def open_folder(path: str) -> Folder:
         return RunsFolder(path)
     if "_purged.json" in names or any(child.is_folder and files.info(f"{child.path}/{STATE}") for child in children):
         return CollectedFolder(path)
-    if any(caches.entries(path)) or (names and names <= {"v1", "_purges"}):
+    if any(caches.entries(path)) or (names and names <= {"v1", "_purges", MAINTENANCE}):
         return CacheFolder(path)
     problem = "does not exist" if files.info(path) is None else "is not a folder that tollspark wrote"
     raise InputError(

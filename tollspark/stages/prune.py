@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from tollspark.config import Config
@@ -23,11 +24,18 @@ class Pruning:
     spared: dict[str, int]
     """Expired runs that stay, each with the number of posts that would have been lost."""
     cache_entries: int | None
-    """None where a running job may need them."""
+    """None where a job is running. Nothing is removed then, since it may read any run and any entry."""
 
 
 def prune(output: Output, config: Config, drop_posts: bool = False, dry_run: bool = False) -> Pruning:
     """Removes expired runs and unused cache entries. A run with the last copy of a post needs `drop_posts`."""
+    with nullcontext() if dry_run else output.lock.held():
+        if output.running():
+            return Pruning({}, {}, None)
+        return _prune(output, config, drop_posts, dry_run)
+
+
+def _prune(output: Output, config: Config, drop_posts: bool, dry_run: bool) -> Pruning:
     if not dry_run:
         output.recover()
     states, latest = history.states(output), output.latest()
@@ -45,8 +53,6 @@ def prune(output: Output, config: Config, drop_posts: bool = False, dry_run: boo
             output.remove(run_id)
         for file in leftovers(output, time.time() - _LEFTOVER_SECONDS):
             output.files.delete(file.path)
-    if output.running():
-        return Pruning(removed, spared, None)
 
     cache = Cache(config.run.cache or output.path("cache"))
     needed = {name for run_id, names in used.items() if run_id not in expired for name in names}

@@ -39,6 +39,11 @@ def states(output: Output) -> dict[str, str]:
 
 def roll_back(output: Output, run_id: str | None = None) -> tuple[str, list[str]]:
     """Make a run the latest, by default the one before it. Returns its id, and the runs that this withdraws."""
+    with output.lock.held():
+        return _roll_back(output, run_id)
+
+
+def _roll_back(output: Output, run_id: str | None) -> tuple[str, list[str]]:
     output.recover()
     published = [one for one in output.published() if output.run(one).is_whole()]
     if run_id is None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from tollspark.fs.base import FileInfo, FileSystem
+from tollspark.fs.lease import MAINTENANCE
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
 
@@ -38,7 +39,7 @@ def leftovers(output: Output, before: float) -> list[FileInfo]:
     """Temporary files of commands that were killed."""
     return [
         child
-        for folder in (output.folder, *map(output.path, ("index", "views", "_running", "stored_labels")))
+        for folder in (output.folder, *map(output.path, ("index", "views", "_running", MAINTENANCE, "stored_labels")))
         for child in output.files.children(folder)
         if _LEFTOVER.fullmatch(child.name) and _last_written(output.files, child) < before
     ]

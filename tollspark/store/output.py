@@ -18,7 +18,7 @@ from tollspark.core.errors import InputError, require_readable
 from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
 from tollspark.fs.base import FileInfo
 from tollspark.fs.files import file_system
-from tollspark.fs.lease import Lease
+from tollspark.fs.lease import Lease, Lock, maintenance_lock
 from tollspark.store.run import RunFolder, parquet_bytes
 
 INDEX_VERSION = 1
@@ -34,6 +34,8 @@ INDEX_SCHEMA = pa.schema(
         "stale": pa.list_(pa.string()),
     }
 )
+# Longer than a dead holder's lock lasts.
+_WAIT_SECONDS = 1800
 _RUN_FILES = {"manifest.json", "report.html", "models", *LARGE_TABLES}
 
 
@@ -60,6 +62,11 @@ class Output:
     def __init__(self, folder: str) -> None:
         self.files = file_system(folder)
         self.folder = self.files.absolute(folder)
+
+    @property
+    def lock(self) -> Lock:
+        """Held by whatever changes or removes finished runs. A job that starts meanwhile waits for it."""
+        return maintenance_lock(self.files, self.folder)
 
     def path(self, name: str) -> str:
         """The absolute path of a file or folder below the output folder."""
@@ -110,6 +117,7 @@ class Output:
         run = self.run(new_run_id(as_of))
         try:
             with self._lease(run.id).held():
+                self.lock.wait(_WAIT_SECONDS)  # Whoever takes the lock from here on sees this run's lease.
                 yield run
         except BaseException:
             with suppress(Exception):  # The first failure is the one to report.
@@ -141,10 +149,18 @@ class Output:
         self.recover()
         if not (run.is_whole() and self.files.info(self._lease(run.id).path)):
             raise RuntimeError(f"{run.folder} stalled, and was cleared away as a dead run. Start the job again.")
+        self.require_history(run)
         self._add_to_index(run)
         if run.id > (self.latest() or ""):
             self._point_at(run.id)
             self._advance(run.id)
+
+    def require_history(self, run: RunFolder) -> None:
+        """Refuse a new run if a rollback withdrew one that it took models and history from."""
+        published = set(self.published())
+        for run_id in run.manifest.earlier_runs:
+            if run_id not in published and self.run(run_id).is_whole():
+                raise InputError(f"Run {run_id} was withdrawn while this job was building on it. Start the job again.")
 
     def point_latest_at(self, run_id: str) -> None:
         """Make any whole run the latest, and withdraw those after it."""

@@ -83,6 +83,7 @@ def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
     job.run.write_manifest(manifest)
     if manifest.alerts.gates_failed:
         return
+    job.output.require_history(job.run)  # Before the views change.
     if job.config.run.cache is None and job.output.running() == [job.run.id]:
         with suppress(OSError):  # Tidying must never cost a night's results.
             drop_unused_posts(job.cache, job.started_at.timestamp(), sources_too=manifest.command == "run")
