@@ -17,7 +17,7 @@ from tollspark.report import export as exporting
 from tollspark.report.export import export, tables_of
 from tollspark.report.sorting import sorted_on_disk
 
-FORMULAS = ["=1+1", "+1 to that", "-so bad", "@united hi", " =A1", "\t=A1", "＝1"]
+FORMULAS = ["=1+1", "+1 to that", "-so bad", "@united hi", " =A1", "\tA1", "＝1"]
 TEXTS = [*FORMULAS, 'two\nlines, "quoted" 😍', "bell\x07 _x0041_", "#N/A", "'tis"]
 
 
@@ -118,13 +118,28 @@ def test_other_text_is_left_alone(text):
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.text("'=+-@ \t\n\r\",01e.a", max_size=6))
+@given(st.text("'=+-@ \t\n\r\",;01e.a", max_size=8))
 def test_any_text_comes_back_from_csv(text):
     stream = io.StringIO(newline="")
     write_csv(stream, ["text", "n"], [[text, -1]])
     cell, number = list(csv.reader(io.StringIO(stream.getvalue(), newline="")))[1]
     assert (unguard(cell), number) == (text, "-1")
     assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("text", ["ok;=1+1", "ok; @SUM(A1)", 'ok;"=1+1', "ok\n=1+1", "ok\r\n-1+A1", "ok\t+A1", ";;=A1"])
+def test_no_cell_is_a_formula_wherever_a_locale_splits_the_file(text, delimiter):
+    stream = io.StringIO(newline="")
+    write_csv(stream, ["id", "text"], [["a", text]])
+    rows = csv.reader(io.StringIO(stream.getvalue(), newline=""), delimiter=delimiter)
+    assert not [cell for row in rows for cell in row if cell.lstrip().startswith(("=", "+", "-", "@"))]
+
+
+def test_a_cell_is_measured_as_excel_does():
+    assert write_xlsx(io.BytesIO(), ["text"], [["😍" * 16_383 + "a"]]) == 1
+    with pytest.raises(InputError, match="32,768 characters"):
+        write_xlsx(io.BytesIO(), ["text"], [["😍" * 16_384]])
 
 
 def test_long_integers_keep_their_digits_in_xlsx():

@@ -15,6 +15,9 @@ XLSX_MAX_ROWS, XLSX_MAX_CHARACTERS = 1_048_575, 32_767
 
 # Some programs skip blanks before a formula, and some take the full-width signs for the plain ones.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[=+\-@＝＋－＠])")
+# Where a locale splits CSV at `;` or a tab, our quotes are not seen, so a cell also starts after those or a line break.
+_INNER_FORMULA = r"""(?=(?:['"]|[^\S\t\r\n])*[=+\-@＝＋－＠])"""
+_TO_GUARD, _GUARDED = (re.compile(rf"(?<=[;\t\r\n]){mark}{_INNER_FORMULA}") for mark in ("", "'"))
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 # Whatever might be read as a number, date, time, percentage or truth value. Plain short integers survive as they are.
 _CONVERTIBLE = re.compile(
@@ -26,13 +29,14 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 
 
 def guard(text: str) -> str:
-    """Put an apostrophe before a text that a spreadsheet would run or convert. `unguard` undoes this exactly."""
+    """Put an apostrophe before whatever a spreadsheet would run or convert. `unguard` undoes this exactly."""
+    text = _TO_GUARD.sub("'", text)
     return f"'{text}" if _needs_guard(text) else text
 
 
 def unguard(cell: str) -> str:
-    """Remove the apostrophe that `guard` added, and leave one that belongs to the text."""
-    return cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell
+    """Remove the apostrophes that `guard` added, and leave those that belong to the text."""
+    return _GUARDED.sub("", cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell)
 
 
 def _needs_guard(text: str) -> bool:
@@ -131,10 +135,10 @@ def require_xlsx_room(n_rows: int) -> None:
 def _xlsx_text(text: str, row: int) -> str:
     """Control characters take the format's own `_xHHHH_` escape."""
     escaped = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
-    if len(escaped) > XLSX_MAX_CHARACTERS:
+    if (length := len(escaped.encode("utf-16-le", "surrogatepass")) // 2) > XLSX_MAX_CHARACTERS:
         raise InputError(
-            f"Row {row:,} has a text of {len(text):,} characters, and an xlsx cell holds at most "
-            f"{XLSX_MAX_CHARACTERS:,}. Write a .csv file instead."
+            f"Row {row:,} has a text of {length:,} characters as Excel counts them, with two for most emoji, and an "
+            f"xlsx cell holds at most {XLSX_MAX_CHARACTERS:,}. Write a .csv file instead."
         )
     return escaped
 
