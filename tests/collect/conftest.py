@@ -23,7 +23,8 @@ class Account:
             monkeypatch.setattr(LocalFiles, method, self._mortal(getattr(LocalFiles, method)))
 
     def settings(self, *queries, **options):
-        queries = [{"name": "kettles"} | ({} if "ids" in q else {"query": "kettle"}) | q for q in queries or [{}]]
+        search = {"query": "kettle", "retweet_originals": True}
+        queries = [{"name": "kettles"} | ({} if "ids" in q else search) | q for q in queries or [{}]]
         return CollectSettings(api_url=self.x.url, queries=queries, **options)
 
     def run(self, *queries, **options):

@@ -73,6 +73,10 @@ class FakeX:
             return scripted
         if self.says_post and "tweet.fields" in asked:
             return bad_request("tweet.fields", "The query parameter [tweet.fields] is not one of [post.fields]")
+        if "post.fields" in asked and not set(asked["post.fields"].split(",")) <= {"created_at", "lang", "note_post"}:
+            return bad_request("post.fields", "not one of [created_at,lang,note_post]")
+        if "post.fields" in asked and asked.get("expansions", "referenced_posts") != "referenced_posts":
+            return bad_request("expansions", "not one of [referenced_posts]")
         reply = self._lookup(asked) if route == "/2/tweets" else self._search(route, asked)
         if scripted == "hang":
             self._closed.wait(5)
@@ -109,7 +113,7 @@ class FakeX:
             and int(asked.get("since_id", 0)) < int(post["id"]) < below
         ]
         if "/counts/" in route:
-            self.billed += 1
+            self.billed += 2 if route.endswith("all") else 1
             return 200, {"data": [{"tweet_count": len(found)}], "meta": {"total_tweet_count": len(found)}}
         shown = found[: self.page_length(int(asked["max_results"]))]
         meta = {"result_count": len(shown)}
@@ -136,6 +140,7 @@ class FakeX:
     def _page(self, posts, asked, page):
         fields = {"id", "text", "edit_history_tweet_ids"}
         fields |= set(asked.get("tweet.fields", asked.get("post.fields", "")).replace("post", "tweet").split(","))
+        fields |= {"referenced_tweets"} if asked.get("expansions") == "referenced_posts" else set()
         targets = {reference["id"] for post in posts for reference in post.get("referenced_tweets", [])}
         included = [self.posts[target] for target in sorted(targets)] if "expansions" in asked else []
         self.billed += len(posts) + len(included)

@@ -15,7 +15,10 @@ JOB = Path(__file__).parents[2] / "jobs/collect.py"
 
 @pytest.fixture
 def arguments(account, x, tmp_path):
-    queries = "".join(f'[[collect.queries]]\nname = "{word}s"\nquery = "{word}"\n' for word in ("kettle", "toaster"))
+    queries = "".join(
+        f'[[collect.queries]]\nname = "{word}s"\nquery = "{word}"\nretweet_originals = true\n'
+        for word in ("kettle", "toaster")
+    )
     (tmp_path / "x.toml").write_text(f'[collect]\napi_url = "{x.url}"\n{queries}')
     return ["--config", str(tmp_path / "x.toml"), "--output", str(account.output)]
 

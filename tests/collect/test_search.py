@@ -196,3 +196,17 @@ def test_a_changed_query_needs_a_new_name(account):
     account.run()
     with pytest.raises(InputError, match="new name"):
         account.run({"query": "toaster"})
+
+
+@pytest.mark.parametrize(
+    ("query", "bought"),
+    [("kettle", False), ("kettle -is:retweet from:a", False), ("(from:a)", True), ("is:retweet", True)],
+)
+def test_by_default_originals_are_bought_only_where_retweets_can_come(account, x, query, bought):
+    account.run({"query": query, "retweet_originals": None})
+    assert {"expansions" in asked for _, asked in x.requests} == {bought}
+
+
+def test_counting_the_archive_costs_two_posts(account, x):
+    settings = account.settings({"archive": True, "start_time": "2020-01-01T00:00:00Z"})
+    assert estimate(settings, str(account.output), x)[1] == x.billed == 2

@@ -1,5 +1,7 @@
 """A new layout is one class and one line of the registry, whatever the file's format."""
 
+import json
+
 import pandas as pd
 import pytest
 
@@ -99,3 +101,11 @@ def test_the_generic_layout_is_last_and_names_differ():
     names = [layout.name for layout in LAYOUTS if layout.name]
     assert type(LAYOUTS[-1]) is Layout
     assert len(set(names)) == len(names)
+
+
+def test_an_archives_edit_names_its_first_version(load, save):
+    history = {"editTweetIds": ["1", "2"]}
+    infos = [{"initial": history}, {"edit": {"initialTweetId": "1", "editControlInitial": history}}]
+    tweets = [{"tweet": {"id_str": str(n), "full_text": "hi", "edit_info": one}} for n, one in enumerate(infos, 1)]
+    found = load(save("window.YTD.tweets.part0 = " + json.dumps(tweets)))
+    assert found.pick("id", "first_id") == [("1", None), ("2", "1")]

@@ -18,6 +18,8 @@ from tollspark.core.errors import InputError
 TOKEN_VARIABLE = "X_BEARER_TOKEN"
 # No authors are requested: they cost extra, and scoring does not need them.
 _FIELDS = "created_at,lang,note_tweet,referenced_tweets,edit_history_tweet_ids"
+# In the naming of X's OpenAPI file, references come only as an expansion, and the edit history comes unasked.
+_POST_FIELDS = "created_at,lang,note_post"
 _TWEET_NAMING = re.compile(r"tweet\.fields|note_tweet|referenced_tweets|edit_history_tweet_ids")
 _ARCHIVE_PAUSE = 1.05
 
@@ -66,7 +68,7 @@ def read_token() -> str:
 
 def content_parameters(query: QuerySettings) -> dict[str, str]:
     """Give the request parameters that choose the fields of a query's posts, and their referenced posts."""
-    return {"tweet.fields": _FIELDS} | ({"expansions": "referenced_tweets.id"} if query.retweet_originals else {})
+    return {"tweet.fields": _FIELDS} | ({"expansions": "referenced_tweets.id"} if query.buys_originals else {})
 
 
 class _Session(requests.Session):
@@ -142,15 +144,15 @@ class Api:
         if not _is_page(page, route):
             self.budget.spent += worst_cost
             raise _Transient(f"X's reply is not a page of results: {self._redact(str(page))[:200]}.")
-        self.budget.spent += 1 if "/counts/" in route else len(all_posts(page))
+        self.budget.spent += worst_cost if "/counts/" in route else len(all_posts(page))
         return page
 
     def _named(self, parameters: dict[str, str]) -> dict[str, str]:
         if not self._uses_post_naming:
             return parameters
-        renamed = {key: parameters[key] for key in ("tweet.fields", "expansions") if key in parameters}
-        others = {key: value for key, value in parameters.items() if key not in renamed}
-        return others | {key.replace("tweet", "post"): value.replace("tweet", "post") for key, value in renamed.items()}
+        named = {key: value for key, value in parameters.items() if key != "tweet.fields"}
+        named |= {"post.fields": _POST_FIELDS} if "tweet.fields" in parameters else {}
+        return named | ({"expansions": "referenced_posts"} if "expansions" in parameters else {})
 
     def _explain(self, response: requests.Response) -> Exception:
         status, body = response.status_code, _body(response)

@@ -11,7 +11,7 @@ class BudgetSpent(Exception):
 
 def worst_cost_of_result(query: QuerySettings) -> int:
     """Give the most posts that one result is billed as: it can bring the post it quotes and the one it answers."""
-    return 3 if query.retweet_originals else 1
+    return 3 if query.buys_originals else 1
 
 
 class Budget:

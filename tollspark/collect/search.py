@@ -90,12 +90,12 @@ class Search:
         return total
 
     def _count_window(self, api: Api) -> int:
-        total = 0
+        total, cost = 0, 2 if self._query.archive else 1
         paging: dict[str, str] = {}
         while True:
             request = {"query": str(self._query.query), "granularity": "day"} | self._bounds() | paging
             try:
-                meta = api.get(f"/2/tweets/counts/{self._endpoint}", request, 1)["meta"]
+                meta = api.get(f"/2/tweets/counts/{self._endpoint}", request, cost)["meta"]
             except Refused as refusal:
                 if not self._is_stale(refusal, request):
                     raise
@@ -133,7 +133,7 @@ class Search:
         return request | content_parameters(self._query) | self._bounds()
 
     def _paging_settings(self) -> list[Any]:
-        return [self._endpoint, self._query.retweet_originals]
+        return [self._endpoint, self._query.buys_originals]
 
     def _bounds(self) -> dict[str, str]:
         """Times or ids, never both: X has refused the mixture."""

@@ -1,5 +1,6 @@
 """The `[collect]` section."""
 
+import re
 from datetime import UTC, datetime
 from typing import Self
 from urllib.parse import quote, urlsplit
@@ -10,6 +11,7 @@ from tollspark.core.settings import Settings
 
 # Resuming relies on ids that encode their time, which earlier ids do not.
 _EARLIEST = datetime(2010, 11, 5, tzinfo=UTC)
+_FINDS_RETWEETS = re.compile(r"(?<![\w-])(?:is:retweet|retweets_of\w*:|from:|list:)")
 
 
 def folder_name(collection: str) -> str:
@@ -33,8 +35,15 @@ class QuerySettings(Settings):
     """The earliest time to search, inclusive. UTC unless it has an offset."""
     end_time: datetime | None = None
     """Where the search ends, exclusive. Without it, each run fetches what is new."""
-    retweet_originals: bool = True
-    """Also buy referenced posts, which hold the full text of retweets."""
+    retweet_originals: bool | None = None
+    """Also buy referenced posts, which hold the full text of retweets. Unset: wherever retweets can come."""
+
+    @property
+    def buys_originals(self) -> bool:
+        """Whether referenced posts are asked for. X leaves retweets out of a search by keywords alone."""
+        if self.retweet_originals is not None:
+            return self.retweet_originals
+        return self.query is None or ("-is:retweet" not in self.query and bool(_FINDS_RETWEETS.search(self.query)))
 
     @field_validator("start_time", "end_time")
     @classmethod
@@ -69,7 +78,7 @@ class CollectSettings(Settings):
     budget_usd: float = Field(default=5.0, ge=0)
     """The most that one run may spend, over all queries."""
     usd_per_post: float = Field(default=0.005, gt=0)
-    """X's price for a returned post, and for a call that counts posts."""
+    """X's price for a returned post, and for a call that counts recent posts. Counting the archive costs two."""
     timeout_seconds: float = Field(default=30.0, gt=0, le=120)
     """How long to wait for a connection, or for more of a reply."""
     retries: int = Field(default=4, ge=0, le=20)

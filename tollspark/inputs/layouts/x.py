@@ -160,6 +160,7 @@ def _history(post: Record) -> list[str]:
     history = post.get("edit_history_tweet_ids") or post.get("edit_history_post_ids")
     history = history or dig(post.get("edit_history"), "edit_tweet_ids")
     history = history or dig(post.get("edit_info"), "initial", "editTweetIds")
+    history = history or dig(post.get("edit_info"), "edit", "editControlInitial", "editTweetIds")
     return [str(version) for version in history] if isinstance(history, list) else []
 
 
