@@ -26,7 +26,7 @@ class EncoderSettings(Settings):
     """A longer post is read from its beginning and its end."""
     precision: Literal["fast", "full"] = "fast"
     """`fast` is int8 on a CPU and 16 bits on a GPU; `full` is 32 bits."""
-    tune_posts: int = Field(default=8000, ge=0, le=500_000)
+    tune_posts: int = Field(default=15_000, ge=0, le=500_000)
     """The most source posts that the encoder is fine-tuned on; fewer if they are long. 0 keeps it frozen."""
     source_posts: int = Field(default=60_000, ge=100, le=500_000)
     """The most source posts that a frozen encoder reads, shared out evenly among the sources."""
