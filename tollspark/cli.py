@@ -8,6 +8,7 @@ import click
 
 from tollspark.core.errors import EXIT_USAGE, InputError
 from tollspark.core.version import __version__
+from tollspark.execution.failures import mendable_cause
 
 COMMANDS = (
     "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "labels", "report", "explain", "export",
@@ -38,8 +39,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except InputError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(EXIT_USAGE)
-    except OSError as error:
-        click.echo(f"Error: {error}. Nothing half-written was published; mend the storage and start again.", err=True)
+    except Exception as error:
+        if (cause := mendable_cause(error)) is None:
+            raise
+        click.echo(f"Error: {cause}", err=True)
         sys.exit(1)
 
 

@@ -15,6 +15,7 @@ from tollspark.stages.job import Job
 from tollspark.stages.publish import manifest as publishing
 from tollspark.stages.request import Request
 from tollspark.stages.sample.plan import sample_collections
+from tollspark.stages.score.early import EarlyScoring
 from tollspark.stages.score.run import write_scores
 from tollspark.stages.themes import with_saved_themes, with_themes
 from tollspark.stages.train import Assignments, assign_models, plan_refits, saved_models
@@ -30,7 +31,7 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
     request.check_sources()
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the sources and targets"):
-            targets = _read_targets(job)
+            targets = _read_targets(job, early := EarlyScoring.of(job, None if request.refit else job.previous))
             sources = roles.read_sources(spark, job.cache, request, targets) if request.has_sources else None
         with progress.stage("sample", "a bounded sample of each collection"):
             plan = sample_collections(job, sources, targets)
@@ -44,7 +45,7 @@ def run(spark: SparkSession, request: Request, progress: Progress) -> RunFolder:
         assignments = assign_models(job, plan, refits, models)
         with progress.stage("themes", "what each target talks about"):
             assignments = with_themes(job, assignments, targets, plan, refits.holders)
-        _score_and_publish(job, assignments, "run", targets, sources)
+        _score_and_publish(job, assignments, "run", early, targets, sources)
     return job.run
 
 
@@ -54,18 +55,23 @@ def score(
     """Score the targets with a saved run's models. Its `history` may hold those of targets that it left out."""
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
-            targets = _read_targets(job)
+            targets = _read_targets(job, early := EarlyScoring.of(job, saved))
         assignments = with_saved_themes(job, saved_models(job, saved, targets, history), targets, saved, history)
-        _score_and_publish(job, assignments, "score", targets)
+        _score_and_publish(job, assignments, "score", early, targets)
     return job.run
 
 
 def _score_and_publish(
-    job: Job, assignments: Assignments, command: Command, targets: Posts, sources: Posts | None = None
+    job: Job,
+    assignments: Assignments,
+    command: Command,
+    early: EarlyScoring | None,
+    targets: Posts,
+    sources: Posts | None = None,
 ) -> None:
     inputs = {"sources": sources, "targets": targets} if sources else {"targets": targets}
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
-        write_scores(job, targets, assignments)
+        write_scores(job, targets, assignments, early)
     with job.progress.stage("summarise", "shares, history and events"), scratch_cache(job.output.folder) as scratch:
         results = gather_results(job, targets, assignments, scratch)
         tables = write_tables(job, results, inputs)
@@ -76,9 +82,9 @@ def _score_and_publish(
     publishing.publish(job, manifest, targets)
 
 
-def _read_targets(job: Job) -> Posts:
+def _read_targets(job: Job, early: EarlyScoring | None) -> Posts:
     previous = job.previous.manifest if job.previous else None
-    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, previous)
+    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, previous, early)
     return posts
 
 

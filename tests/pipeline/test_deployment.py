@@ -5,11 +5,14 @@ import tarfile
 from importlib import metadata
 
 import pytest
+from py4j.protocol import Py4JError
 
 from tests.pipeline.team import exit_code
+from tests.sample_run import TARGETS, tollspark
 from tollspark import packing
 from tollspark.core.errors import InputError
 from tollspark.execution.executor import Executor
+from tollspark.execution.failures import mendable_cause
 from tollspark.execution.preflight import check_executors, compare
 
 HEALTHY = {"host": "node1", "python": "python3", "code": "abc", "paths": {}, "libraries": {"numpy": "2.0"}}
@@ -80,3 +83,27 @@ def test_the_archive_runs_on_a_python_that_has_nothing_installed(tmp_path, monke
     environment = {"PATH": os.environ["PATH"], "TOLLSPARK_PYTHON": str(tmp_path / "bare/bin/python")}
     command = ["./my environment/bin/python", f"dist/{packing.JOB}", "--version"]
     assert metadata.version("tollspark") in subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+
+def test_a_worker_python_without_the_packages_gets_one_message(spark, tmp_path, monkeypatch):
+    bare = tmp_path / "python"
+    bare.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    bare.chmod(0o755)
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", str(bare))
+    result = tollspark("ingest", TARGETS, "--output", tmp_path / "out")
+    assert (result.code, result.err.count("\n")) == (1, 1)
+    assert "No module named" in result.err and "Set PYSPARK_PYTHON" in result.err
+
+
+@pytest.mark.parametrize(
+    ("report", "advice"),
+    [
+        ("java.io.IOException: No space left on device", "Free space"),
+        ("[PYTHON_VERSION_MISMATCH] Python in worker has different version: 3.9 than", "version: 3.9 than. They run"),
+        ('java.io.IOException: Cannot run program "python9": error=2', "Set PYSPARK_PYTHON"),
+        ("java.lang.NullPointerException", None),
+    ],
+)
+def test_sparks_report_is_cut_down_to_a_cause_that_can_be_mended(report, advice):
+    cause = mendable_cause(Py4JError(f"An error occurred.\nCaused by: {report}\n\tat org.apache.spark"))
+    assert advice in cause and "\n" not in cause if advice else cause is None

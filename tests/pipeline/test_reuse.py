@@ -25,6 +25,7 @@ def test_a_night_with_nothing_changed_keeps_the_models_and_computes_nothing(team
     assert {(row["model_status"], row["model_since"]) for row in run.rows("summary")} == {("kept", team.first.id)}
     assert scores(run) == scores(team.first)
     assert (team.output.latest(), run.manifest.previous_run) == (run.id, team.first.id)
+    assert {path.stat().st_nlink for path in team.out.glob("runs/*/models/*")} == {2}
 
 
 def test_a_model_of_an_older_method_is_kept_until_a_refit_and_the_run_says_so(team, monkeypatch):
@@ -56,7 +57,9 @@ def test_a_changed_label_is_noticed_although_size_and_time_are_the_same(team):
     team.write_sources(flip_first_label=True)
     os.utime(team.folder / "sources.csv", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (team.folder / "sources.csv").stat().st_size == before.st_size
-    run = team.run()
+    slight = team.run()
+    assert scores(slight) == scores(team.first) and "less than refit.source_change" in slight.manifest.warnings[0]
+    run = team.run("--set", "refit.source_change=0.005")
     assert {row["refit_reason"] for row in run.rows("summary")} == {"sources_changed"}
     assert run.manifest.alerts.models_replaced == 2
     assert scores(run)["tram", "0"]["score"] != scores(team.first)["tram", "0"]["score"]
@@ -116,7 +119,9 @@ def test_labels_given_once_outlive_their_posts_until_they_are_purged(team):
     next_night = team.run("--since", "2026-03-03", targets=["tram"])
     assert exit_code("purge", team.out, "--id", "1") == 0
     assert [row["id"] for row in StoredLabels(team.output).current()] == ["0", "60"]
-    runs = given, next_night, team.run(*later, targets=["tram"])
+    runs = given, next_night, team.run(targets=["tram"])
+    assert runs[-1].manifest.counts["targets"].reasons == {"filtered": {"purged": 1}}
+    assert ("tram", "1") not in scores(runs[-1])
     facts = [(row["refit_reason"], row["n_given_labels"]) for run in runs for row in run.rows("summary")]
     assert facts == [("labels_changed", 3), (None, 3), ("labels_changed", 2)]
     assert not [warning for run in runs for warning in run.manifest.warnings if "labels" in warning]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from tests.sample_run import tollspark
 from tollspark.cli import main
 from tollspark.config import load_config
 from tollspark.core.counts import Counts, Ingested
@@ -108,6 +109,7 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
     results = []
     for smallest in (10**9, 0):
         monkeypatch.setattr(direct_write, "MIN_BYTES", smallest)
+        monkeypatch.setattr("tollspark.execution.repeats.MIN_VALUES", smallest)
         found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
         parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
         assert any(part.name == "part-2-0-0.parquet" for part in parts) == (smallest == 0)
@@ -270,3 +272,36 @@ def test_a_hadoop_folder_keeps_its_tables_until_new_ones_are_whole(mount, tmp_pa
         write(b"broken")
     assert (tmp_path / "clean/posts/part-0").read_bytes() == b"second"
     assert not (tmp_path / "clean/_unfinished_ingest").exists()
+
+
+def test_a_file_that_is_swapped_while_it_is_read_is_refused_and_nothing_is_cached(spark, tmp_path, monkeypatch):
+    path, cache = write_lines(tmp_path / "in.jsonl", [{"id": 1, "text": "ours"}]), Cache(str(tmp_path / "cache"))
+    request = Request(load_config(), str(tmp_path / "out"), resolve([InputSpec(path=str(path))]))
+
+    def swapped(*arguments):
+        path.rename(tmp_path / "aside")
+        write_lines(path, [{"id": 1, "text": "else"}])
+        try:
+            return ingest(*arguments)
+        finally:
+            (tmp_path / "aside").replace(path)
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"in\.jsonl changed while"):
+        patch.setattr("tollspark.stages.ingest.posts.ingest", swapped)
+        read_targets(spark, cache, request)
+    assert [row.text for row in read_targets(spark, cache, request)[0].frame.collect()] == ["ours"]
+
+
+def test_purged_posts_stay_out_and_their_neighbours_keep_their_ids(spark, tmp_path):
+    records = [{"id": "1", "text": "alone"}, {"id": "2", "text": "a"}, {"id": "2", "text": "b"}, {"text": "no id"}]
+    path, out = write_lines(tmp_path / "in.jsonl", [*records, {"id": "3", "text": "old"}]), tmp_path / "out"
+
+    def ingested():
+        assert tollspark("ingest", path, "--output", out).code == 0
+        return dict(table(out, "posts", "text", "id"))
+
+    first = ingested()
+    assert tollspark("purge", out, *(f"--id={first[text]}" for text in ("alone", "a", "no id", "old"))).code == 0
+    write_lines(path, [*records, {"id": "3", "text": "another post with a used id"}])
+    assert ingested() == {"b": first["b"], "another post with a used id": "3"}
+    assert json.loads((out / "_manifest.json").read_text())["counts"]["reasons"] == {"filtered": {"purged": 3}}

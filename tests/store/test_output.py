@@ -17,6 +17,7 @@ from tollspark.core.errors import InputError
 from tollspark.fs import lease
 from tollspark.fs.local import LocalFiles
 from tollspark.store import history
+from tollspark.store.housekeeping import unused_weights
 from tollspark.store.output import Output
 
 POSTS = {("tram", "1"): 0, ("tram", "2"): 2}
@@ -74,7 +75,7 @@ def interruptions(folder, prepare, act, error):
 
 
 def edit_leases(output, **changes):
-    for path in Path(output.path("_running")).glob("*.json"):
+    for path in Path(output.folder).glob("_*/*.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
@@ -106,7 +107,7 @@ def test_a_night_that_fails_at_any_write_leaves_a_whole_run(tmp_path, dead_pid, 
         assert_tidy(output)
 
 
-def test_a_rollback_that_is_killed_at_any_step_happened_wholly_or_not_at_all(tmp_path):
+def test_a_rollback_that_is_killed_at_any_step_happened_wholly_or_not_at_all(tmp_path, dead_pid):
     def three_nights(output):
         return [night(output, POSTS, day(number)) for number in range(3)]
 
@@ -114,6 +115,7 @@ def test_a_rollback_that_is_killed_at_any_step_happened_wholly_or_not_at_all(tmp
         assert_readers_see_the_latest(output)
         seen = output.published()
         assert seen in (ids, ids[:1])
+        edit_leases(output, pid=dead_pid)
         assert [night(output, POSTS, day(3))] == output.published()[len(seen) :]
 
 
@@ -149,6 +151,22 @@ def test_an_older_run_that_writes_latest_last_does_not_hide_a_newer_one(output, 
         night(output, POSTS, day(1))
     assert (output.latest(), len(output.published())) == (newer[0], 3)
     assert_tidy(output)
+
+
+@pytest.mark.parametrize("has_links", [True, False])
+def test_unchanged_weights_are_stored_once_and_go_with_the_last_run_that_needs_them(tmp_path, monkeypatch, has_links):
+    monkeypatch.setattr(LocalFiles, "has_links", has_links)
+    output, runs = Output(str(tmp_path)), []
+    for weights in ("tuned-0a", "tuned-0a", "tuned-0a", "tuned-0b"):
+        with unfinished_night(output, {("tram", "1"): 0}) as run:
+            run.manifest.fallback.tuned_id = weights
+            run.write_model(weights, weights.encode(), runs[-1] if runs else None)
+            output.publish(run)
+        runs.append(run)
+    assert len({path.stat().st_ino for path in tmp_path.rglob("*.safetensors")}) == 2
+    assert runs[1].read_model("tuned-0a") == b"tuned-0a"
+    unused = [[file.name for file in unused_weights(output, runs[first:])] for first in (2, 3)]
+    assert unused == [[], ["tuned-0a.safetensors"] * (not has_links)]
 
 
 def test_a_running_job_is_left_alone_and_blocks_nobody(output):

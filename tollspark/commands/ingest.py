@@ -34,8 +34,9 @@ def command(config: "Config", paths: tuple[str, ...], output: str, since: str | 
     inputs = resolve([InputSpec.parse(path) for path in paths])
     with Destination(output, inputs) as destination:
         from tollspark.stages.ingest.tables import ingest
+        from tollspark.store.purges import Purged
 
-        ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace)
+        ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace, purged=Purged.of(output))
         require_subject_column(ingested.files, settings)
         destination.publish(ingested, settings)
     click.echo(describe(ingested, each_file=len(ingested.files) <= 20))

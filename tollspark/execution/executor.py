@@ -34,6 +34,8 @@ _TASK_BYTES = 256 << 20
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Batches = Iterator[pa.RecordBatch]
+Shortcut = Callable[[Parts, str, Parts], bool]
+"""Takes a table, the name of one of its parts and the new table. True if it wrote the new part in some quicker way."""
 
 
 class Artifact(NamedTuple):
@@ -138,9 +140,11 @@ class Executor:
     def parts(self, folder: str, encoding: Encoding) -> Parts | None:
         """The folder as tasks can read and write it themselves, or None where they cannot."""
         files = file_system(folder)
-        return Parts(files, files.absolute(folder), encoding) if files.open_to_workers else None
+        return Parts(files.unflushed(), files.absolute(folder), encoding) if files.open_to_workers else None
 
-    def transform(self, transform: Transform, source: str, destination: str, encoding: Encoding) -> None:
+    def transform(
+        self, transform: Transform, source: str, destination: str, encoding: Encoding, shortcut: Shortcut | None = None
+    ) -> None:
         """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`."""
         old, new = self.parts(source, encoding), self.parts(destination, encoding)
         if old is None or new is None:
@@ -148,14 +152,18 @@ class Executor:
             rows.write.options(**encoding.spark_options).parquet(file_system(destination).uri(destination))
             return
 
-        def rewrite(parts: Sequence[tuple[int, str]]) -> None:
+        def rewrite(names: Sequence[str]) -> None:
             function = transform.start()
-            for number, name in parts:
-                batches = old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)
-                new.write(f"part-{number:05}.parquet", function(batches))
+            for name in names:
+                if not (shortcut and shortcut(old, name, new)):
+                    new.write(
+                        name,
+                        function(old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)),
+                    )
 
         sizes = old.sizes()
-        self.map(rewrite, balanced(list(enumerate(sizes)), list(sizes.values()), self.n_cores, _TASK_BYTES))
+        # Spark keeps separate Python workers for Arrow, and those have just loaded this code to ingest the rows.
+        _map_in_arrow(self.spark, rewrite, balanced(list(sizes), list(sizes.values()), self.n_cores, _TASK_BYTES))
 
     def _run_on_shuffled_inputs(self, batches: list[list[Task]], cache: Cache) -> "RDD[Artifact]":
         """Spark reads the cached inputs and shuffles them to the batches, so they never pass through the driver."""

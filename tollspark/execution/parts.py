@@ -18,6 +18,8 @@ class Encoding:
 
     few_values: Sequence[str] = ()
     filtered_on: Sequence[str] = ()
+    compression: str = "snappy"
+    """Of the parts that tasks write."""
 
     @property
     def spark_options(self) -> dict[str, str]:
@@ -64,7 +66,10 @@ class Parts:
     def writer(self, name: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
         """Writes a part that appears whole or not at all, so a task may be retried or run twice."""
         options = {"use_dictionary": self.encoding.few_values, "write_statistics": self.encoding.filtered_on}
-        with self.files.create(f"{self.folder}/{name}") as stream, pq.ParquetWriter(stream, schema, **options) as part:
+        with (
+            self.files.create(f"{self.folder}/{name}") as stream,
+            pq.ParquetWriter(stream, schema, compression=self.encoding.compression, **options) as part,
+        ):
             yield part
 
     def write(self, name: str, tables: Iterable[pa.Table]) -> None:

@@ -33,6 +33,8 @@ class FileSystem(ABC):
     """Whether this object can be sent to Spark's Python workers, and opens the same files there."""
     open_to_spark = True
     """Whether Spark's own readers and writers take its URIs."""
+    has_links = False
+    """Whether `link` can succeed."""
 
     @abstractmethod
     def absolute(self, path: str) -> str:
@@ -80,6 +82,18 @@ class FileSystem(ABC):
     @abstractmethod
     def digest(self, path: str) -> str:
         """A hash of a file's content, computed in constant memory."""
+
+    def stamp(self, path: str) -> object:
+        """Something that changes whenever the file is written or replaced, even by the same content."""
+        return self.info(path)
+
+    def unflushed(self) -> "FileSystem":
+        """The same files, for the parts of large tables. Like Spark's writers, it does not wait for the disk."""
+        return self
+
+    def link(self, source: str, destination: str) -> bool:
+        """Give a file a second name, at no cost in space. False, with nothing done, where that is not possible."""
+        return False
 
     def read(self, path: str) -> bytes:
         """The whole content of a file. Raises FileNotFoundError."""

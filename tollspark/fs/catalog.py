@@ -80,6 +80,10 @@ class Catalog(FileSystem):
         (totals,) = frame.agg(F.count("*"), F.sum(row.cast("decimal(38,0)"))).collect()
         return hashlib.sha256(f"{frame.schema.json()} {totals[0]} {totals[1]}".encode()).hexdigest()
 
+    def stamp(self, path: str) -> object:
+        """The digest again, since a table has no time of change."""
+        return self.digest(path)
+
     def _refuse(self, path: str, *_: object, **__: object) -> NoReturn:
         raise OSError(errno.ENOTSUP, "a catalog table can only be a source or a target of a job", path)
 

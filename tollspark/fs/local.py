@@ -1,5 +1,6 @@
 """Local files, without a JVM."""
 
+import copy
 import errno
 import functools
 import glob
@@ -45,7 +46,13 @@ def _after_a_fresh_look(call: Callable[[str], Any], path: str) -> Any:
 class LocalFiles(FileSystem):
     """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
 
-    atomic_rename = open_to_workers = True
+    atomic_rename = open_to_workers = has_links = _flush = True
+
+    def unflushed(self) -> "LocalFiles":
+        """The same files, written without waiting for the disk."""
+        files = copy.copy(self)
+        files._flush = False
+        return files
 
     def absolute(self, path: str) -> str:
         """A plain path without `file:`, `~` or symbolic links."""
@@ -92,7 +99,8 @@ class LocalFiles(FileSystem):
                 # A stream of its own, since wrappers such as TextIOWrapper close what they are given.
                 with open(file.fileno(), "wb", closefd=False) as stream:
                     yield stream
-                os.fsync(file.fileno())
+                if self._flush:
+                    os.fsync(file.fileno())
             (self.replace if overwrite else self.move_if_absent)(str(partial), str(final))
         except OSError as error:
             if error.errno is None or error.filename not in (None, str(partial)):
@@ -131,6 +139,21 @@ class LocalFiles(FileSystem):
         """The SHA-256 of a file's content, in hex."""
         with open(_plain(path), "rb") as stream:
             return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    def stamp(self, path: str) -> object:
+        """The inode and its change time, which a copy that keeps the old size and modification time still moves."""
+        if self.info(path) is None:
+            return None
+        return [(one.st_ino, one.st_ctime_ns, one.st_size) for one in (os.stat(_plain(path)), os.lstat(_plain(path)))]
+
+    def link(self, source: str, destination: str) -> bool:
+        """A hard link. Every file is replaced whole and never written in place, so the two cannot affect each other."""
+        try:
+            os.makedirs(os.path.dirname(_plain(destination)), exist_ok=True)
+            os.link(_plain(source), _plain(destination))
+        except OSError:
+            return False
+        return True
 
     def _existing(self, paths: list[str]) -> list[FileInfo]:
         return [info for path in sorted(paths) if (info := self.info(path))]

@@ -10,12 +10,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tollspark.core.errors import InputError
+
 MAX_ROWS, MAX_CHARACTERS = 10_000, 8 << 20
 MAX_RECORD = 64 << 20
-"""Characters in one line or JSON value."""
+"""Characters in one line, row or JSON value."""
+MAX_HELD = 512 << 20
+"""Bytes that are unpacked into memory at once: a workbook's shared texts, or a compressed workbook or Parquet file."""
 MAX_RAW = 10_000
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def too_long(name: str, what: str, advice: str = "Remove it, or check that this is the right file.") -> InputError:
+    """The refusal of a file that has `what`, such as "a row", of more than MAX_RECORD."""
+    return InputError(f"{name} has {what} of over {MAX_RECORD >> 20} MB, which is the limit. {advice}")
 
 
 @dataclass

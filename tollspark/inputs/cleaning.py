@@ -97,9 +97,10 @@ class Rules:
 
 
 class Cleaner:
-    """Cleans one file's batches, and counts by (what, collection, name)."""
+    """Cleans one file's batches, and counts by (what, collection, name). Without `keyed`, `text_key` is left null."""
 
-    def __init__(self, plan: FilePlan, file: int, rules: Rules) -> None:
+    def __init__(self, plan: FilePlan, file: int, rules: Rules, keyed: bool = True) -> None:
+        self._keyed = keyed
         self._plan, self._file, self._rules, self._schema = plan, file, rules, rules.schema
         settings = rules.settings
         self._scale = Scale(settings.scale) if settings.scale else None
@@ -308,7 +309,7 @@ class Cleaner:
             "source_id": source_ids,
             "text": texts,
             "is_repost": repost_marks(columns["is_repost"], texts),
-            "text_key": pa.array(text_keys(texts), pa.int64()),
+            "text_key": pa.array(text_keys(texts), pa.int64()) if self._keyed else pa.nulls(len(texts), pa.int64()),
         }
         return columns | self._origins(columns)
 

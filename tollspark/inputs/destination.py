@@ -79,7 +79,7 @@ class Destination:
             raise InputError(f"The output {self._folder} is a file. Choose a new or empty folder.")
         names = {child.name for child in self._files.children(self._folder) if not child.name.startswith(".")}
         if read_manifest(self._files, self._folder) or _UNFINISHED in names:
-            names -= {*_TABLES, MANIFEST, _UNFINISHED, MAINTENANCE, "_staging"}
+            names -= {*_TABLES, MANIFEST, _UNFINISHED, MAINTENANCE, "_purges", "_staging"}
             for table in _TABLES:
                 parts = self._files.children(f"{self._folder}/{table}")
                 names |= {f"{table}/{part.name}" for part in parts if not part.name.startswith((".", "_", "part-"))}

@@ -16,6 +16,7 @@ from tollspark.inputs.arrays import NO_TEXT, as_mask, by_value, changed, fits
 
 # Only with the semicolon: `&copy=1` in a link is no entity.
 _ENTITY = r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
+_USUAL_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&amp;": "&"}
 # UTF-8 that was once read as Windows-1252 or Latin-1: a lead byte, then a continuation byte.
 _MOJIBAKE = "[Â-ßâãïð][\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”„†‡•…‰‹›€™]"
 _NOTHING = r"^(?i:|nan|null|none|n/?a|<na>|#n/a|\\n)$"
@@ -39,6 +40,15 @@ def _decode_entities(text: str) -> str:
         return html.unescape(entity[0]) if entity[1][0] == "#" else html5.get(entity[1] + ";", entity[0])
 
     return re.sub(_ENTITY, decoded, text)
+
+
+def _without_entities(texts: pa.Array) -> pa.Array:
+    """Texts that hold only the entities which platforms write are decoded a column at a time."""
+    plain = texts
+    for entity, character in _USUAL_ENTITIES.items():
+        plain = pc.replace_substring(plain, entity, character)
+    others = fits(plain, _ENTITY)
+    return pc.if_else(others, changed(texts, others, _decode_entities), plain)
 
 
 def _undo_mojibake(text: str) -> str:
@@ -67,8 +77,10 @@ def plain_texts(texts: pa.Array, is_html: bool | None, repairs: Counter[str]) ->
     markup = _MARKUP if is_html else _SURE_MARKUP
     steps = [("bytes_literal", "b", _BYTES, _from_bytes_literal), ("markup", "<", markup, without_markup)]
     for name, mark, pattern, repair in steps[: 1 if is_html is False else 2]:
-        if (pc.starts_with if mark == "b" else pc.match_substring)(texts, mark).true_count:
-            rows = fits(texts, pattern)
+        # RE2 finds one character several times faster than Arrow's search for a substring does.
+        if (rows := as_mask(pc.starts_with(texts, mark)) if mark == "b" else fits(texts, mark)).any():
+            rows = rows.copy()
+            rows[rows] = fits(texts.filter(rows), pattern)
             texts = changed(texts, rows, repair)
             repairs[name] += int(rows.sum())
     return texts
@@ -99,10 +111,11 @@ def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:
     if not suspect.any():
         return texts
     some = texts.filter(suspect)
-    for name, pattern, repair in ("mojibake", _MOJIBAKE, _undo_mojibake), ("html_entities", _ENTITY, _decode_entities):
-        before, some = some, changed(some, fits(some, pattern), repair)
-        repairs[name] += int(as_mask(pc.not_equal(before, some)).sum())
-    return pc.replace_with_mask(texts, pa.array(suspect), some)
+    mended = changed(some, fits(some, _MOJIBAKE), _undo_mojibake)
+    decoded = _without_entities(mended)
+    for name, before, after in ("mojibake", some, mended), ("html_entities", mended, decoded):
+        repairs[name] += int(as_mask(pc.not_equal(before, after)).sum())
+    return pc.replace_with_mask(texts, pa.array(suspect), decoded)
 
 
 def cut_texts(texts: pa.Array, limit: int, repairs: Counter[str]) -> pa.Array:

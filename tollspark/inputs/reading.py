@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
-from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
+from tollspark.inputs.batches import MAX_HELD, MAX_RECORD, Builder, RawBatch
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.delimited import read_delimited
 from tollspark.inputs.formats.excel import read_workbook
@@ -52,7 +53,14 @@ def unpacked(stream: BinaryIO, plan: FilePlan) -> Unpacked:
 def seekable_content(stream: BinaryIO, plan: FilePlan) -> BinaryIO:
     """Give the content for a reader that seeks, which takes a copy in memory if the file is compressed."""
     stream.seek(0)
-    return io.BytesIO(unpacked(stream, plan).read()) if plan.compression else stream
+    if not plan.compression:
+        return stream
+    if len(content := io.BufferedReader(unpacked(stream, plan)).read(MAX_HELD + 1)) > MAX_HELD:
+        raise InputError(
+            f"{plan.name} unpacks to over {MAX_HELD >> 20} MB, the limit for a compressed workbook or Parquet file. "
+            "Unpack it first."
+        )
+    return io.BytesIO(content)
 
 
 def read_file(plan: FilePlan) -> Iterator[RawBatch]:

@@ -97,6 +97,11 @@ class IngestStats:
         return sorted(_collections(self._counters, "usable", "rejected", "filtered"))
 
     @property
+    def n_usable(self) -> int:
+        """How many posts are kept so far."""
+        return _by_name(self._counters, "usable").total()
+
+    @property
     def has_edits(self) -> bool:
         """Whether any post is a later version of another, so that versions must be merged."""
         return bool(_by_name(self._counters, "note")["edited"])

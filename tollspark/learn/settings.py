@@ -125,12 +125,14 @@ class LabelSettings(Settings):
 
 
 class RefitSettings(Settings):
-    """`[refit]`: when a change in a target's posts costs it its model."""
+    """`[refit]`: when a change in a target's posts or in the sources costs it its model."""
 
     growth: float = Field(default=2.0, gt=1)
     """Refit a target once its sample is this many times the one its model was adapted on."""
     drift: float = Field(default=0.75, ge=0, le=1)
     """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
+    source_change: float = Field(default=0.05, ge=0, le=1)
+    """Refit once some source has gained, lost or relabelled more than this share of its sample. 0: on any change."""
 
 
 class Method(Settings):

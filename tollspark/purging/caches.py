@@ -30,11 +30,11 @@ def empty(folder: str) -> None:
         files.delete(entry.path)
 
 
-def sources_holding(folder: str, matcher: PostMatcher) -> dict[str, bool]:
-    """Tell, by the fingerprint of each set of sources that is cached whole, whether it holds one of the posts."""
+def sources_holding(folder: str, matcher: PostMatcher) -> dict[str, set[str]]:
+    """By the fingerprint of each set of sources that is cached whole, the hashes of the posts that it holds."""
     files, holding = file_system(folder), {}
     for entry in entries(folder):
         if (named := _SOURCES.fullmatch(entry.name)) and files.children(f"{entry.path}/rejects"):
             parts = [file.path for file in walk(files, f"{entry.path}/posts") if file.name.endswith(".parquet")]
-            holding[named[1]] = any(matcher.find(files, part).n_rows for part in parts)
+            holding[named[1]] = {one for part in parts for one in matcher.find(files, part).hashes}
     return holding

@@ -18,7 +18,7 @@ from tollspark.purging.models import affected_models, unchecked_runs
 from tollspark.purging.tables import Matches, PostMatcher, all_files
 from tollspark.report.page import write_report
 from tollspark.store.output import Output, start_of
-from tollspark.store.purges import Purge, Records
+from tollspark.store.purges import Purge, Records, keep_out
 from tollspark.store.run import RunFolder
 
 
@@ -62,9 +62,11 @@ class Folder:
             purge.ids, purge.former_ids = purge.ids + sorted(ids), purge.former_ids + sorted(former_ids)
         found = {name: one for name, one in found.items() if one.n_rows}
         purge.removed = {name: one.n_rows for name, one in found.items()} | purge.removed
+        purge.hashes = sorted({*purge.hashes, *(post for one in found.values() for post in one.hashes)})
         return found
 
     def _rewrite(self, purge: Purge, folders: list[str]) -> None:
+        keep_out(self.path, purge.hashes)
         delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
         matcher = PostMatcher(purge.ids, purge.former_ids)
         for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
@@ -154,7 +156,8 @@ class RunsFolder(Folder):
                 scored[one] |= found.collections
         folders, matcher = self._caches(purge), PostMatcher(purge.ids, purge.former_ids)
         for folder in folders:
-            sources |= caches.sources_holding(folder, matcher)
+            for key, hashes in caches.sources_holding(folder, matcher).items():
+                sources[key], purge.hashes = bool(hashes), sorted({*purge.hashes, *hashes})
         if self.records.pending() is None:  # Afterwards, the cache may be gone.
             purge.cache_entries = sum(len(list(caches.entries(folder))) for folder in folders)
             purge.unchecked_runs = unchecked_runs(runs, sources)

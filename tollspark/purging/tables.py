@@ -17,9 +17,10 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import EXAMPLE_IDS, ID_ENDINGS
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.batches import MAX_RAW
+from tollspark.store.purges import post_hash
 
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20
-_ID_COLUMNS = ("id", "source_id", "former_id")
+_ID_COLUMNS, _HASHED = ("id", "source_id", "former_id"), ("collection", "id", "text_key")
 # An id is a run of letters and digits, or whatever stands between a record's delimiters.
 _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.compile(r'[^",;|\t]+')
 
@@ -33,6 +34,7 @@ class Matches:
     """The `id` of each row, which can differ from the `source_id` that it was found by."""
     former_ids: set[str] = field(default_factory=set)
     collections: set[str] = field(default_factory=set)
+    hashes: set[str] = field(default_factory=set)
 
 
 class PostMatcher:
@@ -50,13 +52,15 @@ class PostMatcher:
             names = file.schema_arrow.names
             columns = [name for name in _ID_COLUMNS if name in names] if "id" in names else ["raw"] * ("raw" in names)
             columns = columns or [EXAMPLE_IDS] * (EXAMPLE_IDS in names)
-            columns += ["collection"] * bool(columns and "collection" in names)
+            columns += [name for name in ("collection", "text_key") if columns and name in names]
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns) if columns else ():
                 rows = batch.filter(self._mask(batch)).to_pylist()
                 found.n_rows += len(rows)
                 found.ids |= {str(row["id"]) for row in rows if row.get("id") is not None}
                 found.former_ids |= {row["former_id"] for row in rows if row.get("former_id")}
                 found.collections |= {row["collection"] for row in rows if "id" in row and "collection" in row}
+                whole = (row for row in rows if all(row.get(name) is not None for name in _HASHED))
+                found.hashes |= {post_hash(*(row[name] for name in _HASHED)) for row in whole}
         return found
 
     def remove(self, files: FileSystem, path: str) -> None:

@@ -9,7 +9,7 @@ from tollspark.config import Config
 from tollspark.session import spark_session
 from tollspark.store import history
 from tollspark.store.cache import Cache
-from tollspark.store.housekeeping import leftovers, unused_entries
+from tollspark.store.housekeeping import leftovers, unused_entries, unused_weights
 from tollspark.store.output import Output, start_of
 
 _LEFTOVER_SECONDS = 86_400
@@ -51,7 +51,8 @@ def _prune(output: Output, config: Config, drop_posts: bool, dry_run: bool) -> P
     if not dry_run:
         for run_id in removed:
             output.remove(run_id)
-        for file in leftovers(output, time.time() - _LEFTOVER_SECONDS):
+        weights = unused_weights(output, (run for run_id, run in whole.items() if run_id not in removed))
+        for file in (*weights, *leftovers(output, time.time() - _LEFTOVER_SECONDS)):
             output.files.delete(file.path)
 
     cache = Cache(config.run.cache or output.path("cache"))

@@ -69,7 +69,7 @@ def _saved(job: Job, name: str, run: RunFolder | None) -> Themes | None:
 
 def _save(job: Job, themes: Themes) -> str:
     one = f"themes-{fingerprint(content := pack(themes))}"
-    job.run.files.write(job.run.model_path(one), content)
+    job.run.write_model(one, content, job.previous)
     return one
 
 

@@ -12,21 +12,21 @@ from tollspark.learn.settings import METHOD_VERSION, Method
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
 from tollspark.stages.sample.plan import Plan
+from tollspark.stages.source_changes import SourceChanges
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
-from tollspark.training.fingerprints import fingerprints_of
+from tollspark.training.fingerprints import fingerprints_of, sources_fingerprint
 from tollspark.training.problems import Sources
 from tollspark.training.refit import (
     Assignment,
     carried_anchor,
     has_learned,
-    has_whole_model,
     last_holders,
     refit_reason,
 )
-from tollspark.training.saved_models import Models
+from tollspark.training.saved_models import Models, has_whole_model
 from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
 from tollspark.training.steps import learn_fallback
@@ -78,13 +78,21 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
     # Taken before the starter set joins, so that a release with more starter posts refits nothing.
     fingerprints = {name: fingerprints_of(training, name, plan.scale) for name in plan.targets}
     holders = last_holders(job.output, job.run.id, plan.targets.keys())
-    reasons = {name: _refit_reason(job, plan, name, fingerprints[name], holder) for name, holder in holders.items()}
+    changes = SourceChanges(job, plan, sources_fingerprint(training.sources, plan.scale))
+    reasons = {
+        name: _refit_reason(job, plan, name, fingerprints[name], holder, changes) for name, holder in holders.items()
+    }
     kept = {
         name: Assignment(run.manifest.models[name], run.read_model, "kept")
         for name, run in holders.items()
         if reasons[name] is None
     }
     _note_older_methods(job, kept)
+    if behind := [name for name, one in kept.items() if changes.is_slight(one.entry.basis.get("sources_changed"))]:
+        job.warnings.append(
+            f"The sources have changed by less than refit.source_change, so the model of {some(behind)} is kept and "
+            "has not learned from the change. Add --refit to use it now."
+        )
     wanted = {name: target for name, target in plan.targets.items() if name not in kept}
     _note_lost_labels(job, plan, {name: reasons.get(name) for name in wanted})
     for name in [name for name in wanted if reasons.get(name) in ("grown", "drifted")]:
@@ -138,10 +146,14 @@ def _fallback(job: Job, refits: Refits) -> Assignment:
     return Assignment(_entry(refs, job.run, refits), refs.reader(job.cache), "pooled")
 
 
-def _refit_reason(job: Job, plan: Plan, name: str, basis: dict[str, str], holder: RunFolder) -> str | None:
+def _refit_reason(
+    job: Job, plan: Plan, name: str, basis: dict[str, str], holder: RunFolder, changes: SourceChanges
+) -> str | None:
     if job.request.refit:
         return "requested"
     target, entry, compared = plan.targets[name], holder.manifest.models[name], dict(basis)
+    if changes.is_slight(entry.basis.get("sources_changed")):
+        del compared["sources_changed"]
     if plan.left_out(name) - entry.left_out < _STRAY_OVERLAP * target.sample.n_posts:
         del compared["overlap_changed"]
     # A label whose text is no longer at hand lives on in the model, which a refit would end.

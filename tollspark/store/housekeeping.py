@@ -1,15 +1,17 @@
 """Removing cache entries and leftovers that are no longer needed. Only names that tollspark gives are ever touched."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.fs.lease import MAINTENANCE
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
+from tollspark.store.run import RunFolder
 
 _POSTS = re.compile(r"(sources|targets)-[0-9a-f]{24}-[0-9a-f]{8}")
 _ENTRY = re.compile(rf"[a-z]+-[0-9a-f]{{24}}\.npz|\.[0-9a-f]{{32}}\.partial|{_POSTS.pattern}")
+_WEIGHTS = re.compile(r"(tuned-[0-9a-f]+)\.safetensors")
 _LEFTOVER = re.compile(r"\.[0-9a-f]{32}\.partial|_(scratch|probe)-[0-9a-f]{12}")
 
 
@@ -35,11 +37,21 @@ def unused_entries(cache: Cache, keep: Collection[str] = (), before: float = flo
     ]
 
 
+def unused_weights(output: Output, runs: Iterable[RunFolder]) -> list[FileInfo]:
+    """The shared copies of tuned weights that none of these runs refers to."""
+    used = {entry.tuned_id for run in runs for entry in (*run.manifest.models.values(), run.manifest.fallback)}
+    named = ((file, _WEIGHTS.fullmatch(file.name)) for file in output.files.children(output.path("models")))
+    return [file for file, found in named if found and found[1] not in used]
+
+
 def leftovers(output: Output, before: float) -> list[FileInfo]:
     """Temporary files of commands that were killed."""
     return [
         child
-        for folder in (output.folder, *map(output.path, ("index", "views", "_running", MAINTENANCE, "stored_labels")))
+        for folder in (
+            output.folder,
+            *map(output.path, ("index", "views", "models", "_running", MAINTENANCE, "stored_labels")),
+        )
         for child in output.files.children(folder)
         if _LEFTOVER.fullmatch(child.name) and _last_written(output.files, child) < before
     ]

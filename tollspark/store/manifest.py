@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tollspark.core.counts import Counts, FileSummary
 
@@ -13,6 +13,8 @@ Command = Literal["run", "score"]
 
 class ModelEntry(BaseModel):
     """Which model a target has, and what that model was built from."""
+
+    model_config = ConfigDict(protected_namespaces=())  # pydantic 2.7 warns of any field named `model_*`.
 
     model_id: str
     pooled_id: str

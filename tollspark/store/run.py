@@ -96,8 +96,29 @@ class RunFolder:
         return [row for batch in self.batches(name) for row in batch.to_pylist()]
 
     def model_path(self, model_id: str) -> str:
-        """Where the run keeps the model, or the tuned weights, with this id."""
-        return self.path(f"models/{model_id}.{'safetensors' if model_id.startswith('tuned-') else 'npz'}")
+        """Where the run keeps the model, or the tuned weights, with this id.
+
+        Without hard links, an output's runs share one copy of the weights, in the output's own `models/`.
+        """
+        if not model_id.startswith("tuned-"):
+            return self.path(f"models/{model_id}.npz")
+        output, _, _ = self.folder.rpartition("/runs/")
+        own, shared = (f"{folder}/models/{model_id}.safetensors" for folder in (self.folder, output))
+        if self.folder != f"{output}/runs/{self.id}" or self.files.info(own):
+            return own
+        return own if self.files.has_links and not self.files.info(shared) else shared
+
+    def write_model(self, model_id: str, content: bytes, earlier: "RunFolder | None" = None) -> None:
+        """Store a model's file. If an `earlier` run of the same output has it too, it takes no more space."""
+        path = self.model_path(model_id)
+        if self._holds(path, content):
+            return
+        theirs = earlier.model_path(model_id) if earlier and self.files.has_links else None
+        if not (theirs and self._holds(theirs, content) and self.files.link(theirs, path)):
+            self.files.write(path, content)
+
+    def _holds(self, path: str, content: bytes) -> bool:
+        return self.files.info(path) is not None and self.files.read(path) == content
 
     def read_model(self, model_id: str) -> bytes:
         """A model's packed bytes. Raises InputError if the file is missing."""

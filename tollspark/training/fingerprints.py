@@ -2,10 +2,16 @@
 
 from tollspark.core.scale import Scale
 from tollspark.store.cache import fingerprint
+from tollspark.training.problems import Sources
 from tollspark.training.targets import Training
 
 # Part of every stored basis: another value would refit all models.
 _BASIS_VERSION = 1
+
+
+def sources_fingerprint(sources: Sources, scale: Scale) -> str:
+    """A hash of the sources' samples and their scale."""
+    return fingerprint({name: source.ref for name, source in sources.items()}, scale.values)
 
 
 def fingerprints_of(training: Training, name: str, scale: Scale) -> dict[str, str]:
@@ -19,7 +25,7 @@ def fingerprints_of(training: Training, name: str, scale: Scale) -> dict[str, st
     )
     return {
         "settings_changed": fingerprint(training.method.model_dump(exclude_defaults=True), _BASIS_VERSION),
-        "sources_changed": fingerprint(shared, scale.values),
+        "sources_changed": sources_fingerprint(training.sources, scale),
         "labels_changed": fingerprint(target.user_labels),
         "overlap_changed": fingerprint(own) if own != shared else "",
     } | ({"members_changed": fingerprint(members, target.tables)} if views else {})

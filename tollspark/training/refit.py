@@ -1,13 +1,10 @@
 """Which model each target gets. A target keeps its model while it can, since any refit moves trends by itself."""
 
-import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
-from tollspark.core.errors import InputError
-from tollspark.encoder.tuned import id_of
 from tollspark.learn.algorithms.similarity import HSimilarity
 from tollspark.learn.profiles import similarity_words
 from tollspark.learn.quantification import Anchor
@@ -15,12 +12,11 @@ from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import RefitSettings
 from tollspark.model.batch import OK
 from tollspark.store.cache import Cache, Ref
-from tollspark.store.codec import is_whole
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR
-from tollspark.training.saved_models import Models
+from tollspark.training.saved_models import Models, has_whole_model
 from tollspark.training.targets import Target
 
 # With fewer posts, chance alone can look like drift.
@@ -85,19 +81,6 @@ def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | Non
     learned = set(zip(model.user_keys, model.user_ranks, strict=True))
     present = set(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True)) if user_labels else set()
     return learned >= present and (others is None or others.issuperset(key for key, _ in learned - present))
-
-
-def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:
-    """Whether the run holds every file of this model, undamaged."""
-    return all(_is_whole(run, model_id) for model_id in entry.file_ids)
-
-
-@functools.lru_cache(8)
-def _is_whole(run: RunFolder, model_id: str) -> bool:
-    try:
-        return is_whole(content := run.read_model(model_id)) or id_of(content) == model_id
-    except InputError:
-        return False
 
 
 def carried_anchor(name: str, target: Target, holder: RunFolder, cache: Cache) -> Ref[Anchor] | None:

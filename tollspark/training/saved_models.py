@@ -1,16 +1,16 @@
 """Opening a run's saved models."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from tollspark.core.errors import require_readable
-from tollspark.encoder.tuned import TunedWeights, checked
+from tollspark.core.errors import InputError, require_readable
+from tollspark.encoder.tuned import TunedWeights, checked, id_of
 from tollspark.model.pooled import Pooled
 from tollspark.model.predictor import Predictor
 from tollspark.model.target import TargetModel
 from tollspark.model.themes import Themes
-from tollspark.store.codec import unpack
+from tollspark.store.codec import is_whole, unpack
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
@@ -55,9 +55,23 @@ def predictor_of(model: TargetModel, pooled: Pooled, weights: TunedWeights | Non
     return Predictor(model.with_files(weights.read) if weights else model, pooled)
 
 
-def copy_model(entry: ModelEntry, read: Callable[[str], bytes], run: RunFolder) -> None:
-    """Put every file of a model in a run, so that the run needs nothing outside it."""
-    for model_id in entry.file_ids:
-        if run.files.info(run.model_path(model_id)) is None:
-            content = checked(read(model_id), model_id) if model_id == entry.tuned_id else read(model_id)
-            run.files.write(run.model_path(model_id), content)
+def copy_models(
+    models: Iterable[tuple[ModelEntry, Callable[[str], bytes]]], run: RunFolder, earlier: RunFolder | None
+) -> None:
+    """Put every file of these models, each with the function that reads them, in a run that follows `earlier`."""
+    for model_id, (entry, read) in {one: model for model in models for one in model[0].file_ids}.items():
+        content = checked(read(model_id), model_id) if model_id == entry.tuned_id else read(model_id)
+        run.write_model(model_id, content, earlier)
+
+
+def has_whole_model(run: RunFolder, entry: ModelEntry) -> bool:
+    """Whether the run holds every file of this model, undamaged."""
+    return all(_is_whole(run, model_id) for model_id in entry.file_ids)
+
+
+@functools.lru_cache(8)
+def _is_whole(run: RunFolder, model_id: str) -> bool:
+    try:
+        return is_whole(content := run.read_model(model_id)) or id_of(content) == model_id
+    except InputError:
+        return False

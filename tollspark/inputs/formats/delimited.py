@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from tollspark.core.decoding import mend_bytes
 from tollspark.core.errors import InputError
 from tollspark.core.scale import has_known_order
-from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch
+from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch, too_long
 from tollspark.inputs.file_plan import Dialect, FilePlan
 from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
 from tollspark.inputs.layouts.registry import choose_layout
@@ -27,6 +27,10 @@ _SAMPLE_LINES = 400
 _MAX_LINES_PER_RECORD = 5_000
 
 
+class _LongRecord(Exception):
+    """A record of more than MAX_RECORD characters, on one line or several."""
+
+
 class _Lines:
     """Lines for the csv module, which can be handed back when a record turns out to be no record."""
 
@@ -34,13 +38,17 @@ class _Lines:
         self._lines = iter(lines)
         self._returned: deque[str] = deque()
         self.taken: list[str] = []
+        self._length = 0
 
     def __iter__(self) -> "_Lines":
         return self
 
     def __next__(self) -> str:
+        self._length = self._length + len(self.taken[-1]) if self.taken else 0
         if len(self.taken) >= _MAX_LINES_PER_RECORD:
             raise csv.Error("a quote is never closed")
+        if self._length > MAX_RECORD:
+            raise _LongRecord
         self.taken.append(self._returned.popleft() if self._returned else next(self._lines))
         return self.taken[-1]
 
@@ -196,7 +204,10 @@ def read_delimited(text: TextIO, plan: FilePlan) -> Iterator[RawBatch]:
             mapper.add(line, cells, raw)
 
     records = _records(_mended(text, builder, dialect.delimiter, width), dialect, width)
-    return builder.batches(records if plan.line_labels is None else _with_labels(records, plan), add)
+    try:
+        yield from builder.batches(records if plan.line_labels is None else _with_labels(records, plan), add)
+    except _LongRecord:
+        raise too_long(plan.name, "a record") from None
 
 
 def _is_cut(cells: list[str], sound: bool, plan: FilePlan) -> bool:
@@ -227,7 +238,9 @@ def _line(line: str) -> str:
 
 
 def _mended(text: TextIO, builder: Builder, delimiter: str, width: int) -> Iterator[str]:
-    for line in text:
+    while line := text.readline(MAX_RECORD + 1):
+        if len(line) > MAX_RECORD:
+            raise _LongRecord
         mended = mend_bytes(line)
         if mended is not line:
             builder.repairs["bad_bytes"] += 1

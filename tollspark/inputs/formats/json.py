@@ -9,8 +9,7 @@ from typing import Any, TextIO
 from pydantic_core import from_json
 
 from tollspark.core.decoding import mend_bytes
-from tollspark.core.errors import InputError
-from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch, as_string
+from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch, as_string, too_long
 from tollspark.inputs.file_plan import FilePlan, Format
 from tollspark.inputs.formats.json_records import Broken, RecordMapper
 from tollspark.inputs.guessing import fill_columns
@@ -23,13 +22,9 @@ _BETWEEN = re.compile(r"[\s,;\[\]\ufeff]*")
 _FIRST_KEY = re.compile(r'\{\s*("[^"]{1,100}")')
 _CHUNK = 1 << 18
 _SAMPLE = 200
+_SPLIT_IT = "Save its posts as a plain array, or one to a line."
 # Not strict, since people's files hold tabs and line ends inside strings.
 _DECODER = json.JSONDecoder(strict=False)
-
-
-def _too_long(name: str, what: str) -> InputError:
-    advice = "Save its posts as a plain array, or one to a line."
-    return InputError(f"{name} {what} of over {MAX_RECORD >> 20} MB. {advice}")
 
 
 def _parse_line(line: str | bytes, builder: Builder) -> list[Any]:
@@ -69,7 +64,7 @@ class _Document:
     def _read_more(self) -> bool:
         waiting = len(self._buffer) - self._place
         if waiting > MAX_RECORD:
-            raise _too_long(self._name, "holds a single JSON value")
+            raise too_long(self._name, "a single JSON value", _SPLIT_IT)
         chunk = self._text.read(max(_CHUNK, waiting))
         mended = mend_bytes(chunk)
         if mended is not chunk:
@@ -129,7 +124,7 @@ def _values(text: TextIO, plan: FilePlan, builder: Builder) -> Iterator[tuple[in
 def _line_values(lines: Iterable[tuple[int, Any]], plan: FilePlan, builder: Builder) -> Iterator[tuple[int, Any]]:
     for position, line in lines:
         if len(line) > MAX_RECORD:
-            raise _too_long(plan.name, "has a line")
+            raise too_long(plan.name, "a line", _SPLIT_IT)
         builder.characters += len(line)
         for value in _parse_line(line, builder):
             yield position, value

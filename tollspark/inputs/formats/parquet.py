@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
 from tollspark.inputs.arrays import as_strings
-from tollspark.inputs.batches import MAX_CHARACTERS, Builder, RawBatch, as_raw
+from tollspark.inputs.batches import MAX_CHARACTERS, MAX_RECORD, Builder, RawBatch, as_raw, too_long
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.guessing import Cells, fill_columns
@@ -46,6 +46,9 @@ def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
         file = pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(plan, error) from None
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    if any(group.total_byte_size > MAX_RECORD * max(group.num_rows, 1) for group in groups):
+        raise too_long(plan.name, "a row")
 
     def cells(name: str) -> list[str | None]:
         try:
@@ -55,7 +58,7 @@ def describe_parquet(plan: FilePlan, stream: BinaryIO) -> None:
         return as_strings(_flat(pa.table(head)).column(0).combine_chunks()).to_pylist() if head else []
 
     describe_schema(plan, file.schema_arrow, cells)
-    plan.row_groups = tuple(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+    plan.row_groups = tuple(group.total_byte_size for group in groups)
     kinds = [str(file.schema.column(place).logical_type) for place in range(len(file.schema))]
     plan.spark_can_read = not any("nanoseconds" in kind or kind.startswith(("Time(", "Null")) for kind in kinds)
 

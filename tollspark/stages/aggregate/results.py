@@ -25,7 +25,7 @@ from tollspark.store.manifest import ModelEntry
 from tollspark.store.purges import pending_ids
 from tollspark.store.run import RunFolder
 from tollspark.training.refit import Assignment, last_holders
-from tollspark.training.saved_models import Models, copy_model
+from tollspark.training.saved_models import Models, copy_models
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,7 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
     earlier = {run: StoredRows(run, purged) for run in holders.values()}
     for run in earlier:
         _copy_scores(job, run, [name for name, holder in holders.items() if holder is run], purged)
-    for assignment in stale.values():
-        copy_model(assignment.entry, assignment.read, job.run)
+    copy_models(((one.entry, one.read) for one in stale.values()), job.run, job.previous)
     themes = dict(assignments.themes) | copy_themes(job, holders)
 
     scores = read_table(job.spark, job.run.path("scores"))

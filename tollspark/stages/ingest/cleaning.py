@@ -21,8 +21,9 @@ def stage_files(
     """The files' posts, rejects and counts as rows of `rules.schema`, without the posts that `direct` writes."""
 
     def stage(file: int, batches: Iterator[RawBatch], piece: Piece | None) -> Iterator[pa.RecordBatch]:
-        staged = Cleaner(plans[file], file, rules).stage(batches)
-        return direct.divert(piece, staged) if direct and piece else staged
+        if direct and piece and direct.takes(piece):
+            return direct.divert(piece, Cleaner(plans[file], file, rules, keyed=False).stage(batches))
+        return Cleaner(plans[file], file, rules).stage(batches)
 
     return read_files(executor, plans, stage, _sql_schema(rules))
 

@@ -9,7 +9,7 @@ from tollspark.core.errors import InputError
 from tollspark.inputs.cleaning import COUNTS, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.stats import IngestStats
-from tollspark.stages.ingest.deduplicate import CONFLICT, KEPT
+from tollspark.stages.ingest.deduplicate import CONFLICT, KEPT, PURGED
 
 # Each file has a few counts of its own, and a few for each collection in it.
 _COUNTS_PER_FILE, _MAX_COUNTS = 100, 2_000_000
@@ -53,7 +53,9 @@ def count_settled(settled: DataFrame, plans: Sequence[FilePlan], stats: IngestSt
             stats.drop_extra(file, collection, count * (outcome != KEPT))
             continue
         if outcome != KEPT:
-            stats.move(file, collection, "rejected" if outcome == CONFLICT else "merged", outcome, count)
+            stats.move(
+                file, collection, {CONFLICT: "rejected", PURGED: "filtered"}.get(outcome, "merged"), outcome, count
+            )
         stats.note_repair(file, "shared_id", n_shared)
         stats.note_repair(file, "label_conflict", n_disputed)
     stats.check()

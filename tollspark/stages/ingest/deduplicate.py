@@ -5,7 +5,10 @@ from collections.abc import Callable, Sequence
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-KEPT, COPY, EARLIER_VERSION, CONFLICT = "kept", "copy", "earlier_version", "conflicting_labels"
+from tollspark.core.schemas import ID_ENDINGS
+from tollspark.execution.repeats import MIN_VALUES, repeated_values
+
+KEPT, COPY, EARLIER_VERSION, CONFLICT, PURGED = "kept", "copy", "earlier_version", "conflicting_labels", "purged"
 
 _KEY = ["collection", "id"]
 # How many repeated ids go into a plain filter, and how many are sent to every executor, before a shuffle is cheaper.
@@ -52,20 +55,35 @@ def _family(column: str = "id") -> Column:
     return F.xxhash64("collection", F.substring_index(column, "~", 1))
 
 
-def _repeated_families(posts: DataFrame, has_edits: bool) -> DataFrame:
+def _hashed(posts: DataFrame) -> DataFrame:
+    """Add `post_hash` as the column `purged`."""
+    return posts.withColumn(
+        "purged", _digest(F.col("collection"), F.regexp_replace("id", ID_ENDINGS, ""), F.col("text_key"))
+    )
+
+
+def _families(posts: DataFrame, has_edits: bool, purged: DataFrame | None) -> DataFrame:
     families = posts.select(_family().alias("family"))
+    if purged is not None:  # Counted twice, a purged post is looked at too.
+        families = families.union(_hashed(posts).join(purged, "purged", "left_semi").select(_family()))
     if has_edits:
         # An edit is always looked at, together with its first version.
         edits = posts.where(F.col("version").isNotNull()).withColumn("first_id", F.coalesce("first_id", "id"))
         families = families.union(edits.select(_family())).union(edits.select(_family("first_id")))
-    return families.groupBy("family").count().where(F.col("count") > 1).select("family")
+    return families
 
 
 def split_off_repeats(
-    posts: DataFrame, has_edits: bool, stored: Callable[[DataFrame, str], DataFrame]
+    posts: DataFrame,
+    n_posts: int,
+    has_edits: bool,
+    purged: DataFrame | None,
+    stored: Callable[[DataFrame, str], DataFrame],
 ) -> tuple[DataFrame, DataFrame] | None:
-    """The posts whose id is theirs alone, and the others; None if no id repeats."""
-    repeated = _repeated_families(posts, has_edits)
+    """The posts whose id is theirs alone, and the others; None if no id repeats and no post is `purged`."""
+    repeated = repeated_values(_families(posts, has_edits, purged), n_posts)
+    if n_posts >= MIN_VALUES:  # Too much work to repeat for each use.
+        repeated = stored(repeated, "repeated")
     listed = [str(row.family) for row in repeated.limit(_MAX_LISTED + 1).collect()]
     if not listed:
         return None
@@ -74,7 +92,6 @@ def split_off_repeats(
         # As one expression, since `isin` calls the JVM for each value.
         repeats = F.expr(f"family IN ({'L, '.join(listed)}L)")
         return marked.where(~repeats).drop("family"), marked.where(repeats).drop("family")
-    repeated = stored(repeated, "repeated")
     repeated = F.broadcast(repeated) if repeated.count() <= _MAX_BROADCAST else repeated
     alone, others = (marked.join(repeated, "family", how).drop("family") for how in ("left_anti", "left_semi"))
     return alone, others
@@ -88,6 +105,13 @@ def settle(posts: DataFrame, role: str, has_edits: bool, tables: Sequence[int] =
     posts = _number_bare_posts(posts, role, tables) if tables else posts
     posts = _mark_earlier_versions(posts) if has_edits else posts.withColumn("earlier", F.lit(False))
     return _choose_copies(_split_shared_ids(posts), role)
+
+
+def without_purged(settled: DataFrame, purged: DataFrame) -> DataFrame:
+    """Change the outcome of the purged posts. Coming last, this leaves every other post the id that it had."""
+    marked = _hashed(settled).join(purged.distinct().withColumn("found", F.lit(True)), "purged", "left")
+    outcome = F.when(F.col("found") & F.col("outcome").isin(KEPT, CONFLICT), PURGED).otherwise(F.col("outcome"))
+    return marked.withColumn("outcome", outcome).select(settled.columns)
 
 
 def _number_bare_posts(posts: DataFrame, role: str, tables: Sequence[int]) -> DataFrame:

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from pyspark.sql import DataFrame, SparkSession
@@ -15,13 +15,17 @@ from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
 from tollspark.execution.tables import read_table
-from tollspark.fs.files import file_system, walk
+from tollspark.fs.files import file_system, file_systems, walk
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.stages.ingest.direct_write import Shortcuts
+from tollspark.stages.ingest.saved_pieces import LastIngest
 from tollspark.stages.ingest.tables import Role, ingest, ingest_frame
+from tollspark.stages.score.early import EarlyScoring
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.store.manifest import InputRecord
+from tollspark.store.purges import Purged
 
 _DIGEST_THREADS = 8
 
@@ -110,25 +114,41 @@ def digests_of(one: ResolvedInput) -> dict[str, str]:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
 
 
+def _stamps(inputs: Sequence[ResolvedInput]) -> dict[str, object]:
+    systems = file_systems(file.path for one in inputs for file in one.files)
+    return {path: files.stamp(path) for path, files in systems.items()}
+
+
+def _require_unchanged(inputs: Sequence[ResolvedInput], stamps: dict[str, object]) -> None:
+    """Posts are cached under their files' digests, so they must come from the very content that was hashed."""
+    now, systems = _stamps(inputs), file_systems(stamps)
+    for file in (file for one in inputs for file in one.files):
+        info = systems[file.path].info(file.path)
+        if now[file.path] != stamps[file.path] or info is None or info.size != file.size:
+            raise InputError(
+                f"{file.path} changed while it was being read. Start the job again once its writer has finished."
+            )
+
+
 def _table_digests(cache: Cache, name: str) -> dict[str, str]:
     folder = f"{cache.folder}/{name}"
     paths = [file.path for file in walk(cache.files, folder)]
     return dict(zip((path.removeprefix(folder) for path in paths), _digests(folder, paths), strict=True))
 
 
-def _is_intact(cache: Cache, table: StoredTable) -> bool:
+def _cached(cache: Cache, key: str) -> StoredTable | None:
+    """The finished ingest with this key, if all its files are as they were written."""
     try:
-        return _table_digests(cache, table.folder) == table.digests
+        table = cache.load(ref) if cache.has(ref := Ref(StoredTable, key)) else None
+        return table if table and _table_digests(cache, table.folder) == table.digests else None
     except OSError:  # Hadoop reports a bad checksum this way.
-        return False
+        return None
 
 
 def _stored(
     spark: SparkSession, cache: Cache, role: Role, key: str, settings: InputSettings, write: Callable[[str], Ingested]
 ) -> Posts:
-    ref = Ref(StoredTable, key)
-    table = cache.load(ref) if cache.has(ref) else None
-    if table is None or not _is_intact(cache, table):
+    if (table := _cached(cache, key)) is None:
         name = f"{role}-{key}-{secrets.token_hex(4)}"
         try:
             ingested = write(f"{cache.folder}/{name}")
@@ -136,7 +156,7 @@ def _stored(
             cache.files.delete(f"{cache.folder}/{name}")
             raise
         table = StoredTable(name, _table_digests(cache, name), ingested.model_dump_json())
-        cache.write(ref, pack(table))
+        cache.write(Ref(StoredTable, key), pack(table))
     cache.used.add(table.folder)
     ingested = Ingested.model_validate_json(table.ingested)
     return Posts(spark, key, f"{cache.folder}/{table.folder}", ingested, settings.named_subjects)
@@ -151,8 +171,14 @@ def load_posts(
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
     whole: bool = True,
+    purged: Purged | None = None,
+    last_key: str | None = None,
+    early: EarlyScoring | None = None,
 ) -> Posts:
-    """The inputs' posts, from the cache if it has these files' content under these settings, and else ingested."""
+    """The inputs' posts, from the cache if it has these files' content under these settings, and else ingested.
+
+    Unchanged large files are taken from the cached posts whose key is `last_key`, and the others are scored `early`.
+    """
     if isinstance(inputs, DataFrame):
         frame, spec = inputs, InputSpec(path=role)
         return _stored(
@@ -161,20 +187,27 @@ def load_posts(
             role,
             secrets.token_hex(12),
             settings,
-            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded),
+            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded, purged),
         )
+    stamps = _stamps(inputs)
     digests = {path: digest for one in inputs for path, digest in digests_of(one).items()}
     described = [
         (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
     ]
-    key = fingerprint(role, described, digests, settings, list(collections), sorted(excluded), whole, code_version())
-    posts = _stored(
-        spark,
-        cache,
-        role,
-        key,
-        settings,
-        lambda folder: ingest(spark, inputs, role, settings, folder, collections, excluded, whole),
-    )
+    chosen = list(collections), sorted(excluded), whole, purged and purged.parts
+    key = fingerprint(role, described, digests, settings, chosen, code_version())
+
+    def write(folder: str) -> Ingested:
+        last = LastIngest(digests, fingerprint(settings, list(collections), sorted(excluded), code_version()))
+        if last_key and (table := _cached(cache, last_key)):
+            last = replace(last, folder=f"{cache.folder}/{table.folder}", names=list(table.digests))
+        try:
+            return ingest(
+                spark, inputs, role, settings, folder, collections, excluded, whole, purged, Shortcuts(last, early)
+            )
+        finally:  # A change also explains any failure to read.
+            _require_unchanged(inputs, stamps)
+
+    posts = _stored(spark, cache, role, key, settings, write)
     posts.digests = digests
     return posts

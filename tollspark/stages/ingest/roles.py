@@ -12,20 +12,27 @@ from tollspark.inputs.planning import require_subject_column
 from tollspark.stages.ingest.diagnosis import diagnose, with_files
 from tollspark.stages.ingest.posts import Posts, load_posts
 from tollspark.stages.request import Request
+from tollspark.stages.score.early import EarlyScoring
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import Manifest
+from tollspark.store.purges import Purged
 
 MAX_COLLECTIONS = 2000
 
 
 def read_targets(
-    spark: SparkSession, cache: Cache, request: Request, previous: Manifest | None = None
+    spark: SparkSession,
+    cache: Cache,
+    request: Request,
+    previous: Manifest | None = None,
+    early: EarlyScoring | None = None,
 ) -> tuple[Posts, dict[str, str]]:
     """The targets' posts, and the cause for each target whose input is unusable. Those do not stop the others."""
     inputs, settings, globs = request.targets, request.target_settings, request.target_collections
+    purged, last = Purged.of(request.output), previous.inputs["targets"].fingerprint if previous else None
     try:
         found = [with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
-        posts = load_posts(spark, cache, found, "targets", settings, globs)
+        posts = load_posts(spark, cache, found, "targets", settings, globs, (), True, purged, last, early)
     except InputError as error:
         if not isinstance(inputs, list) or len(inputs) < 2:
             raise
@@ -41,7 +48,9 @@ def read_targets(
     else:
         return _within_limit(posts, "target"), {}
     # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
-    rest = load_posts(spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), whole=False)
+    rest = load_posts(
+        spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), False, purged, last, early
+    )
     return _within_limit(rest, "target"), failed
 
 
@@ -73,7 +82,9 @@ def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: P
     elif request.sources is request.targets:
         excluded = chosen
     settings, globs = request.source_settings, request.source_collections
-    sources = load_posts(spark, cache, request.sources, "sources", settings, globs, excluded)
+    sources = load_posts(
+        spark, cache, request.sources, "sources", settings, globs, excluded, purged=Purged.of(request.output)
+    )
     require_subject_column([*targets.ingested.files, *sources.ingested.files], settings)
     return _within_limit(sources, "source")
 

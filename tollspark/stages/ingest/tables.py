@@ -31,13 +31,13 @@ from tollspark.session import has_sql_settings, own_session
 from tollspark.stages.ingest import deduplicate
 from tollspark.stages.ingest.cleaning import stage_files, stage_frame
 from tollspark.stages.ingest.counts import count_settled, judge
-from tollspark.stages.ingest.direct_write import DirectWrite
+from tollspark.stages.ingest.direct_write import SCRATCH, DirectWrite, Shortcuts
+from tollspark.store.purges import Purged
 from tollspark.store.run import parquet_bytes
 
 Role = Literal["sources", "targets"]
 
 REJECT_COLUMNS = ("collection", "file", "position", "reason", "raw")
-_SCRATCH = "_staging"
 _MAX_SUBJECTS = 12
 
 
@@ -50,13 +50,15 @@ def ingest(
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
     whole: bool = True,
+    purged: Purged | None = None,
+    shortcuts: Shortcuts | None = None,
 ) -> Ingested:
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
     plans = plan_files(inputs, role, settings, whole)
     rules = Rules.of(plans, role, settings, collections, excluded)
     executor, folder = Executor(spark), file_system(folder).absolute(folder)
-    direct = DirectWrite.into(executor, f"{folder}/{_SCRATCH}/parts", rules)
-    return _publish(stage_files(executor, plans, rules, direct), plans, rules, folder, direct)
+    direct = DirectWrite.into(executor, folder, plans, rules, shortcuts)
+    return _publish(stage_files(executor, plans, rules, direct), plans, rules, folder, purged, direct)
 
 
 def ingest_frame(
@@ -67,6 +69,7 @@ def ingest_frame(
     folder: str,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
+    purged: Purged | None = None,
 ) -> Ingested:
     """The same for a DataFrame. The spec's `path` names it in messages, and is its default collection."""
     options = settings.options_for(spec)
@@ -77,13 +80,18 @@ def ingest_frame(
     describe_schema(plan, pa.schema(arrow_type(frame.schema)))
     check([(spec, [plan])], role, settings)
     rules = Rules.of([plan], role, settings, collections, excluded)
-    return _publish(stage_frame(frame, plan, rules), [plan], rules, folder)
+    return _publish(stage_frame(frame, plan, rules), [plan], rules, folder, purged)
 
 
 def _publish(
-    staged: DataFrame, plans: Sequence[FilePlan], rules: Rules, folder: str, direct: DirectWrite | None = None
+    staged: DataFrame,
+    plans: Sequence[FilePlan],
+    rules: Rules,
+    folder: str,
+    purged: Purged | None,
+    direct: DirectWrite | None = None,
 ) -> Ingested:
-    files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{_SCRATCH}"
+    files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{SCRATCH}"
     spark = spark if has_sql_settings(spark) else own_session(spark)
 
     def stored(frame: DataFrame, name: str) -> DataFrame:
@@ -99,10 +107,12 @@ def _publish(
         posts = deduplicate.with_ids(direct.added_to(posts) if direct else posts, stats.has_note("replaced_ids"))
         rejects, settled = rejects.withColumn("bare", F.lit(False)).select(posts.columns), None
         posts, rejects = _with_final_labels(posts, rejects, stats)
-        if repeated := deduplicate.split_off_repeats(posts, stats.has_edits, stored):
+        hashes = read_table(spark, purged.table, schema="purged string") if purged else None
+        if repeated := deduplicate.split_off_repeats(posts, stats.n_usable, stats.has_edits, hashes, stored):
             posts, contested = repeated
             tables = _table_numbers(plans) if stats.has_note("bare") else ()
-            settled = stored(deduplicate.settle(contested, rules.role, stats.has_edits, tables), "settled")
+            settled = deduplicate.settle(contested, rules.role, stats.has_edits, tables)
+            settled = stored(settled if hashes is None else deduplicate.without_purged(settled, hashes), "settled")
             count_settled(settled, plans, stats)
         posts = posts.where(F.col("part").isNull())
         if settled is not None:

@@ -1,20 +1,23 @@
 """Putting a run's models and scores in its folder."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from tollspark.execution.executor import transformed
 from tollspark.execution.tables import write_table
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
-from tollspark.stages.score.scorer import ENCODING, Scorer, count_changed_labels, model_reader
+from tollspark.stages.score.early import EarlyScoring
+from tollspark.stages.score.ready import ReadyScores, Written
+from tollspark.stages.score.scorer import ENCODING, Scorer, count_changed_labels, model_reader, scorer_of
 from tollspark.stages.train import Assignments
-from tollspark.training.refit import has_whole_model
-from tollspark.training.saved_models import copy_model
+from tollspark.training.saved_models import copy_models, has_whole_model
 
 
-def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
+def write_scores(job: Job, targets: Posts, assignments: Assignments, early: EarlyScoring | None) -> None:
     """Copies the assigned models into the run, and writes `scores/` with a row for each of their targets' posts."""
     run, assigned = job.run, assignments.targets
-    for assignment in (*assigned.values(), assignments.fallback):
-        copy_model(assignment.entry, assignment.read, run)
+    copy_models(((one.entry, one.read) for one in (*assigned.values(), assignments.fallback)), run, job.previous)
     themes = {one: run.model_path(one) for one in assignments.themes.values()}
     scorer = Scorer(
         run.id,
@@ -28,9 +31,20 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments) -> None:
         assignments.themes,
     )
     if assigned:
-        job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING)
+        ready = ReadyScores(scorer, list(_written(job, scorer, early)))
+        job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING, ready)
+        if early:
+            early.parts.files.delete(early.parts.folder)
     else:  # A quiet night's table has its columns too.
         write_table(transformed(targets.frame.limit(0), scorer.transform), run.path("scores"))
+
+
+def _written(job: Job, scorer: Scorer, early: EarlyScoring | None) -> Iterator[Written]:
+    if early:
+        yield Written.of(early.parts, early.keeping(scorer.kept_columns).scorer)
+    if (last := job.previous) and (parts := job.executor.parts(last.path("scores"), ENCODING)):
+        theirs = scorer_of(last, scorer.read, {}, last.manifest.config["output"]["text"])
+        yield Written.of(parts, replace(theirs, kept_columns=scorer.kept_columns))
 
 
 def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """Scoring every post on the executors."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -118,14 +118,27 @@ class Scorer:
             batches = (batch.filter(pc.is_in(batch["collection"], wanted)) for batch in batches)
         with threadpool_limits(1):
             for posts in merged(batches):
-                columns = {name: posts[name] for name in posts.column_names} | self._results(posts, models)
-                absent = pa.nulls(len(posts))
-                own = {one.name: columns.get(one.name, absent).cast(one.type) for one in self.own_schema}
-                yield pa.table(own | {name: posts[name] for name in self.kept_columns})
+                subjects = self.subjects.of_rows(posts) if self.subjects else None
+                yield self.rows(posts, Batch(posts["text"], posts["lang"].combine_chunks(), subjects), models)
 
-    def _results(self, posts: pa.Table, models: Models) -> dict[str, pa.Array]:
-        subjects = self.subjects.of_rows(posts) if self.subjects else None
-        batch, places = Batch(posts["text"], posts["lang"].combine_chunks(), subjects=subjects), list(self.model_ids)
+    def rows(self, posts: pa.Table, batch: Batch, models: Models) -> pa.Table:
+        """The rows of `scores` for some posts, whose texts `batch` has read. Each must have a model."""
+        columns = {name: posts[name] for name in posts.column_names} | self._results(posts, batch, models)
+        absent = pa.nulls(len(posts))
+        own = {one.name: columns.get(one.name, absent).cast(one.type) for one in self.own_schema}
+        return pa.table(own | {name: posts[name] for name in self.kept_columns})
+
+    def agrees_with(self, other: "Scorer", collections: Iterable[str]) -> bool:
+        """Whether the two give these collections' posts the same rows, `run_id` aside."""
+        return self.own_schema == other.own_schema and all(
+            name in self.model_ids
+            and (self.model_ids[name], self.theme_ids.get(name))
+            == (other.model_ids.get(name), other.theme_ids.get(name))
+            for name in collections
+        )
+
+    def _results(self, posts: pa.Table, batch: Batch, models: Models) -> dict[str, pa.Array]:
+        places = list(self.model_ids)
         probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
         model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
         theme, theme_names = np.zeros(len(posts), np.int32), list[str | None]([None])
@@ -151,6 +164,12 @@ class Scorer:
             "theme": pa.array(theme_names, pa.string()).take(theme),
             "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
         }
+
+
+def scorer_of(run: RunFolder, read: ModelReader, sizes: Mapping[str, int], with_text: bool) -> Scorer:
+    """A scorer with the models and themes of a finished run."""
+    ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
+    return Scorer(run.id, ids, read, run.scale, sizes, with_text=with_text, theme_ids=run.manifest.themes)
 
 
 def count_changed_labels(

@@ -1,0 +1,52 @@
+"""Finding the values that repeat in a column of hashes.
+
+Nearly all are distinct, and Spark takes microseconds to group and shuffle each. Here they travel as sorted arrays.
+"""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+# Fewer values than this are grouped before a Python task would have started.
+MIN_VALUES = 200_000
+_TASK_VALUES = 4_000_000
+
+Batches = Iterable[pa.RecordBatch]
+
+
+def repeated_values(hashes: DataFrame, n_values: int) -> DataFrame:
+    """Each value that the one column, of about `n_values` 64-bit hashes, holds more than once."""
+    (name,) = hashes.columns
+    if n_values < MIN_VALUES:
+        return hashes.groupBy(name).count().where(F.col("count") > 1).select(name)
+    n_ranges = 2 + n_values // _TASK_VALUES
+    packed = hashes.mapInArrow(functools.partial(_pack, n_ranges=n_ranges), "part long, hashes binary")
+    return packed.repartition(n_ranges, "part").mapInArrow(functools.partial(_repeats, name=name), f"{name} long")
+
+
+def _pack(batches: Batches, n_ranges: int) -> Iterator[pa.RecordBatch]:
+    held, size = [np.zeros(0, np.int64)], 0
+    for batch in batches:
+        held.append(batch.column(0).to_numpy())
+        if (size := size + len(batch)) >= _TASK_VALUES:
+            yield _by_range(np.concatenate(held), n_ranges)
+            held, size = held[:1], 0
+    yield _by_range(np.concatenate(held), n_ranges)
+
+
+def _by_range(hashes: np.ndarray, n_ranges: int) -> pa.RecordBatch:
+    hashes.sort()
+    # Two copies are enough, and millions of posts may share one id.
+    hashes = np.concatenate([hashes[:2], hashes[2:][hashes[2:] != hashes[:-2]]])
+    bounds = np.array([(part << 64) // n_ranges - (1 << 63) for part in range(1, n_ranges)], np.int64)
+    ranges = [part.tobytes() for part in np.split(hashes, np.searchsorted(hashes, bounds))]
+    return pa.record_batch({"part": np.arange(n_ranges), "hashes": pa.array(ranges, pa.binary())})
+
+
+def _repeats(batches: Batches, name: str) -> Iterator[pa.RecordBatch]:
+    hashes = np.sort(np.frombuffer(b"".join(one for batch in batches for one in batch.column(1).to_pylist()), np.int64))
+    yield pa.record_batch({name: np.unique(hashes[1:][hashes[1:] == hashes[:-1]])})

@@ -1,0 +1,81 @@
+"""Scoring posts in the pass that reads them, with the models that the job will most likely use.
+
+That is a guess, and `ready.py` takes only those scores that turn out to be right.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from tollspark.core.errors import InputError
+from tollspark.execution.parts import Parts
+from tollspark.model.batch import Batch
+from tollspark.stages.score.scorer import ENCODING, Scorer, model_reader, scorer_of
+from tollspark.store.run import RunFolder
+from tollspark.training.saved_models import Models, has_whole_model
+
+if TYPE_CHECKING:  # Workers load this module, and have no use for the training code.
+    from tollspark.stages.job import Job
+
+# With less input, a second pass costs no more than checking the models would.
+MIN_BYTES = 16 << 20
+_BYTES_A_POST = 100
+
+
+@dataclass(frozen=True)
+class EarlyScoring:
+    """Writes the scores of each part of the posts under the same name, in a hidden folder of the run."""
+
+    scorer: Scorer
+    parts: Parts
+
+    @classmethod
+    def of(cls, job: "Job", run: RunFolder | None) -> "EarlyScoring | None":
+        """With the models of a `run`. None where that would not pay, as with a pretrained model, which is slower."""
+        targets = job.request.targets
+        size = sum(file.size for one in targets for file in one.files) if isinstance(targets, list) else 0
+        parts = job.executor.parts(job.run.path("scores/_early"), ENCODING)
+        if size < MIN_BYTES or parts is None or run is None or not _has_sound_word_models(run):
+            return None
+        entries, themes = run.manifest.models, {one: run.model_path(one) for one in run.manifest.themes.values()}
+        read = model_reader(job.executor, [(run, entry) for entry in entries.values()], themes)
+        sizes = dict.fromkeys(entries, size // _BYTES_A_POST // len(entries))
+        return cls(replace(scorer_of(run, read, sizes, job.config.output.text), run_id=job.run.id), parts)
+
+    def keeping(self, columns: Sequence[str]) -> "EarlyScoring":
+        """The same, for posts that carry these input columns along."""
+        return replace(self, scorer=replace(self.scorer, kept_columns=columns))
+
+    @contextmanager
+    def writer(self, name: str) -> Iterator[Callable[[pa.Table, Batch], None]]:
+        """A function that scores some of a part's posts, whose texts the batch has read, if all have a model."""
+        with ExitStack() as stack, threadpool_limits(1):
+            opened = functools.cache(lambda schema: stack.enter_context(self.parts.writer(name, schema)))
+
+            def score(posts: pa.Table, batch: Batch) -> None:
+                if set(posts["collection"].unique().to_pylist()) <= self.scorer.model_ids.keys():
+                    rows = self.scorer.rows(posts, batch, self._models)
+                    opened(rows.schema).write_table(rows)
+
+            yield score
+
+    @functools.cached_property
+    def _models(self) -> Models:
+        return self.scorer.models()
+
+
+def _has_sound_word_models(run: RunFolder) -> bool:
+    entries = run.manifest.models.values()
+    if not entries or any("members_changed" in entry.basis for entry in entries):
+        return False
+    try:
+        for one in run.manifest.themes.values():
+            Models.of(run).themes(one)
+    except InputError:
+        return False
+    return all(has_whole_model(run, entry) for entry in entries)
