@@ -12,8 +12,9 @@ PARTS = {
     "toll": toll.toll,
     "semeval": jobs.semeval,
     "paper-size": jobs.paper_size,
-    "growth": jobs.growth,
+    "nights": jobs.nights,
     "scoring": scoring.scoring,
+    "routes": scoring.routes,
 }
 
 

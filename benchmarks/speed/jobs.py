@@ -1,23 +1,23 @@
 """Whole jobs, each run as a user would and from an empty cache."""
 
 import os
-import shutil
 import sys
+from datetime import timedelta
 from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from benchmarks.corpora import SUITES
 from benchmarks.speed.corpus import Generator
-from benchmarks.speed.measure import manifest, measure, tollspark, verdict
-
-
-def _fresh(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    return folder
+from benchmarks.speed.measure import fresh, manifest, measure, tollspark, verdict
 
 
 def paper_size(data: Path, work: Path, scale: float) -> None:
     """75 collections of 10,000 posts, 4 of them targets; then a night with no change, and one with a new target."""
-    generator, n_posts, folder = Generator(data), int(10_000 * scale), _fresh(work / "paper-size")
+    generator, n_posts, folder = Generator(data), int(10_000 * scale), fresh(work / "paper-size")
     generator.write_collections(folder / "sources", range(4, 75), n_posts)
     generator.write_collections(folder / "targets", range(4), n_posts)
     job = ["run", "--sources", folder / "sources", "--targets", folder / "targets", "--output", folder / "out"]
@@ -35,7 +35,7 @@ def paper_size(data: Path, work: Path, scale: float) -> None:
 
 
 def semeval(data: Path, work: Path, scale: float) -> None:
-    folder = _fresh(work / "semeval")
+    folder = fresh(work / "semeval")
     folder.mkdir(parents=True)
     sources, targets = next(SUITES["semeval2016"].folds(data))
     sources.to_parquet(folder / "sources.parquet")
@@ -46,26 +46,27 @@ def semeval(data: Path, work: Path, scale: float) -> None:
     print(f"  stages: {manifest(folder / 'out')['timings']}")
 
 
-def growth(data: Path, work: Path, scale: float) -> None:
-    """Ten times the target posts, 90% of them in one collection, with the default 2 GB heap."""
-    generator, runs = Generator(data), []
-    for n_posts in (int(1_000_000 * scale), int(10_000_000 * scale)):
-        folder = _fresh(work / "growth")
-        generator.write_targets(folder / "targets", n_posts, {"large": 0.9, "small": 0.05, "other": 0.05})
-        inputs = ["--sources", data / "products.parquet", "--targets", folder / "targets"]
-        runs.append(run := tollspark("run", *inputs, "--output", folder / "out"))
-        print(f"{n_posts:,} target posts: {run.seconds:.0f} s, Python {run.python_mb:.0f} MB, JVM {run.jvm_mb:.0f} MB")
-        print(f"  stages: {manifest(folder / 'out')['timings']}")
-    small, large = runs
-    print(f"  time grows by: {verdict(large.seconds / small.seconds, 11)}")
-    print(f"  the driver's Python grows by: {verdict(large.python_mb / small.python_mb, 1.2)}")
-    together = (large.python_mb + large.jvm_mb) / (small.python_mb + small.jvm_mb)
-    print(f"  Python and JVM together grow by: {verdict(together, 1.2)}")
+def nights(data: Path, work: Path, scale: float) -> None:
+    """A first night on 10 million target posts, 90% of them in one collection, and a second that adds 1% in a file."""
+    generator, n_posts, folder = Generator(data), int(10_000_000 * scale), fresh(work / "nights")
+    generator.write_targets(folder / "targets", n_posts, {"large": 0.9, "small": 0.05, "other": 0.05})
+    job = ["run", "--sources", data / "products.parquet", "--targets", folder / "targets", "--output", folder / "out"]
+    first, first_stages = tollspark(*job), manifest(folder / "out")["timings"]
+    added = generator.table(np.full(n_posts // 100, "large"), seed=1).drop_columns("label")
+    next_day = pc.add(pc.max(added["created_at"]), timedelta(days=1))
+    pq.write_table(added.set_column(2, "created_at", pa.repeat(next_day, len(added))), folder / "targets/new.parquet")
+    second = tollspark(*job)
+    print(
+        f"{n_posts:,} target posts: {first.seconds:.0f} s, Python {first.python_mb:.0f} MB, JVM {first.jvm_mb:.0f} MB"
+    )
+    print(f"  stages: {first_stages}")
+    print(f"  with 1% more, {second.seconds:.0f} s, against that: {verdict(second.seconds / first.seconds, 0.333)}")
+    print(f"  stages: {manifest(folder / 'out')['timings']}")
 
 
 def sample(data: Path, work: Path, scale: float) -> None:
     """First with nothing compiled, as just after installing."""
-    os.environ["NUMBA_CACHE_DIR"] = str(_fresh(work / "compiled"))
-    first, again = (tollspark("demo", "--output", _fresh(work / "sample")).seconds for _ in range(2))
+    os.environ["NUMBA_CACHE_DIR"] = str(fresh(work / "compiled"))
+    first, again = (tollspark("demo", "--output", fresh(work / "sample")).seconds for _ in range(2))
     del os.environ["NUMBA_CACHE_DIR"]
     print(f"The bundled sample, seconds: first run {verdict(first, 40)}; later runs {verdict(again, 40)}")

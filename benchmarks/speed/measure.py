@@ -1,6 +1,7 @@
 """Timing a command, and watching its driver's memory."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -17,6 +18,11 @@ class Measured:
     python_mb: float
     jvm_mb: float
     """Peak resident memory of the driver's Python, and of the JVM, which in local mode is also the executor."""
+
+
+def fresh(folder: Path) -> Path:
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
 
 
 def measure(*command: object) -> Measured:

@@ -1,145 +1,78 @@
-"""The scoring stage, Parquet to Parquet, beside other ways to score the same posts in the same Spark session."""
+"""`tollspark score` as a whole command, start-up included, beside a Spark script that scores the same posts."""
 
-import shutil
-import time
-from collections.abc import Callable, Iterator
+import os
+import pickle
+import sys
 from pathlib import Path
+from unittest import mock
 
-import numpy as np
 import pandas as pd
-import pyarrow as pa
-from pyspark.ml import Pipeline
-from pyspark.ml.classification import LogisticRegression as SparkLogisticRegression
-from pyspark.ml.feature import HashingTF, NGram, SQLTransformer, Tokenizer
-from pyspark.sql import DataFrame
-from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.corpora import load
 from benchmarks.speed.corpus import Generator
-from benchmarks.speed.measure import verdict
-from tollspark import pipeline
-from tollspark.config import load_config
-from tollspark.core.progress import Progress
-from tollspark.execution.executor import Executor, transformed
-from tollspark.inputs.paths import resolve
-from tollspark.inputs.settings import InputSpec
-from tollspark.session import spark_session
-from tollspark.stages.ingest.posts import load_posts
-from tollspark.stages.request import Request
-from tollspark.stages.score.scorer import ENCODING, Scorer, model_reader
-from tollspark.store.cache import Cache
-from tollspark.store.output import Output, find_run
-
-Transform = Callable[[DataFrame], DataFrame]
-Write = Callable[[str], object]
-_COLUMNS = ["collection", "id", "created_at", "text"]
+from benchmarks.speed.measure import Measured, fresh, manifest, measure, tollspark, verdict
+from benchmarks.speed.peer import WORDS
 
 
-def _in_arrow(predict: Callable[[list[str]], np.ndarray]) -> Transform:
-    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            yield batch.append_column("score", pa.array(predict(batch["text"].to_pylist()), pa.float64()))
-
-    schema = "collection string, id string, created_at timestamp, text string, score double"
-    return lambda posts: posts.select(_COLUMNS).mapInArrow(score, schema)
+def _posts(data: Path, work: Path, n_posts: int) -> Path:
+    if not (folder := work / f"scoring-{n_posts}").exists():
+        Generator(data).write_targets(folder, n_posts, {"large": 1.0})
+    return folder
 
 
-def _empty_pass(posts: DataFrame) -> DataFrame:
-    posts = posts.select(_COLUMNS)
-    return posts.mapInArrow(lambda batches: batches, posts.schema)
+def _score(data: Path, work: Path, *arguments: object) -> Measured:
+    """With a model that was adapted to such posts from the product collections, and into an empty folder."""
+    if not (work / "model/LATEST").exists():
+        inputs = ["--sources", data / "products.parquet", "--targets", _posts(data, work, 50_000)]
+        tollspark("run", *inputs, "--output", work / "model")
+    fresh(work / "scored")
+    return tollspark("score", "--run", work / "model", "--output", work / "scored", *arguments)
 
 
-def _hashing_vectorizer(training: pd.DataFrame) -> Transform:
-    words = HashingVectorizer(ngram_range=(1, 2), n_features=1 << 18, dtype=np.float32)
-    model = LogisticRegression(tol=0.01).fit(words.transform(training["text"]), training["label"])
-    return _in_arrow(lambda texts: model.predict_proba(words.transform(texts))[:, -1])
-
-
-def _mllib(training: pd.DataFrame) -> Transform:
-    """Words and word pairs, like the scikit-learn peer, with the cheapest tokeniser and no IDF.
-
-    With more features than training fills, MLlib stores its weights sparsely and scores many times slower.
-    """
-    stages = [
-        Tokenizer(inputCol="text", outputCol="words"),
-        NGram(n=2, inputCol="words", outputCol="pairs"),
-        SQLTransformer(statement="SELECT *, concat(words, pairs) AS terms FROM __THIS__"),
-        HashingTF(inputCol="terms", outputCol="features", numFeatures=1 << 15),
-        SparkLogisticRegression(maxIter=5, regParam=0.01),
-    ]
-    rows = [(text, float(label + 1)) for text, label in zip(training["text"], training["label"], strict=True)]
-    model = Pipeline(stages=stages).fit(spark_session().createDataFrame(rows, "text string, label double"))
-    return lambda posts: model.transform(posts.select(_COLUMNS)).select(*_COLUMNS, "probability")
-
-
-def _vader() -> Transform:
-    from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
-
-    analyzer = SentimentIntensityAnalyzer()
-    return _in_arrow(lambda texts: np.array([analyzer.polarity_scores(text)["compound"] for text in texts]))
-
-
-def _tollspark(data: Path, work: Path, targets: Path, sizes: dict[str, int]) -> Scorer:
-    """The stage as a job runs it, with a model adapted to these posts from the product collections."""
-    if Output(str(work / "model")).latest() is None:
-        sources, some = (
-            resolve([InputSpec(path=str(path))]) for path in (data / "products.parquet", targets / "0.parquet")
-        )
-        config = load_config(None, ["transfer.validate_on_sources=false", "output.report=false"])
-        pipeline.run(spark_session(), Request(config, str(work / "model"), some, sources), Progress())
-    run = find_run(str(work / "model"))
-    entries = run.manifest.models
-    ids, read = {name: entry.model_id for name, entry in entries.items()}, [(run, entry) for entry in entries.values()]
-    return Scorer(run.id, ids, model_reader(Executor(spark_session()), read), run.scale, sizes)
-
-
-def _to_parquet(transform: Transform) -> Callable[[DataFrame], Write]:
-    return lambda posts: transform(posts).write.parquet
-
-
-def _seconds(write: Write, work: Path) -> float:
-    start = time.monotonic()
-    write(str(work / "scored"))
-    elapsed = time.monotonic() - start
-    shutil.rmtree(work / "scored")
-    return elapsed
+def _peer(data: Path, work: Path, posts: Path, scores: bool = True) -> float:
+    if not (model := work / "peer.pickle").exists():
+        training = load(data, "products").head(20_000)
+        fitted = LogisticRegression(tol=0.01).fit(WORDS.transform(training["text"]), training["label"])
+        model.write_bytes(pickle.dumps(fitted))
+    return measure(sys.executable, "-m", "benchmarks.speed.peer", posts, work / "peer", *[model] * scores).seconds
 
 
 def scoring(data: Path, work: Path, scale: float) -> None:
-    n_posts, spark = int(5_000_000 * scale), spark_session()
-    targets = work / f"scoring-{n_posts}"
-    if not targets.exists():
-        Generator(data).write_targets(targets, n_posts, {"large": 1.0})
-    inputs = resolve([InputSpec(path=str(targets))])
-    posts = load_posts(spark, Cache(str(work / "cache")), inputs, "targets", load_config().input)
-    training, scorer = load(data, "products").head(20_000), _tollspark(data, work, targets, {"large": n_posts})
-    few = posts.frame.sample(40_000 / n_posts, 0).localCheckpoint()
+    """10 million Parquet posts, and a tenth of them."""
+    n_posts = int(10_000_000 * scale)
+    small = _score(data, work, "--targets", _posts(data, work, n_posts // 10))
+    ours = _score(data, work, "--targets", posts := _posts(data, work, n_posts))
+    stages, peer, empty = (
+        manifest(work / "scored")["timings"],
+        _peer(data, work, posts),
+        _peer(data, work, posts, False),
+    )
+    print(f"{n_posts:,} posts: tollspark {ours.seconds:.0f} s, scikit-learn {peer:.0f} s, an empty pass {empty:.0f} s")
+    print(f"  stages: {stages}")
+    print(f"  speed against scikit-learn: {verdict(peer / ours.seconds, 3, at_least=True)}")
+    print(f"  time against the empty pass: {ours.seconds / empty:.2f}")
+    print(f"  time against a tenth of the posts, {small.seconds:.0f} s: {verdict(ours.seconds / small.seconds, 11)}")
+    print(f"  the driver's {ours.python_mb:.0f} MB against that: {verdict(ours.python_mb / small.python_mb, 1.2)}")
+    print(f"  the JVM, which is the executor too: {ours.jvm_mb:.0f} MB against {small.jvm_mb:.0f} MB")
 
-    def rate(writer: Callable[[DataFrame], Write], frame: DataFrame = posts.frame) -> float:
-        """Posts a second, after a small pass that warms up the JVM and the workers."""
-        _seconds(writer(few), work)
-        return frame.count() / _seconds(writer(frame), work)
 
-    def through_spark(frame: DataFrame) -> Write:
-        return transformed(frame, scorer.transform).write.options(**ENCODING.spark_options).parquet
-
-    ours = {
-        "tollspark through mapInArrow, as on HDFS": rate(through_spark),
-        "tollspark on local files": n_posts
-        / _seconds(
-            lambda folder: Executor(spark).transform(scorer.transform, f"{posts.folder}/posts", folder, ENCODING), work
-        ),
-    }
-    empty = rate(_to_parquet(_empty_pass))
-    peers = {
-        "HashingVectorizer in mapInArrow": rate(_to_parquet(_hashing_vectorizer(training))),
-        "MLlib": rate(_to_parquet(_mllib(training))),
-    }
-    vader = rate(_to_parquet(_vader()), posts.frame.sample(0.04, 0).localCheckpoint())
-    print(f"Scoring {n_posts:,} posts")
-    for name, speed in (ours | {"empty mapInArrow": empty} | peers | {"VADER, on 4% of them": vader}).items():
-        print(f"  {name:42} {speed:10,.0f} posts/s")
-    for name, speed in ours.items():
-        print(f"  {name}: speed against the faster peer {verdict(speed / max(peers.values()), 4, at_least=True)}")
-        print(f"  {name}: time against the empty pass {verdict(empty / speed, 2.5)}")
+def routes(data: Path, work: Path, scale: float) -> None:
+    """2 million posts as Parquet, CSV and JSON Lines, behind a Hadoop URI, and through Spark Connect."""
+    posts = _posts(data, work, n_posts := int(2_000_000 * scale))
+    for kind in ("csv", "jsonl"):
+        fresh(work / kind).mkdir()
+    for part in posts.iterdir():
+        (table := pd.read_parquet(part)).to_csv(work / "csv" / f"{part.stem}.csv", index=False)
+        table.to_json(work / "jsonl" / f"{part.stem}.jsonl", orient="records", lines=True, date_format="iso")
+    folders = {"Parquet": posts, "CSV": work / "csv", "JSON Lines": work / "jsonl"}
+    seconds = {name: _score(data, work, "--targets", folder).seconds for name, folder in folders.items()}
+    mount = f"--conf spark.hadoop.fs.viewfs.mounttable.bench.link./work={work.as_uri()} pyspark-shell"
+    with mock.patch.dict(os.environ, PYSPARK_SUBMIT_ARGS=mount):
+        remote = ["--targets", f"viewfs://bench/work/{posts.name}", "--output", "viewfs://bench/work/scored"]
+        seconds["Parquet behind a Hadoop URI"] = _score(data, work, *remote).seconds
+    with mock.patch.dict(os.environ, SPARK_REMOTE=f"local[{os.cpu_count()}]"):
+        seconds["Parquet through Spark Connect"] = _score(data, work, "--targets", posts).seconds
+    print(f"{n_posts:,} posts; scikit-learn takes {(peer := _peer(data, work, posts)):.0f} s on local Parquet")
+    for name, own in seconds.items():
+        print(f"  {name:30} {own:4.0f} s, {peer / own:.2f} times its speed")
