@@ -3,12 +3,13 @@
 import ast
 import re
 import shlex
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
 import click
 import pytest
-from importlinter.cli import lint_imports
 
 from schemas.generate import generated
 from tollspark.cli import COMMANDS, tollspark
@@ -29,7 +30,10 @@ def test_generated_files_are_current():
 
 
 def test_imports_follow_the_layers():
-    assert lint_imports(str(ROOT / "pyproject.toml"), no_cache=True) == 0
+    """In a process of its own, since import-linter turns every other logger off."""
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
 
 
 def test_only_the_executor_the_hadoop_file_system_and_the_session_touch_the_spark_context_or_the_jvm():
