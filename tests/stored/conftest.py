@@ -5,7 +5,7 @@ import pytest
 
 from tollspark.fs.local import LocalFiles
 
-V1 = Path(__file__).parent / "v1"
+V1, V2 = (Path(__file__).parent / version for version in ("v1", "v2"))
 
 
 @pytest.fixture(scope="session")
@@ -19,8 +19,8 @@ def home():
     return folder
 
 
-@pytest.fixture(params=["words", "labels", "table", "encoder", "outside"])
+@pytest.fixture(params=["words", "labels", "table", "encoder", "outside", "tuned"])
 def output(request, home, tmp_path):
-    if request.param in ("encoder", "outside"):
+    if request.param in ("encoder", "outside", "tuned"):
         pytest.importorskip("onnxruntime", reason="needs the encoder extra")
-    return shutil.copytree(V1 / request.param, tmp_path / request.param)
+    return shutil.copytree((V2 if request.param == "tuned" else V1) / request.param, tmp_path / request.param)

@@ -20,6 +20,8 @@ FIRST_TABLES = ("scores", "shares", "summary", "diagnostics/similarities", "diag
 def inputs_of(output, home):
     if output.name == "words":
         return ["--sources", SOURCES, "--targets", TARGETS]
+    if output.name == "tuned":  # Its labels are stored in it, so they are not given again.
+        return ["--config", home / "inputs/encoder.toml", "--set", "labels.random=true"]
     return ["--config", home / f"inputs/{output.name}.toml"]
 
 
@@ -31,7 +33,7 @@ def assert_same_scores(now, before, output):
     columns = ["id", "label", "status", "scored_by", "model_id", "text_key"]
     pd.testing.assert_frame_equal(now[columns], before[columns])
     # Processors round a transformer's 8 and 16 bits differently.
-    tolerance = 2e-2 if output.name in ("encoder", "outside") else 1e-5
+    tolerance = 2e-2 if output.name in ("encoder", "outside", "tuned") else 1e-5
     np.testing.assert_allclose(np.stack(now["probabilities"]), np.stack(before["probabilities"]), atol=tolerance)
 
 
