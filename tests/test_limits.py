@@ -7,10 +7,12 @@ import pytest
 
 from tests.inputs.conftest import staged
 from tests.sample_run import tollspark
+from tollspark.collect.id_list import read_id_list
 from tollspark.config import load_config
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import require_xlsx_room
 from tollspark.labelling.labels import require_few
+from tollspark.training.score_tables import read_scores
 
 
 def saved(path, content, size=None):
@@ -53,6 +55,31 @@ def test_collections(spark, tmp_path):
 def test_a_list_of_ids_to_purge(tmp_path):
     result = tollspark("purge", "--ids", saved(tmp_path / "ids", "1\n", (200 << 20) + 1), tmp_path)
     assert result.code == 2 and "200 MB" in result.err
+
+
+def test_a_list_of_ids_to_collect(tmp_path):
+    with pytest.raises(InputError, match="over 100 MB"):
+        read_id_list(str(saved(tmp_path / "ids", "1\n", (100 << 20) + 1)))
+
+
+def test_labels_beside_their_texts(tmp_path):
+    saved(tmp_path / "train_text.txt", "good\n")
+    saved(tmp_path / "train_labels.txt", "1\n", (16 << 20) + 1)
+    with pytest.raises(InputError, match="over 16 MB"):
+        staged(tmp_path, role="sources")
+
+
+def test_a_csv_file_behind_a_hadoop_uri(mount, tmp_path):
+    saved(tmp_path / "posts.csv", "id,text\n" + "1,a few words\n" * 500_000, (256 << 20) + 1)
+    result = tollspark("ingest", f"{mount}/posts.csv", "--output", tmp_path / "out")
+    assert result.code == 2 and "most 256 MB" in result.err
+
+
+def test_a_table_of_scores(tmp_path):
+    with pytest.raises(InputError, match="over 200,000 rows"):
+        read_scores(str(saved(tmp_path / "long.csv", "id,score\n" + "1,1\n" * 200_001)))
+    with pytest.raises(InputError, match="over 500 MB"):
+        read_scores(str(saved(tmp_path / "large.csv", "id,score\n1,1\n", 500_000_001)))
 
 
 @pytest.mark.parametrize(("check", "limit"), [(require_few, 100_000), (require_xlsx_room, 1_048_575)])
