@@ -54,10 +54,10 @@ def unvalidated(settings: TransferSettings) -> TransferParams:
     return TransferParams(*amounts)
 
 
-def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> TransferParams:
-    """Keep the settings' amounts unless others do clearly better."""
+def choose_params(trials: Sequence[Trial], settings: TransferSettings, search: bool = True) -> TransferParams:
+    """Keep the settings' amounts unless others do clearly better. Without `search`, the only other is no transfer."""
     default = unvalidated(settings)
-    amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt else ()
+    amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt and search else ()
     candidates = [default, TransferParams(0, 0, 0), *(TransferParams(*pair, default.class_mix) for pair in amounts)]
     candidates = [replace(params, temperature=_temperature(params, trials)) for params in candidates]
     quality = np.array([_quality(params, trials) for params in candidates])

@@ -42,7 +42,12 @@ def validate_words(scheduler: TaskScheduler, sources: Sources, n_classes: int, m
 
 
 def chosen_params(
-    scheduler: TaskScheduler, sources: Sources, key: tuple, trials: Callable[[], list[Task]], settings: TransferSettings
+    scheduler: TaskScheduler,
+    sources: Sources,
+    key: tuple,
+    trials: Callable[[], list[Task]],
+    settings: TransferSettings,
+    search: bool = True,
 ) -> TransferParams:
     """The best amounts on a view's `trials`. They depend on the sources and `key` alone, and are cached by those."""
     ref = Ref(TransferParams, fingerprint({name: source.ref for name, source in sources.items()}, key, code_version()))
@@ -50,7 +55,7 @@ def chosen_params(
         scheduler.build(tasks := trials())
         done = [scheduler.require(task.result) for task in tasks]
         scheduler.cache.write(
-            ref, pack(choose_params(done, settings) if len(done) >= MIN_SOURCES else unvalidated(settings))
+            ref, pack(choose_params(done, settings, search) if len(done) >= MIN_SOURCES else unvalidated(settings))
         )
     return scheduler.cache.load(ref)
 

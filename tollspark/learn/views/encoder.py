@@ -122,7 +122,9 @@ class EncoderTrainer:
         )
         error = float(np.hypot(params.share_error, target.foreign.mean() * _FOREIGN_SHARE_ERROR))
         trust = replace(params, members=by_words.members, self_training=by_words.self_training, share_error=error)
-        model = replace(base.model, params=replace(trust, gain=by_words.gain + params.gain))
+        # Sharpening makes up for the weak evidence of words. An encoder's needs none.
+        sharpness = min(params.temperature, 1.0) if params.members else by_words.sharpness
+        model = replace(base.model, params=replace(trust, gain=by_words.gain + params.gain, sharpness=sharpness))
         return ViewFit(view, _member_rows(found, weights, self.sources.names), model=model)
 
 

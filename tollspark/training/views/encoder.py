@@ -185,7 +185,8 @@ def _validate(vectors: _SourceVectors, sources: Sources, problem: Problem) -> Tr
         return tasks
 
     key = n_classes, method, vectors.spec.identity, vectors.limit
-    params = chosen_params(scheduler, sources, key, trials, settings)
+    # Tuning leaves so few posts to validate on that some other amount would win by chance.
+    params = chosen_params(scheduler, sources, key, trials, settings, search=vectors.tuned_on is None)
     return params if vectors.tuned_on is None or left_out else discounted(params, words)
 
 
