@@ -171,7 +171,7 @@ def _with_other_subjects(posts: DataFrame) -> DataFrame:
     keyed, key = posts.withColumn("exact", F.xxhash64("text")), ["collection", "exact"]
     subjects = F.slice(F.sort_array(F.collect_set("subject")), 1, _MAX_SUBJECTS).alias("subjects")
     several = keyed.groupBy(key).agg(subjects).where(F.size("subjects") > 1)
-    others = F.array_join(F.array_remove("subjects", F.col("subject")), SEPARATOR)
+    others = F.array_join(F.expr("array_remove(subjects, subject)"), SEPARATOR)
     return keyed.join(several, key, "left").withColumn("other_subjects", others)
 
 
