@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from contextlib import contextmanager
 
 from pyarrow import fs
 
@@ -44,8 +45,9 @@ def start_server(weed, folder):
     return start([weed, "server", *options], folder / "server.log"), ports["s3.port"]
 
 
-def main(weed="weed"):
-    folder = workplace("s3")
+@contextmanager
+def s3_server(weed, folder):
+    """Yields the store, with an empty bucket `drill`, and the environment for jobs. This process gets it too."""
     server, port = start_server(weed, folder)
     access = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
@@ -62,11 +64,17 @@ def main(weed="weed"):
             access_key=KEY, secret_key=SECRET, endpoint_override=access["AWS_ENDPOINT_URL"], allow_bucket_creation=True
         )
         store.create_dir("drill")
-        for name in ("sources.csv", "targets.csv"):
-            fs.copy_files(str(SAMPLE / name), f"drill/in/{name}", destination_filesystem=store)
-        drill(folder, store, ENVIRONMENT | access)
+        yield store, ENVIRONMENT | access
     finally:
         kill(server)
+
+
+def main(weed="weed"):
+    folder = workplace("s3")
+    with s3_server(weed, folder) as (store, environment):
+        for name in ("sources.csv", "targets.csv"):
+            fs.copy_files(str(SAMPLE / name), f"drill/in/{name}", destination_filesystem=store)
+        drill(folder, store, environment)
 
 
 def drill(folder, store, environment):
