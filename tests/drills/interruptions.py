@@ -43,6 +43,11 @@ def contents(output):
     return [(rows(run, "scores", SCORES), rows(run, "shares", ["collection", "label", "share"])) for run in runs]
 
 
+def runs_with_files(output):
+    """SeaweedFS lists an emptied folder for a while longer."""
+    return [run_id for run_id in output.run_ids() if list(walk(output.files, output.run(run_id).folder))]
+
+
 class Place:
     """A local folder or a bucket, and the commands that work in it."""
 
@@ -107,7 +112,7 @@ def drill_job(place, earlier, name, words, n_kills):
             output = place.copy_of(earlier)
     place.finish([*words, output.folder])
     check(contents(output)[-1] == expected, f"{name}: after {n_hits} kills, a restart gives the undisturbed result")
-    check(output.run_ids() == output.published() and not output.running(), "and no dead run is left")
+    check(runs_with_files(output) == output.published() and not output.running(), "and no dead run is left")
     return n_hits
 
 
@@ -124,9 +129,7 @@ def drill_maintenance(place, earlier, name, words, n_kills):
             assert set(expected[-1][0]) <= set(scores) <= set(before[0]), output.folder
         place.finish([*words, output.folder])
         assert contents(output) == expected, output.folder
-        # Files are counted, since SeaweedFS lists an emptied folder for a while longer.
-        left = [one for one in output.run_ids() if list(walk(output.files, output.run(one).folder))]
-        assert left == undisturbed.published(), output.folder
+        assert runs_with_files(output) == undisturbed.published(), output.folder
     check(n_hits == n_kills, f"{name}: after each of {n_hits} kills, all runs were whole, and a restart finished it")
     return n_hits
 
