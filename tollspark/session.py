@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
+_OPTIMISED_AFTER = {"Invocation": 250_000, "MinInvocation": 30_000, "Compile": 750_000, "BackEdge": 2_000_000}
 _PARTITIONS = "spark.sql.shuffle.partitions"
 _CALLERS: "ContextVar[SparkSession | None]" = ContextVar("callers", default=None)
 
@@ -83,6 +84,8 @@ def _local_defaults(brief: bool) -> dict[str, str]:
     options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -XX:GCTimeRatio=9"
     if brief:
         options += " -XX:TieredStopAtLevel=1"  # The optimising compiler would use more time than it saves.
+    else:  # The same holds for Spark's planning code. What runs for every row soon passes these counts.
+        options += "".join(f" -XX:Tier4{name}Threshold={count}" for name, count in _OPTIMISED_AFTER.items())
     return {
         "spark.master": "local[*]",
         "spark.driver.memory": os.environ.get("TOLLSPARK_DRIVER_MEMORY", "2g"),

@@ -13,10 +13,12 @@ from tollspark.analysis.stored_rows import StoredRows
 from tollspark.config import Config
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SMALL_TABLES
+from tollspark.execution import scans
 from tollspark.model.linear import Linear, fold
 from tollspark.stages.aggregate import sample
 from tollspark.stages.aggregate.tables import quotes_in
 from tollspark.store.cache import Cache
+from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
 
 TEXTS = runs.texts(400)
@@ -114,8 +116,10 @@ def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
     assert not any(text in stored for text in TEXTS)
 
 
-@pytest.mark.parametrize("with_text", [True, False])
-def test_spark_draws_the_samples_of_a_large_run_as_the_driver_does(spark, tmp_path, monkeypatch, with_text):
+@pytest.mark.parametrize(("with_text", "hadoop"), [(True, False), (False, False), (True, True)])
+def test_spark_draws_the_samples_of_a_large_run_as_the_driver_does(
+    spark, tmp_path, mount, monkeypatch, with_text, hadoop
+):
     monkeypatch.setattr(sample, "_TARGET_POSTS", 120)
     monkeypatch.setattr(sample, "_DAY_POSTS", 20)
     targets, zone = {"large": TEXTS, "small": TEXTS[:100]}, "America/New_York"
@@ -123,8 +127,9 @@ def test_spark_draws_the_samples_of_a_large_run_as_the_driver_does(spark, tmp_pa
     whole = runs.build(tmp_path, targets, report_tables=False)
     read = samples_of(whole, tmp_path, time_zone=zone)
     expected = [draw(name).sort_by("id") for name in targets for draw in (read.uniform, read.daily)]
-    monkeypatch.setattr(sample, "_SMALL_RUN_POSTS", 0)
-    posts = SimpleNamespace(frame=spark.read.parquet(whole.uri("scores")))
+    monkeypatch.setattr(scans, "SMALL_BYTES", 0)
+    posts = SimpleNamespace(table=scans.Table(spark, whole.path("scores")))
+    run = RunFolder(run.folder.replace(str(tmp_path), mount)) if hadoop else run
     drawn = samples_of(run, tmp_path, spark, posts, text=with_text, time_zone=zone)
     assert [draw(name).sort_by("id") for name in targets for draw in (drawn.uniform, drawn.daily)] == expected
     assert list(map(len, expected)) == [pytest.approx(120, abs=25), pytest.approx(200, abs=25), 100, 100]

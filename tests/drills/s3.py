@@ -9,6 +9,8 @@ import sys
 import time
 from contextlib import contextmanager
 
+import pandas as pd
+import pyarrow as pa
 from pyarrow import fs
 
 from tests.drills.common import (
@@ -27,15 +29,17 @@ from tests.drills.common import (
     workplace,
 )
 from tests.sample_run import QUICK, tollspark
+from tollspark.stages.ingest.saved_pieces import identity
 
 KEY, SECRET, OUTPUT = "drill", "only-for-this-drill", "s3://drill/out"
+FILE_POSTS = 100_000
 TARGETS = ["--targets", "s3://drill/in/targets.csv"]
 RUN = ["run", "--sources", "s3://drill/in/sour*.csv", *TARGETS, "--output", OUTPUT, *QUICK]
 
 
 def start_server(weed, folder):
-    identity = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
+    user = {"name": KEY, "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
+    (folder / "keys.json").write_text(json.dumps({"identities": [user]}))
     (folder / "data").mkdir()
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
@@ -75,6 +79,7 @@ def main(weed="weed"):
         for name in ("sources.csv", "targets.csv"):
             fs.copy_files(str(SAMPLE / name), f"drill/in/{name}", destination_filesystem=store)
         drill(folder, store, environment)
+        large_files(folder, store)
 
 
 def drill(folder, store, environment):
@@ -124,6 +129,31 @@ def drill(folder, store, environment):
     check(fetched(OUTPUT)["scores"] == rest, "`purge` removes a post")
     left = store.get_file_info(fs.FileSelector("drill/out/cache", allow_not_found=True, recursive=True))
     check(not any(entry.is_file for entry in left), "and empties the cache")
+
+
+def large_files(folder, store):
+    """Files that are scored in the pass that reads them. The second night's file repeats some posts of the first."""
+    from tollspark.store.output import find_run
+
+    posts = pd.read_csv(SAMPLE / "targets.csv", dtype=str).sample(3 * FILE_POSTS, replace=True, random_state=0)
+    posts["id"] = [f"p{number}" for number in range(len(posts))]
+    posts["text"] += " " + posts["id"]
+    (feed := folder / "feed").mkdir()
+
+    def scored(targets, output):
+        if (result := tollspark("score", "--run", folder / "local", "--targets", targets, "--output", output)).code:
+            sys.exit(f"FAILED: score: {result.err}")
+        run = find_run(str(output))
+        rows = pa.Table.from_batches(run.batches("scores")).drop_columns("run_id").sort_by("id")
+        return rows, run.manifest.counts, {path.rsplit("/", 1)[1] for path in run.parts("scores")}
+
+    for night, start_at in enumerate((0, 2 * FILE_POSTS - 10)):
+        part = posts[start_at : start_at + 2 * FILE_POSTS]
+        part.to_parquet(file := feed / f"{night}.parquet", index=False, compression=None, use_dictionary=False)
+        fs.copy_files(str(file), f"drill/feed/{file.name}", destination_filesystem=store)
+        *remote, names = scored("s3://drill/feed", "s3://drill/large")
+        *local, _ = scored(feed, folder / f"large-{night}")
+        check(remote == local and any(map(identity, names)), f"night {night + 1} of large files equals a local one")
 
 
 if __name__ == "__main__":

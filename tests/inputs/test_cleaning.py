@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
+from tollspark.inputs.arrays import fits, fits_with
 from tollspark.inputs.fields import clean_ids, repair_texts
 from tollspark.inputs.settings import InputSpec
 from tollspark.inputs.summary import describe
@@ -152,3 +153,9 @@ def test_a_column_of_free_text_as_labels_stays_bounded(load, save):
     found = load(save("text,label\n" + "".join(f"a,remark {n}\n" for n in range(1000))))
     assert found.counts.kept == 1000
     assert len(found.files[0].label_mapping) <= 200
+
+
+@given(st.lists(st.none() | st.text("a&;<é", max_size=6)), st.integers(0, 3))
+def test_looking_for_marks_first_finds_the_same_texts(texts, skipped):
+    strings = pa.array(texts, pa.string())[skipped:]
+    assert fits_with(strings, "&a|é;", b"&\xc3").tolist() == fits(strings, "&a|é;").tolist()

@@ -1,5 +1,7 @@
 """The shortcuts for large files, taken on tiny ones: scoring while reading, and reusing the last night's work."""
 
+import shutil
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -23,29 +25,51 @@ def insisting(scorer, written):
     return take
 
 
-def test_the_shortcuts_are_taken_and_change_nothing(team):
-    feed, posts = team.folder / "feed", pq.read_table(team.target("tram"))
+@pytest.fixture
+def feed(team):
+    """Three files, of which two overlap, and one has a reject."""
+    posts, folder = pq.read_table(team.target("tram")), team.folder / "feed"
     blank = pa.Table.from_pylist([{"id": "blank", "text": ""}], posts.schema)
-    feed.mkdir()
+    folder.mkdir()
     for name, rows in {"b": posts[:30], "c": pa.concat_tables([posts[25:50], blank]), "d": posts[50:60]}.items():
-        pq.write_table(rows, feed / f"{name}.parquet")
+        pq.write_table(rows, folder / f"{name}.parquet")
+    return folder
 
-    def night(output):
-        arguments = ["--targets", f"tram={feed}", "--output", team.folder / output, "--set", "input.max_reject_share=1"]
+
+def night(team, feed, output, large=True):
+    arguments = ["--targets", f"tram={feed}", "--output", output, "--set", "input.max_reject_share=1"]
+    with pytest.MonkeyPatch.context() as patch:
+        if large:
+            patch.setattr(direct_write, "MIN_BYTES", 1)
+            patch.setattr(early, "MIN_BYTES", 0)
+            patch.setattr(run, "ReadyScores", insisting)
         assert exit_code("score", "--run", team.out, *arguments) == 0
-        found = find_run(str(team.folder / output))
-        return scores(found), found.manifest.counts, [row | {"run_id": None} for row in found.rows("rejects")]
+    found = find_run(str(output))
+    assert {row["run_id"] for row in found.rows("scores")} == {found.id}
+    return scores(found), found.manifest.counts, [row | {"run_id": None} for row in found.rows("rejects")]
 
+
+def first_posts(team, count):
+    return {key: row for key, row in scores(team.first, "tram").items() if int(key[1]) < count}
+
+
+def test_the_shortcuts_are_taken_and_change_nothing(team, feed):
     def inodes():
         return {path.stat().st_ino for path in team.folder.glob("quick/cache/v1/targets-*/pieces/rest-*")}
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(direct_write, "MIN_BYTES", 0)
-        patch.setattr(early, "MIN_BYTES", 0)
-        patch.setattr(run, "ReadyScores", insisting)
-        assert night("quick")[0] == {key: row for key, row in scores(team.first, "tram").items() if int(key[1]) < 60}
-        before = inodes()
-        pq.write_table(posts[55:], feed / "a.parquet")  # It comes first, and repeats some posts of another file.
-        quick = night("quick")
-        assert len(before) == 3 and len(inodes() - before) == 1
-    assert quick == night("plain") and (len(quick[0]), len(quick[2])) == (70, 1)
+    assert night(team, feed, team.folder / "quick")[0] == first_posts(team, 60)
+    before = inodes()
+    # It comes first, and repeats some posts of another file.
+    pq.write_table(pq.read_table(team.target("tram"))[55:], feed / "a.parquet")
+    quick = night(team, feed, team.folder / "quick")
+    assert len(before) == 3 and len(inodes() - before) == 1
+    assert quick == night(team, feed, team.folder / "plain", large=False)
+    assert (len(quick[0]), len(quick[2])) == (70, 1)
+
+
+def test_behind_a_hadoop_uri_the_posts_are_scored_as_they_are_read(team, feed, mount, tmp_path):
+    shutil.copytree(feed, tmp_path / "feed")
+    found, counts, rejects = night(team, f"{mount}/feed", f"{mount}/out")
+    assert found == first_posts(team, 60)
+    assert (counts["targets"].read, counts["targets"].merged) == (66, 5)
+    assert [row["position"] for row in rejects] == ["row 26"]

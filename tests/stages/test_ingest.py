@@ -112,7 +112,7 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
         monkeypatch.setattr("tollspark.execution.repeats.MIN_VALUES", smallest)
         found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
         parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
-        assert any(part.name == "part-2-0-0.parquet" for part in parts) == (smallest == 0)
+        assert any(part.name.startswith("part-2-") for part in parts) == (smallest == 0)
         (schema,) = {pq.read_schema(part).remove_metadata() for part in parts}
         results.append([found, schema, table(tmp_path / "out [x]", "posts", *POST_COLUMNS, "a.b")])
     assert results[0] == results[1]
@@ -197,7 +197,7 @@ def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatc
     passes, read_files = [], cleaning.read_files
 
     def counted(executor, plans, *others):
-        passes.append([plan.default_collection for plan in plans])
+        passes.append([plan.default_collection for plan in plans.values()])
         return read_files(executor, plans, *others)
 
     monkeypatch.setattr(cleaning, "read_files", counted)

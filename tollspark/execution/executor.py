@@ -7,6 +7,7 @@ JVM or the driver can write. Each method here chooses its route, so a stage neve
 import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -30,12 +31,17 @@ from tollspark.store.cache import Cache, Ref
 # About a minute of work: more per batch would save little, and lose more when an executor dies.
 _BATCH_COST = 1_000_000
 _TASK_BYTES = 256 << 20
+# A call to a remote file system is mostly waiting.
+_DRIVER_THREADS = 16
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Batches = Iterator[pa.RecordBatch]
 Shortcut = Callable[[Parts, str, Parts], bool]
-"""Takes a table, the name of one of its parts and the new table. True if it wrote the new part in some quicker way."""
+"""Takes a table, the name of one of its parts and the new table. True if it made the new part in some quicker way.
+
+Where tasks cannot open the tables, the driver calls it.
+"""
 
 
 class Artifact(NamedTuple):
@@ -137,19 +143,23 @@ class Executor:
         cache.used.update(artifact.ref.file_name for artifact in artifacts)
         return artifacts
 
-    def parts(self, folder: str, encoding: Encoding) -> Parts | None:
-        """The folder as tasks can read and write it themselves, or None where they cannot."""
+    def parts(self, folder: str, encoding: Encoding) -> Parts:
+        """The parts in a folder. Tasks can read and write them if their `files` are open to workers."""
         files = file_system(folder)
-        return Parts(files.unflushed(), files.absolute(folder), encoding) if files.open_to_workers else None
+        return Parts(files.unflushed(), files.absolute(folder), encoding)
 
     def transform(
         self, transform: Transform, source: str, destination: str, encoding: Encoding, shortcut: Shortcut | None = None
     ) -> None:
         """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`."""
         old, new = self.parts(source, encoding), self.parts(destination, encoding)
-        if old is None or new is None:
-            rows = transformed(self.spark.read.parquet(literal_uri(file_system(source), source)), transform)
-            rows.write.options(**encoding.spark_options).parquet(file_system(destination).uri(destination))
+        sizes = old.sizes()
+        if not (old.files.open_to_workers and new.files.open_to_workers):
+            with ThreadPoolExecutor(_DRIVER_THREADS) as threads:
+                done = threads.map(lambda name: shortcut and shortcut(old, name, new), sizes)
+            if left := [f"{old.folder}/{name}" for name, is_done in zip(sizes, done, strict=True) if not is_done]:
+                rows = transformed(self.spark.read.parquet(*(literal_uri(old.files, one) for one in left)), transform)
+                rows.write.mode("append").options(**encoding.spark_options).parquet(new.files.uri(new.folder))
             return
 
         def rewrite(names: Sequence[str]) -> None:
@@ -161,7 +171,6 @@ class Executor:
                         function(old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)),
                     )
 
-        sizes = old.sizes()
         # Spark keeps separate Python workers for Arrow, and those have just loaded this code to ingest the rows.
         _map_in_arrow(self.spark, rewrite, balanced(list(sizes), list(sizes.values()), self.n_cores, _TASK_BYTES))
 

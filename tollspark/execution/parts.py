@@ -34,7 +34,7 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Parts:
-    """The Parquet files of one folder, by name. It can be sent to tasks; `Executor.parts` makes one."""
+    """The Parquet files of one folder, by name. It can be sent to tasks if its `files` can."""
 
     files: FileSystem
     folder: str
@@ -50,14 +50,16 @@ class Parts:
         return {file.name: file.size for file in walk(self.files, self.folder)}
 
     @contextmanager
-    def reader(self, name: str) -> Iterator[pq.ParquetFile]:
+    def reader(self, name: str, as_dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
         """Opens a part, holding a few pages of it at a time."""
         with self.files.open(f"{self.folder}/{name}") as stream:
-            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+            yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20, read_dictionary=as_dictionaries)
 
-    def batches(self, name: str, columns: Sequence[str], max_rows: int, max_bytes: int) -> Iterator[pa.RecordBatch]:
+    def batches(
+        self, name: str, columns: Sequence[str], max_rows: int, max_bytes: int, as_dictionaries: Sequence[str] = ()
+    ) -> Iterator[pa.RecordBatch]:
         """Some columns of a part, in batches of at most `max_rows` rows and about `max_bytes` bytes."""
-        with self.reader(name) as part:
+        with self.reader(name, as_dictionaries) as part:
             size = sum(part.metadata.row_group(group).total_byte_size for group in range(part.num_row_groups))
             step = max(1, min(max_rows, max_bytes * part.metadata.num_rows // max(size, 1)))
             yield from part.iter_batches(step, columns=columns, use_threads=False)

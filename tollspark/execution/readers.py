@@ -51,12 +51,12 @@ class _Request:
     schema: str
 
 
-def read_files(executor: Executor, plans: Sequence[FilePlan], consume: Consumer, schema: str) -> DataFrame:
-    """The rows, of a SQL `schema`, that `consume` makes of every record. Files are numbered as in `plans`."""
-    request = _Request(executor, file_systems(plan.file.path for plan in plans), consume, schema)
+def read_files(executor: Executor, plans: Files, consume: Consumer, schema: str) -> DataFrame:
+    """The rows, of a SQL `schema`, that `consume` makes of every record. `plans` are by their number."""
+    request = _Request(executor, file_systems(plan.file.path for plan in plans.values()), consume, schema)
     routes: dict[tuple[Any, ...], Files] = {}
     seen: dict[str, int] = {}
-    for file, plan in enumerate(plans):
+    for file, plan in plans.items():
         # Spark's readers tell rows apart by path, so a file that two inputs name needs a second reader.
         seen[plan.name] = seen.get(plan.name, 0) + 1
         route = _route(plan, request.systems[plan.file.path])

@@ -4,34 +4,56 @@ Nearly all are distinct, and Spark takes microseconds to group and shuffle each.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from tollspark.execution.scans import Table, scan
+
 # Fewer values than this are grouped before a Python task would have started.
 MIN_VALUES = 200_000
 _TASK_VALUES = 4_000_000
+_PACKED = pa.schema({"part": pa.int64(), "hashes": pa.binary()})
 
 Batches = Iterable[pa.RecordBatch]
 
 
-def repeated_values(hashes: DataFrame, n_values: int) -> DataFrame:
-    """Each value that the one column, of about `n_values` 64-bit hashes, holds more than once."""
+class Hashed(NamedTuple):
+    """A function from some columns of a table to a 64-bit hash of each row."""
+
+    table: Table
+    columns: Sequence[str]
+    function: Callable[[pa.RecordBatch], np.ndarray]
+
+
+def repeated_values(hashes: DataFrame, n_values: int, more: Hashed | None = None) -> DataFrame:
+    """Each value that the one column and `more`, with about `n_values` 64-bit hashes in all, hold more than once."""
     (name,) = hashes.columns
-    if n_values < MIN_VALUES:
+    if n_values < MIN_VALUES and not more:
         return hashes.groupBy(name).count().where(F.col("count") > 1).select(name)
     n_ranges = 2 + n_values // _TASK_VALUES
-    packed = hashes.mapInArrow(functools.partial(_pack, n_ranges=n_ranges), "part long, hashes binary")
+    packed = scan(hashes, [name], functools.partial(_pack, _first_column, n_ranges), _PACKED)
+    if more:
+        packed = packed.union(
+            scan(more.table, more.columns, functools.partial(_pack, more.function, n_ranges), _PACKED)
+        )
     return packed.repartition(n_ranges, "part").mapInArrow(functools.partial(_repeats, name=name), f"{name} long")
 
 
-def _pack(batches: Batches, n_ranges: int) -> Iterator[pa.RecordBatch]:
+def _first_column(batch: pa.RecordBatch) -> np.ndarray:
+    return batch.column(0).to_numpy()
+
+
+def _pack(
+    function: Callable[[pa.RecordBatch], np.ndarray], n_ranges: int, batches: Batches
+) -> Iterator[pa.RecordBatch]:
     held, size = [np.zeros(0, np.int64)], 0
     for batch in batches:
-        held.append(batch.column(0).to_numpy())
+        held.append(function(batch))
         if (size := size + len(batch)) >= _TASK_VALUES:
             yield _by_range(np.concatenate(held), n_ranges)
             held, size = held[:1], 0

@@ -113,6 +113,14 @@ class ArrowFiles(FileSystem):
         with _os_errors(destination):
             self._store.move(self._key(source), self._key(destination))
 
+    def clone(self, source: str, destination: str) -> bool:
+        """Has the store copy an object."""
+        try:
+            self._store.copy_file(self._key(source), self._key(destination))
+        except OSError:
+            return False
+        return True
+
     def delete(self, path: str) -> None:
         """Removes an object, or every object below a folder."""
         if found := self.info(path):

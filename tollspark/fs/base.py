@@ -95,12 +95,16 @@ class FileSystem(ABC):
         """Give a file a second name, at no cost in space. False, with nothing done, where that is not possible."""
         return False
 
+    def clone(self, source: str, destination: str) -> bool:
+        """Make a second file of the same content without reading it. False where that is not possible."""
+        return self.link(source, destination)
+
     def read(self, path: str) -> bytes:
         """The whole content of a file. Raises FileNotFoundError."""
         with self.open(path) as stream:
             return stream.read()
 
-    def write(self, path: str, content: bytes) -> None:
+    def write(self, path: str, content: bytes | bytearray) -> None:
         """Create or replace a file. Readers see the old content or the new, never a part."""
         with self.create(path) as stream:
             stream.write(content)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
+from tollspark.core.folders import PURGES, STAGING
 from tollspark.core.version import __version__
 from tollspark.fs.files import file_system
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
@@ -79,7 +80,7 @@ class Destination:
             raise InputError(f"The output {self._folder} is a file. Choose a new or empty folder.")
         names = {child.name for child in self._files.children(self._folder) if not child.name.startswith(".")}
         if read_manifest(self._files, self._folder) or _UNFINISHED in names:
-            names -= {*_TABLES, MANIFEST, _UNFINISHED, MAINTENANCE, "_purges", "_staging"}
+            names -= {*_TABLES, MANIFEST, _UNFINISHED, MAINTENANCE, PURGES, STAGING}
             for table in _TABLES:
                 parts = self._files.children(f"{self._folder}/{table}")
                 names |= {f"{table}/{part.name}" for part in parts if not part.name.startswith((".", "_", "part-"))}

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.inputs.arrays import NO_TEXT, as_mask, by_value, changed, fits
+from tollspark.inputs.arrays import NO_TEXT, as_mask, by_value, changed, fits, fits_with
 
 # Only with the semicolon: `&copy=1` in a link is no entity.
 _ENTITY = r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
@@ -75,14 +75,14 @@ def _from_bytes_literal(text: str) -> str:
 def plain_texts(texts: pa.Array, is_html: bool | None, repairs: Counter[str]) -> pa.Array:
     """Read Python's `b'...'` strings and remove markup. `texts` itself is returned if none has either."""
     markup = _MARKUP if is_html else _SURE_MARKUP
-    steps = [("bytes_literal", "b", _BYTES, _from_bytes_literal), ("markup", "<", markup, without_markup)]
-    for name, mark, pattern, repair in steps[: 1 if is_html is False else 2]:
-        # RE2 finds one character several times faster than Arrow's search for a substring does.
-        if (rows := as_mask(pc.starts_with(texts, mark)) if mark == "b" else fits(texts, mark)).any():
-            rows = rows.copy()
-            rows[rows] = fits(texts.filter(rows), pattern)
-            texts = changed(texts, rows, repair)
-            repairs[name] += int(rows.sum())
+    if (rows := as_mask(pc.starts_with(texts, "b")).copy()).any():
+        rows[rows] = fits(texts.filter(rows), _BYTES)
+        texts = changed(texts, rows, _from_bytes_literal)
+        repairs["bytes_literal"] += int(rows.sum())
+    if is_html is not False:
+        rows = fits_with(texts, markup, b"<")
+        texts = changed(texts, rows, without_markup)
+        repairs["markup"] += int(rows.sum())
     return texts
 
 
@@ -107,7 +107,7 @@ def unquoted(ids: pa.Array) -> pa.Array:
 
 def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:
     """Mend wrong decodings, and decode HTML entities once. Other texts are never looked at one by one."""
-    suspect = fits(texts, f"{_ENTITY}|{_MOJIBAKE}")
+    suspect = fits_with(texts, f"{_ENTITY}|{_MOJIBAKE}", b"&\xc3")  # In UTF-8, each of those leads starts with C3.
     if not suspect.any():
         return texts
     some = texts.filter(suspect)

@@ -8,7 +8,8 @@ from scipy import sparse
 
 from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.text.features import FEATURE_VERSION, keys_of, read, rows_of
-from tollspark.text.tokens import Texts, tokenize
+from tollspark.text.strings import Texts
+from tollspark.text.tokens import tokenize
 
 
 @dataclass(frozen=True)

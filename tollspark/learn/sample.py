@@ -11,12 +11,13 @@ from tollspark.core.subjects import keys_with_subjects, split_rivals
 from tollspark.learn.collection import Collection, quotas
 from tollspark.model.batch import Batch
 from tollspark.text.features import FEATURE_VERSION, text_keys
+from tollspark.text.hashes import hash_numbers
 from tollspark.text.language import PostLanguages
-from tollspark.text.tokens import Texts, as_arrow, tokenize
+from tollspark.text.strings import Texts, as_arrow, buffers_of
+from tollspark.text.tokens import tokenize
 
 # Long reviews cost memory by their length, so every limit on posts is also one on bytes.
 BYTES_PER_POST = 600
-_XXHASH_PRIMES = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9, 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
 
 @stored("sample", "content starts keys labels languages subjects name")
@@ -46,13 +47,12 @@ class Sample:
         subjects: Sequence[str] | None = None,
     ) -> "Sample":
         """A sample of these texts, in this order."""
-        array = as_arrow(texts)
-        _, offsets, content = array.buffers()
-        starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1]
-        data = np.frombuffer(content or b"", np.uint8)[starts[0] : starts[-1]].copy()
+        data, starts = buffers_of(array := as_arrow(texts))
         stated = np.array(languages if len(languages) else [""] * len(array), "U6")
         keys, about = keys_with_subjects(text_keys(array), subjects), _subject_array(subjects)
-        return cls(data, starts - starts[0], keys, np.asarray(labels, np.int64), stated, about)
+        return cls(
+            data[starts[0] : starts[-1]].copy(), starts - starts[0], keys, np.asarray(labels, np.int64), stated, about
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Sample"], languages: Sequence[str] = ()) -> "Sample":
@@ -121,16 +121,7 @@ def _subject_array(subjects: Sequence[str] | None) -> np.ndarray | None:
 
 def sample_order(keys: np.ndarray, seed: int) -> np.ndarray:
     """Where each text stands in the seeded order. It equals Spark's `xxhash64(key ^ seed)`, which draws the samples."""
-    one, two, three, four, five = map(np.uint64, _XXHASH_PRIMES)
-
-    def rotated(values: np.ndarray, bits: int) -> np.ndarray:
-        return values << np.uint64(bits) | values >> np.uint64(64 - bits)
-
-    state = (five + np.uint64(42 + 8)) ^ rotated((keys ^ seed).view(np.uint64) * two, 31) * one
-    state = rotated(state, 27) * one + four
-    for shift, prime in ((33, two), (29, three)):
-        state = (state ^ state >> np.uint64(shift)) * prime
-    return (state ^ state >> np.uint64(32)).view(np.int64)
+    return hash_numbers(keys ^ seed)
 
 
 def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:

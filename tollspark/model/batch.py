@@ -14,7 +14,8 @@ from tollspark.model.pooled import Pooled, meaningful
 from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
 from tollspark.text.language import PostLanguages
 from tollspark.text.product import holds_marked
-from tollspark.text.tokens import Texts, as_arrow, tokenize
+from tollspark.text.strings import Texts, as_arrow
+from tollspark.text.tokens import tokenize
 
 STATUSES = ("ok", "no_known_words", "unsupported_language")
 OK, NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE = range(3)

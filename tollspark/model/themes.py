@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.core.stored import stored
+from tollspark.text.compiled import compiled
 from tollspark.text.lexicon import WordTable
 from tollspark.text.tokens import Tokens, tokenize
 
@@ -50,17 +51,17 @@ class Themes:
 
     def assign(self, tokens: Tokens, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """For these posts of a batch, or for all: the place (n,) in `labels`, and how well (n,) each matches it."""
-        posts = word_matrix(tokens) if rows is None else word_matrix(tokens)[rows]
-        places, match = np.full(posts.shape[0], len(self.names)), np.zeros(posts.shape[0], np.float32)
+        rows = np.arange(tokens.n_posts) if rows is None else rows
+        places, match = np.full(len(rows), len(self.names)), np.zeros(len(rows), np.float32)
         if self.centroids.shape[1]:
-            held = term_matrix(posts.indptr, self._terms.look_up(tokens)[posts.indices] - 1, len(self.weights))
-            matches = unit_rows(held, self.weights) @ self.centroids
-            best = matches.argmax(axis=1)
-            match = np.take_along_axis(matches, best[:, None], 1)[:, 0]
+            weights, centroids = (np.ascontiguousarray(one, np.float32) for one in (self.weights, self.centroids))
+            best, match = _nearest(*tokens[:2], self._terms.look_up(tokens) - 1, rows, weights, centroids)
             places = np.where(match >= MIN_MATCH, len(self.keywords) + best, places)
-        for place, phrases in reversed(list(enumerate(self._phrases))):
-            found = _holding(posts, tokens.hashes, phrases)
-            places[found], match[found] = place, 1
+        if self._phrases:
+            posts = word_matrix(tokens)[rows]
+            for place, phrases in reversed(list(enumerate(self._phrases))):
+                found = _holding(posts, tokens.hashes, phrases)
+                places[found], match[found] = place, 1
         return places, match
 
     @functools.cached_property
@@ -97,6 +98,32 @@ def unit_rows(matrix: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matr
     lengths = np.sqrt(np.maximum(matrix @ weights**2, 1e-12))
     values = weights[matrix.indices] / np.repeat(lengths, np.diff(matrix.indptr))
     return sparse.csr_matrix((values.astype(np.float32), matrix.indices, matrix.indptr), matrix.shape)
+
+
+@compiled
+def _nearest(
+    post_starts: np.ndarray,
+    words: np.ndarray,
+    terms: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    centroids: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The place and size of the largest of each post's `unit_rows` times the centroids. `terms` is by word, or -1."""
+    best, match = np.zeros(len(rows), np.int64), np.zeros(len(rows), np.float32)
+    last_row, sums = np.full(len(weights), -1), np.empty(centroids.shape[1], np.float32)
+    for row in range(len(rows)):
+        sums[:], square = 0, 1e-24
+        for token in range(np.uint64(post_starts[rows[row]]), np.uint64(post_starts[rows[row] + 1])):
+            term = terms[np.uint32(words[token])]
+            if term >= 0 and last_row[term] != row:
+                last_row[term], weight = row, weights[term]
+                square += weight * weight
+                for theme in range(len(sums)):
+                    sums[theme] += weight * centroids[np.uint32(term), theme]
+        best[row] = sums.argmax()
+        match[row] = sums[best[row]] / np.sqrt(square)
+    return best, match
 
 
 def _holding(posts: sparse.csr_matrix, hashes: np.ndarray, phrases: Sequence[np.ndarray]) -> np.ndarray:

@@ -11,14 +11,14 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, Field
 
 from tollspark.core.errors import InputError, require_readable
+from tollspark.core.folders import PURGES
 from tollspark.core.schemas import ID_ENDINGS
 from tollspark.fs.files import file_system, walk
 from tollspark.fs.lease import Lease
 from tollspark.store.run import parquet_bytes
 
 PURGE_VERSION = 1
-RECORDS = "_purges"
-_HASHES = f"{RECORDS}/hashes-v{PURGE_VERSION}"
+_HASHES = f"{PURGES}/hashes-v{PURGE_VERSION}"
 
 
 class Learner(BaseModel):
@@ -58,7 +58,7 @@ class Records:
     """A folder's purge records, and the lease that keeps a second purge out."""
 
     def __init__(self, folder: str) -> None:
-        self.files, self.folder = file_system(folder), f"{folder}/{RECORDS}"
+        self.files, self.folder = file_system(folder), f"{folder}/{PURGES}"
         self.lease = Lease(self.files, f"{self.folder}/running.json", folder)
         self._pending = f"{self.folder}/pending.json"
 

@@ -19,8 +19,9 @@ from tollspark.text.lexicon import lexicon
 from tollspark.text.names import with_placeholders
 from tollspark.text.scope import read_scopes
 from tollspark.text.spelling import respelt, unstyled
+from tollspark.text.strings import Texts, as_arrow
 from tollspark.text.subjects import BEFORE, N_ZONES, NEAR_BEFORE, focus_on_subjects
-from tollspark.text.tokens import WORD, Texts, Tokens, as_arrow, post_keys, tokenize
+from tollspark.text.tokens import WORD, Tokens, post_keys, tokenize
 
 FEATURE_VERSION = 2
 """The version that new models use. Every earlier one can still be read."""

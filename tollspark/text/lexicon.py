@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
-from tollspark.text.tokens import Tokens, take, tokenize
+from tollspark.text.strings import take
+from tollspark.text.tokens import Tokens, tokenize
 
 # A word's roles are bits. The data file names all but the last two, which follow from the valences.
 NEGATOR, CLAUSE_END, FILLER, CONTRAST, CONCESSION, SENTENCE_END = (1 << bit for bit in range(6))

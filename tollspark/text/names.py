@@ -13,7 +13,8 @@ from tollspark.core.subjects import SEPARATOR
 from tollspark.text.characters import unstyled_table
 from tollspark.text.compiled import compiled
 from tollspark.text.spans import replace_spans, single_tokens
-from tollspark.text.tokens import HANDLE, PLACEHOLDER, Texts, Tokens, as_arrow, tokenize
+from tollspark.text.strings import Texts, as_arrow
+from tollspark.text.tokens import HANDLE, PLACEHOLDER, Tokens, tokenize
 
 SUBJECT, NAME = "<subject>", "<name>"
 _PLACEHOLDERS = (SUBJECT, NAME, HANDLE)

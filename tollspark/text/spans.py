@@ -6,7 +6,8 @@ import numpy as np
 
 from tollspark.text.compiled import compiled
 from tollspark.text.lexicon import WordTable, sequence_hashes
-from tollspark.text.tokens import Tokens, as_arrow
+from tollspark.text.strings import as_arrow
+from tollspark.text.tokens import Tokens
 
 
 def single_tokens(spellings: Sequence[str], kind: int) -> Tokens:

@@ -9,7 +9,8 @@ from tollspark.text.characters import TABLE_SIZE, character_table, unstyled_tabl
 from tollspark.text.compiled import compiled
 from tollspark.text.lexicon import WordTable, data_lines, entries
 from tollspark.text.spans import replace_spans
-from tollspark.text.tokens import LONGEST_WORD, WORD, Tokens, take, tokenize
+from tollspark.text.strings import take
+from tollspark.text.tokens import LONGEST_WORD, WORD, Tokens, tokenize
 
 # A hashtag's cheapest split wins. At these costs a known word needs four letters to leave an unknown rest.
 WORD_COST, SHORT_WORD_COST, UNKNOWN_COST, LETTER_COST, SHORTEST_UNKNOWN = 10, 12, 15, 3, 4

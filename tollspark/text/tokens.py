@@ -5,16 +5,14 @@ other symbols to one.
 A retweet's leading `RT @handle:` is dropped, so that it equals its original.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, SYMBOL, TABLE_SIZE, character_table
 from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
-
-Texts: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
+from tollspark.text.strings import Texts, as_arrow, buffers_of
 
 WORD, MARK, PLACEHOLDER = range(3)
 LONGEST_WORD = 32
@@ -62,35 +60,12 @@ class Tokens(NamedTuple):
         return [self.spell(word) for word in self.words[self.post_starts[post] : self.post_starts[post + 1]]]
 
 
-def as_arrow(texts: Texts) -> pa.Array:
-    """One Arrow array of large strings, with missing texts made empty."""
-    if not isinstance(texts, pa.Array | pa.ChunkedArray):
-        # Arrow refuses lone surrogates, which Python strings may hold.
-        encoded = [(text or "").encode("utf-8", "replace") for text in texts]
-        # pa.array would import pandas, which takes longer than explaining a post.
-        starts = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
-        return pa.LargeStringArray.from_buffers(len(encoded), pa.py_buffer(starts), pa.py_buffer(b"".join(encoded)))
-    texts = texts.cast(pa.large_string())
-    if isinstance(texts, pa.ChunkedArray):
-        texts = texts.combine_chunks()
-    return texts.fill_null("") if texts.null_count else texts
-
-
-def take(texts: pa.Array, places: np.ndarray) -> pa.Array:
-    """The texts at these places (n,). Handing Arrow the NumPy array itself would import pandas."""
-    return texts.take(pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places.astype(np.int64))]))
-
-
 def tokenize(texts: Texts, table: np.ndarray | None = None, keep_handles: bool = False) -> Tokens:
     """Split a batch of texts into normalised tokens. A missing text is a post without any.
 
     `table` stands in for `character_table()`. With `keep_handles`, a handle is spelt out instead of becoming HANDLE.
     """
-    array = as_arrow(texts)
-    _, offsets, content = array.buffers()
-    starts = np.frombuffer(offsets or bytes(8), np.int64)[array.offset : array.offset + len(array) + 1].copy()
-    data = np.frombuffer(content or b"", np.uint8)
-    data.flags.writeable = False  # One array type means one compilation.
+    data, starts = buffers_of(array := as_arrow(texts))
     return Tokens._make((*_tokenize(data, starts, character_table() if table is None else table, keep_handles), array))
 
 

@@ -15,7 +15,8 @@ from tollspark.model.themes import term_matrix, word_matrix
 from tollspark.text.language import PostLanguages
 from tollspark.text.language_marks import FUNCTION_WORDS, WITHIN_SCRIPT
 from tollspark.text.lexicon import NEGATORS, data_lines, entries
-from tollspark.text.tokens import PLACEHOLDER, WORD, Texts, Tokens, tokenize
+from tollspark.text.strings import Texts
+from tollspark.text.tokens import PLACEHOLDER, WORD, Tokens, tokenize
 
 MIN_WORD_POSTS = 3
 """A word that fewer posts use could give one of them away, and would outlive its deletion."""

@@ -14,11 +14,12 @@ from pyspark.sql import functions as F
 
 from tollspark.analysis.aggregates import CollectionAggregate
 from tollspark.analysis.past import Past
+from tollspark.analysis.score_sums import EPOCH
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, TEXT, has_own, sql_type
 from tollspark.execution.tables import read_table
-from tollspark.stages.aggregate.sums import EPOCH, aggregate_scores, day_number
+from tollspark.stages.aggregate.sums import aggregate_scores, day_number
 from tollspark.stages.job import Job
 from tollspark.store.lookup import score_columns
 from tollspark.store.run import RunFolder

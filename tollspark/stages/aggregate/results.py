@@ -9,7 +9,9 @@ from tollspark.analysis.past import Past
 from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.analysis.stored_rows import StoredRows
 from tollspark.core.scale import Scale
+from tollspark.core.schemas import has_own
 from tollspark.execution.columns import conformed, quoted
+from tollspark.execution.scans import Table
 from tollspark.execution.tables import read_table, write_table
 from tollspark.model.themes import Themes
 from tollspark.stages.aggregate.history import gather_pasts
@@ -54,13 +56,14 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
     copy_models(((one.entry, one.read) for one in stale.values()), job.run, job.previous)
     themes = dict(assignments.themes) | copy_themes(job, holders)
 
-    scores = read_table(job.spark, job.run.path("scores"))
-    aggregates = aggregate_scores(scores, len(scale), job.config.output.copies_in_shares, job.config.output.time_zone)
+    scores, output = Table(job.spark, job.run.path("scores")), job.config.output
+    by_theme = has_own(scores.schema.names, "theme")
+    aggregates = aggregate_scores(scores, len(scale), output.copies_in_shares, output.time_zone, by_theme)
     if posts.has_subjects:
-        for (name, subject), sums in aggregate_subjects(scores, len(scale), job.config.output.copies_in_shares).items():
+        for (name, subject), sums in aggregate_subjects(scores.frame, len(scale), output.copies_in_shares).items():
             aggregates[name].subjects[subject] = sums
-    if grouped := posts.kept_columns if job.config.output.shares_by is None else job.config.output.shares_by:
-        groups = aggregate_groups(scores, grouped, len(scale), job.config.output.copies_in_shares)
+    if grouped := posts.kept_columns if output.shares_by is None else output.shares_by:
+        groups = aggregate_groups(scores.frame, grouped, len(scale), output.copies_in_shares)
         for (name, column, value), sums in groups.items():
             aggregates[name].groups[column, value] = sums
     sizes = {name: aggregate.by_status.total() for name, aggregate in aggregates.items()}
@@ -90,7 +93,7 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
             functools.partial(samples.daily, name),
             functools.partial(themes_of, name),
             pasts.get(name, Past()),
-            job.config.output,
+            output,
         )
         for name, assignment in (assignments.targets | stale).items()
     ]

@@ -1,18 +1,24 @@
 """Making `(collection, id)` unique. Only posts whose id repeats are ever shuffled with their text."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from tollspark.core.schemas import ID_ENDINGS
-from tollspark.execution.repeats import MIN_VALUES, repeated_values
+from tollspark.execution.repeats import Hashed, repeated_values
+from tollspark.execution.scans import Table
+from tollspark.text.hashes import hash_texts
 
 KEPT, COPY, EARLIER_VERSION, CONFLICT, PURGED = "kept", "copy", "earlier_version", "conflicting_labels", "purged"
 
 _KEY = ["collection", "id"]
-# How many repeated ids go into a plain filter, and how many are sent to every executor, before a shuffle is cheaper.
-_MAX_LISTED, _MAX_BROADCAST = 2_000, 2_000_000
+# How many repeated ids go into a plain filter, to Python tasks, and to every executor, before a shuffle is cheaper.
+_MAX_LISTED, _MAX_FETCHED, _MAX_BROADCAST = 2_000, 200_000, 2_000_000
 
 
 def _digest(*parts: Column) -> Column:
@@ -55,6 +61,12 @@ def _family(column: str = "id") -> Column:
     return F.xxhash64("collection", F.substring_index(column, "~", 1))
 
 
+def families_of(posts: pa.RecordBatch) -> np.ndarray:
+    """The same hashes (n,) as `_family` gives."""
+    names, ends = posts["collection"].dictionary_encode(), pc.find_substring(posts["id"], "~").to_numpy()
+    return hash_texts(posts["id"], hash_texts(names.dictionary)[names.indices.to_numpy()], ends)
+
+
 def _hashed(posts: DataFrame) -> DataFrame:
     """Add `post_hash` as the column `purged`."""
     return posts.withColumn(
@@ -62,10 +74,13 @@ def _hashed(posts: DataFrame) -> DataFrame:
     )
 
 
-def _families(posts: DataFrame, has_edits: bool, purged: DataFrame | None) -> DataFrame:
+def _families(posts: DataFrame, others: Table | None, has_edits: bool, purged: DataFrame | None) -> DataFrame:
     families = posts.select(_family().alias("family"))
     if purged is not None:  # Counted twice, a purged post is looked at too.
-        families = families.union(_hashed(posts).join(purged, "purged", "left_semi").select(_family()))
+        for rows in (posts, others.frame) if others else (posts,):
+            families = families.union(
+                _hashed(rows.select(*_KEY, "text_key")).join(purged, "purged", "left_semi").select(_family())
+            )
     if has_edits:
         # An edit is always looked at, together with its first version.
         edits = posts.where(F.col("version").isNotNull()).withColumn("first_id", F.coalesce("first_id", "id"))
@@ -73,28 +88,46 @@ def _families(posts: DataFrame, has_edits: bool, purged: DataFrame | None) -> Da
     return families
 
 
-def split_off_repeats(
+@dataclass(frozen=True)
+class Repeats:
+    """The families of posts that need settling: as a `table` unless they are few, and `listed` unless they are many."""
+
+    table: DataFrame | None
+    listed: list[int] | None
+
+    def split(self, posts: DataFrame) -> tuple[DataFrame, DataFrame]:
+        """The posts whose id is theirs alone, and the others."""
+        marked = posts.withColumn("family", _family())
+        if self.table is None:
+            # As one expression, since `isin` calls the JVM for each value.
+            repeats = F.expr(f"family IN ({'L, '.join(map(str, self.listed or ()))}L)")
+            return marked.where(~repeats).drop("family"), marked.where(repeats).drop("family")
+        alone, others = (marked.join(self.table, "family", how).drop("family") for how in ("left_anti", "left_semi"))
+        return alone, others
+
+
+def find_repeats(
     posts: DataFrame,
+    others: Table | None,
     n_posts: int,
     has_edits: bool,
     purged: DataFrame | None,
     stored: Callable[[DataFrame, str], DataFrame],
-) -> tuple[DataFrame, DataFrame] | None:
-    """The posts whose id is theirs alone, and the others; None if no id repeats and no post is `purged`."""
-    repeated = repeated_values(_families(posts, has_edits, purged), n_posts)
-    if n_posts >= MIN_VALUES:  # Too much work to repeat for each use.
-        repeated = stored(repeated, "repeated")
-    listed = [str(row.family) for row in repeated.limit(_MAX_LISTED + 1).collect()]
-    if not listed:
-        return None
-    marked = posts.withColumn("family", _family())
-    if len(listed) <= _MAX_LISTED:
-        # As one expression, since `isin` calls the JVM for each value.
-        repeats = F.expr(f"family IN ({'L, '.join(listed)}L)")
-        return marked.where(~repeats).drop("family"), marked.where(repeats).drop("family")
-    repeated = F.broadcast(repeated) if repeated.count() <= _MAX_BROADCAST else repeated
-    alone, others = (marked.join(repeated, "family", how).drop("family") for how in ("left_anti", "left_semi"))
-    return alone, others
+) -> Repeats | None:
+    """Among the staged `posts` and the `others`, which are no edits. None if no id repeats and no post is `purged`."""
+
+    def fetched(families: DataFrame) -> list[int]:
+        return [row.family for row in families.collect()]
+
+    more = Hashed(others, _KEY, families_of) if others else None
+    repeated = repeated_values(_families(posts, others, has_edits, purged), n_posts, more)
+    if len(listed := fetched(repeated.limit(_MAX_LISTED + 1))) <= _MAX_LISTED:
+        return Repeats(None, listed) if listed else None
+    count = (table := stored(repeated, "repeated")).count()
+    return Repeats(
+        F.broadcast(table) if count <= _MAX_BROADCAST else table,
+        fetched(table) if others and count <= _MAX_FETCHED else None,
+    )
 
 
 def settle(posts: DataFrame, role: str, has_edits: bool, tables: Sequence[int] = ()) -> DataFrame:

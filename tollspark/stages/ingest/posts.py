@@ -1,11 +1,13 @@
 """Ingested posts, kept in the cache by the fingerprint of their files' content."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -14,7 +16,9 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
+from tollspark.execution.scans import Table, select
 from tollspark.execution.tables import read_table
+from tollspark.fs.base import TABLE_PREFIX
 from tollspark.fs.files import file_system, file_systems, walk
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
@@ -52,34 +56,43 @@ class Posts:
     digests: dict[str, str] = field(default_factory=dict)
 
     @cached_property
-    def frame(self) -> DataFrame:
+    def table(self) -> Table:
         """The kept posts, with the columns of the `posts` table."""
-        return self._read("posts")
+        return Table(self.spark, f"{self.folder}/posts")
+
+    @property
+    def frame(self) -> DataFrame:
+        """The same, for Spark to query."""
+        return self.table.frame
 
     @property
     def kept_columns(self) -> list[str]:
         """The input columns that the posts carry along."""
-        return self.frame.columns[self.frame.columns.index("text_key") + 1 :]
+        return self.table.schema.names[self.table.schema.names.index("text_key") + 1 :]
 
     @property
     def has_subjects(self) -> bool:
         """Whether the posts have a `subject` column that says what their labels are about."""
-        return has_own(self.frame.columns, "subject")
+        return has_own(self.table.schema.names, "subject")
 
     @cached_property
     def essentials(self) -> DataFrame:
         """The posts without the kept columns, and always with those of subjects, which may be null."""
-        frame = self.frame.drop(*self.kept_columns)
-        return (
-            frame
-            if self.has_subjects
-            else frame.withColumns(dict.fromkeys(SUBJECT_COLUMNS, F.lit(None).cast("string")))
-        )
+        return self._with_subjects(self.frame.drop(*self.kept_columns))
+
+    def essentials_where(self, choose: Callable[[pa.RecordBatch], np.ndarray]) -> DataFrame:
+        """What learning reads of those posts that a function marks in each batch."""
+        columns = ["collection", "text_key", "text", "lang", "label_rank", *SUBJECT_COLUMNS * self.has_subjects]
+        return self._with_subjects(select(self.table, columns, choose))
+
+    def _with_subjects(self, frame: DataFrame) -> DataFrame:
+        absent = F.lit(None).cast("string")
+        return frame if self.has_subjects else frame.withColumns(dict.fromkeys(SUBJECT_COLUMNS, absent))
 
     @property
     def rejects(self) -> DataFrame:
         """The unusable records, each with its file, position and reason."""
-        return self._read("rejects")
+        return read_table(self.spark, f"{self.folder}/rejects")
 
     def note_sampling(self, also_targets: dict[str, int], n_conflicts: int) -> None:
         """Count what the sampling stage found, so that the counts still add up."""
@@ -95,9 +108,6 @@ class Posts:
         found = self.ingested
         return InputRecord(fingerprint=self.key, files=found.files, digests=self.digests, collections=found.collections)
 
-    def _read(self, table: str) -> DataFrame:
-        return read_table(self.spark, f"{self.folder}/{table}")
-
 
 def _digests(root: str, paths: Sequence[str]) -> list[str]:
     files = file_system(root)
@@ -105,9 +115,11 @@ def _digests(root: str, paths: Sequence[str]) -> list[str]:
         return list(threads.map(files.digest, paths))
 
 
-def digests_of(one: ResolvedInput) -> dict[str, str]:
+def digests_of(one: ResolvedInput, stamps: Mapping[str, object] | None = None) -> dict[str, str]:
     """A hash of each file's content, by path. Sizes and times are not trusted: a label can change without them."""
     paths = [file.path for file in one.files]
+    if stamps and one.spec.path.startswith(TABLE_PREFIX):  # A table's stamp is its digest, and takes a pass over it.
+        return {path: str(stamps[path]) for path in paths}
     try:
         return dict(zip(paths, _digests(one.spec.path, paths), strict=True))
     except OSError as error:
@@ -190,7 +202,7 @@ def load_posts(
             lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded, purged),
         )
     stamps = _stamps(inputs)
-    digests = {path: digest for one in inputs for path, digest in digests_of(one).items()}
+    digests = {path: digest for one in inputs for path, digest in digests_of(one, stamps).items()}
     described = [
         (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
     ]

@@ -1,7 +1,8 @@
 """Taking a piece of input from the last ingest, if its file has not changed.
 
 Beside its `posts/`, an ingest keeps in `pieces/` all else that it made of each large piece: the posts that it took out
-of the parts because their ids repeat, and the rejects and counts. Hard links bring them back without any reading.
+of the parts because their ids repeat, and the rejects and counts. Hard links, or a store's own copying, bring
+them back without any reading.
 """
 
 import re
@@ -9,11 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 
+import numpy as np
 import pyarrow as pa
 
 from tollspark.execution.parts import Parts
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.reading import Piece
 from tollspark.store.cache import fingerprint
 
 PIECES = "pieces"
@@ -25,6 +26,12 @@ _SAVED = re.compile(r"/(?:posts|pieces)/(?:part-\d+|rest)-([0-9a-f]{24})\b.*")
 def part_name(file: int, key: str, ending: object) -> str:
     """The name of a part that holds posts of the piece with this key, from the file with this number."""
     return f"part-{file}-{key}-{ending}.parquet"
+
+
+def taken_out_name(part: str, kept: np.ndarray) -> str:
+    """The name for those posts of a part that are not marked as `kept` in it."""
+    _, file, key, _ = part.split("-")
+    return part_name(int(file), key, fingerprint(identity(part), kept))
 
 
 def identity(part: str) -> str | None:
@@ -45,50 +52,50 @@ class LastIngest:
     names: Sequence[str] = ()
     """The files of the last ingest, below its `folder`."""
 
+    def file_keys(self, plans: Sequence[FilePlan], kept_types: object) -> list[str]:
+        """A file's key covers its plan, since other files can decide the order of its dates or supply its texts."""
+        keys = []
+        for plan in plans:
+            own = {one.name: getattr(plan, one.name) for one in fields(plan)}
+            own |= {"file": plan.file.path, "layout": type(plan.layout).__name__}
+            keys.append(fingerprint(self.digests[plan.file.path], self.rules, repr(own), repr(kept_types)))
+        return keys
+
 
 @dataclass(frozen=True)
 class SavedPieces:
-    """The pieces that the last ingest saved, and the folder `kept`, where this one saves its own."""
+    """The pieces that the last ingest saved, by key, and the folder `kept`, where this one saves its own."""
 
-    file_keys: Sequence[str]
     earlier: Mapping[str, Sequence[str]]
     kept: Parts
 
     @classmethod
-    def of(cls, last: LastIngest, plans: Sequence[FilePlan], kept_types: object, kept: Parts) -> "SavedPieces":
-        """A file's key covers its plan, since other files can decide the order of its dates or supply its texts."""
-        keys, earlier = [], defaultdict(list)
-        for plan in plans:
-            own = {one.name: getattr(plan, one.name) for one in fields(plan)}
-            own |= {"file": plan.file.path, "layout": type(plan.layout).__name__}
-            keys.append(fingerprint(last.digests[plan.file.path], last.rules, repr(own), repr(kept_types)))
+    def of(cls, last: LastIngest, kept: Parts) -> "SavedPieces":
+        """Finds the last ingest's pieces among its files."""
+        earlier = defaultdict(list)
         for found in filter(None, map(_SAVED.fullmatch, last.names)):
             earlier[found[1]].append(last.folder + found[0])
-        return cls(keys, dict(earlier), kept)
+        return cls(dict(earlier), kept)
 
-    def key(self, piece: Piece) -> str:
-        """Equal for pieces that give the same rows."""
-        return fingerprint(self.file_keys[piece.file], piece.start, piece.end)
-
-    def save(self, piece: Piece, rest: Iterable[pa.RecordBatch]) -> None:
+    def save(self, key: str, rest: Iterable[pa.RecordBatch]) -> None:
         """Keep the staged rows of a piece that went into no part."""
-        self.kept.write(f"rest-{self.key(piece)}.parquet", map(pa.table, rest))
+        self.kept.write(f"rest-{key}.parquet", map(pa.table, filter(len, rest)))
 
-    def restore(self, piece: Piece, parts: Parts) -> list[pa.RecordBatch] | None:
+    def restore(self, file: int, key: str, parts: Parts) -> list[pa.RecordBatch] | None:
         """Put a saved piece's posts in `parts`, and give its other staged rows. None if it must be read."""
-        rest, files = f"rest-{self.key(piece)}.parquet", parts.files
+        rest, files = f"rest-{key}.parquet", parts.files
         links = {
-            path: f"{parts.folder}/part-{piece.file}-{own}" if (own := identity(name)) else f"{self.kept.folder}/{rest}"
-            for path in self.earlier.get(self.key(piece), ())
+            path: f"{parts.folder}/part-{file}-{own}" if (own := identity(name)) else f"{self.kept.folder}/{rest}"
+            for path in self.earlier.get(key, ())
             for name in [path.rsplit("/", 1)[1]]
         }
         if not any(path.endswith(rest) for path in links):
             return None
-        if not all(files.info(new) or files.link(old, new) for old, new in links.items()):
+        if not all(files.info(new) or files.clone(old, new) for old, new in links.items()):
             for new in links.values():
                 files.delete(new)
             return None
         with self.kept.reader(rest) as saved:
             rows = saved.read(use_threads=False)
-        numbers = pa.repeat(pa.scalar(piece.file, pa.int32()), len(rows))
+        numbers = pa.repeat(pa.scalar(file, pa.int32()), len(rows))
         return rows.set_column(rows.schema.get_field_index("file"), "file", numbers).to_batches()

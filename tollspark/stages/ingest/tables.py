@@ -4,8 +4,9 @@ One Python pass parses and cleans everything into a staging table, whose last ro
 the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
 """
 
+import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -13,9 +14,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from tollspark.core.counts import Ingested
+from tollspark.core.folders import STAGING
 from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.subjects import SEPARATOR
 from tollspark.execution.executor import Executor
+from tollspark.execution.scans import Table
 from tollspark.execution.tables import read_table, write_table
 from tollspark.fs.base import FileInfo
 from tollspark.fs.catalog import arrow_type
@@ -29,9 +32,10 @@ from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.session import has_sql_settings, own_session
 from tollspark.stages.ingest import deduplicate
-from tollspark.stages.ingest.cleaning import stage_files, stage_frame
+from tollspark.stages.ingest.cleaning import sql_schema, stage_frame, write_staged
 from tollspark.stages.ingest.counts import count_settled, judge
-from tollspark.stages.ingest.direct_write import SCRATCH, DirectWrite, Shortcuts
+from tollspark.stages.ingest.direct_posts import DirectPosts
+from tollspark.stages.ingest.direct_write import DirectWrite, Shortcuts
 from tollspark.store.purges import Purged
 from tollspark.store.run import parquet_bytes
 
@@ -58,7 +62,9 @@ def ingest(
     rules = Rules.of(plans, role, settings, collections, excluded)
     executor, folder = Executor(spark), file_system(folder).absolute(folder)
     direct = DirectWrite.into(executor, folder, plans, rules, shortcuts)
-    return _publish(stage_files(executor, plans, rules, direct), plans, rules, folder, purged, direct)
+    return _publish(
+        spark, functools.partial(write_staged, executor, plans, rules, direct), plans, rules, folder, purged, direct
+    )
 
 
 def ingest_frame(
@@ -80,18 +86,27 @@ def ingest_frame(
     describe_schema(plan, pa.schema(arrow_type(frame.schema)))
     check([(spec, [plan])], role, settings)
     rules = Rules.of([plan], role, settings, collections, excluded)
-    return _publish(stage_frame(frame, plan, rules), [plan], rules, folder, purged)
+    return _publish(
+        frame.sparkSession,
+        functools.partial(write_table, stage_frame(frame, plan, rules)),
+        [plan],
+        rules,
+        folder,
+        purged,
+    )
 
 
 def _publish(
-    staged: DataFrame,
+    spark: SparkSession,
+    stage: Callable[[str], None],
     plans: Sequence[FilePlan],
     rules: Rules,
     folder: str,
     purged: Purged | None,
     direct: DirectWrite | None = None,
 ) -> Ingested:
-    files, spark, scratch = file_system(folder), staged.sparkSession, f"{folder}/{SCRATCH}"
+    """`stage` writes the staged rows as a table in the folder that it is given."""
+    files, scratch = file_system(folder), f"{folder}/{STAGING}"
     spark = spark if has_sql_settings(spark) else own_session(spark)
 
     def stored(frame: DataFrame, name: str) -> DataFrame:
@@ -100,28 +115,33 @@ def _publish(
 
     files.delete(scratch)  # A killed ingest may have left parts behind.
     try:
-        rows = stored(staged, "rows")
-        stats = judge(rows, plans, rules)
+        stage(f"{scratch}/rows")
+        rows = read_table(spark, f"{scratch}/rows", schema=sql_schema(rules))
+        stats = judge(Table(spark, f"{scratch}/rows"), plans, rules)
         rows = rows.withColumn("part", F.lit(None).cast("string"))
         posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
-        posts = deduplicate.with_ids(direct.added_to(posts) if direct else posts, stats.has_note("replaced_ids"))
+        posts = deduplicate.with_ids(posts, stats.has_note("replaced_ids"))
         rejects, settled = rejects.withColumn("bare", F.lit(False)).select(posts.columns), None
         posts, rejects = _with_final_labels(posts, rejects, stats)
         hashes = read_table(spark, purged.table, schema="purged string") if purged else None
-        if repeated := deduplicate.split_off_repeats(posts, stats.n_usable, stats.has_edits, hashes, stored):
-            posts, contested = repeated
+        written = DirectPosts(spark, direct) if direct and direct.parts.sizes() else None
+        table = written.table if written else None
+        if repeats := deduplicate.find_repeats(posts, table, stats.n_usable, stats.has_edits, hashes, stored):
+            posts, contested = repeats.split(posts)
+            if written:
+                theirs = _respelled(deduplicate.with_ids(written.as_staged(rows, repeats.listed), False), stats)
+                contested = contested.unionByName(stored(repeats.split(theirs)[1], "contested"))
             tables = _table_numbers(plans) if stats.has_note("bare") else ()
             settled = deduplicate.settle(contested, rules.role, stats.has_edits, tables)
             settled = stored(settled if hashes is None else deduplicate.without_purged(settled, hashes), "settled")
             count_settled(settled, plans, stats)
-        posts = posts.where(F.col("part").isNull())
         if settled is not None:
             posts = posts.unionByName(settled.where(F.col("outcome") == deduplicate.KEPT).select(posts.columns))
             tied = settled.where(F.col("outcome") == deduplicate.CONFLICT)
             rejects = rejects.unionByName(_as_rejects(tied, deduplicate.CONFLICT).select(rejects.columns))
         write_table(_posts_table(posts, stats, rules), f"{folder}/posts")
-        if direct:
-            direct.move_to(spark, f"{folder}/posts", settled, _respellings(stats))
+        if written:
+            written.move_to(f"{folder}/posts", settled, _respellings(stats))
         if stats.has_rejects:
             write_table(_rejects_table(rejects, plans), f"{folder}/rejects")
         else:
@@ -159,7 +179,11 @@ def _with_final_labels(posts: DataFrame, rejects: DataFrame, stats: IngestStats)
             posts.where(on_scale),
             rejects.unionByName(_as_rejects(posts.where(~on_scale), "label_off_scale")),
         )
-    return posts.withColumn("label", _looked_up("label", _respellings(stats), F.col("label"))), rejects
+    return _respelled(posts, stats), rejects
+
+
+def _respelled(posts: DataFrame, stats: IngestStats) -> DataFrame:
+    return posts.withColumn("label", _looked_up("label", _respellings(stats), F.col("label")))
 
 
 def _respellings(stats: IngestStats) -> dict[str, str]:

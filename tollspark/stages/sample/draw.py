@@ -80,13 +80,18 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
         if all(cache.has(sample.ref) for sample in samples.sampled().values()):
             return samples
 
-    frame, also_targets = posts.essentials, {}
+    frame, also_targets, sizes = posts.essentials, {}, posts.ingested.collections
     if targets and shared:
         twins = targets.frame.where(F.col("collection").isin(shared)).select("collection", "text")
         counts = frame.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
         also_targets = dict(map(tuple, counts.collect()))
         frame = frame.join(twins, ["collection", "text"], "left_anti")
-    distinct = _distinct_texts(_thinned(frame, posts.ingested.collections, limit, method.seed), posts, method.seed)
+    # Most of each large collection is dropped before anything is shuffled.
+    if last_orders := _last_orders(_distinct_counts(frame, sizes, wanted := _MARGIN * limit + 100), wanted):
+        frame = posts.essentials_where(functools.partial(_is_up_to, last_orders=last_orders, seed=method.seed))
+        if targets and shared:
+            frame = frame.join(twins, ["collection", "text"], "left_anti")
+    distinct = _distinct_texts(frame, posts, method.seed)
     pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed, subjects=posts.subjects)
     drawn = dict(artifact.note for artifact in Executor(posts.spark).store(distinct, pack_all, cache))
     samples = Samples(drawn, also_targets)
@@ -94,22 +99,27 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
     return samples
 
 
-def _thinned(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) -> DataFrame:
-    """Drop most of each large collection before anything is shuffled."""
-    wanted = _MARGIN * limit + 100
-    large = [name for name, size in sizes.items() if size > 2 * wanted]
-    if not large:
-        return posts
-    distinct = (
-        posts.where(F.col("collection").isin(large)).groupBy("collection").agg(F.approx_count_distinct("text_key"))
-    )
-    return first_posts_of(posts, dict(map(tuple, distinct.collect())), wanted, seed)
+def _distinct_counts(posts: DataFrame, sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
+    """About how many texts those collections have that hold far more posts than are wanted."""
+    if not (large := [name for name, size in sizes.items() if size > 2 * wanted]):
+        return {}
+    counts = posts.where(F.col("collection").isin(large)).groupBy("collection").agg(F.approx_count_distinct("text_key"))
+    return dict(map(tuple, counts.collect()))
+
+
+def _last_orders(sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
+    return {name: int((wanted / size - 0.5) * 2**64) for name, size in sizes.items() if size > wanted}
+
+
+def _is_up_to(posts: pa.RecordBatch, last_orders: Mapping[str, int], seed: int) -> np.ndarray:
+    names = posts["collection"].dictionary_encode()
+    limits = np.array([last_orders.get(name, 2**63 - 1) for name in names.dictionary.to_pylist()], np.int64)
+    return sample_order(posts["text_key"].to_numpy(), seed) <= limits[names.indices.to_numpy()]
 
 
 def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, seed: int) -> DataFrame:
     """About so many of each collection, in the seeded order."""
-    last_orders = {name: int((wanted / size - 0.5) * 2**64) for name, size in sizes.items() if size > wanted}
-    return _up_to(posts, last_orders, seed)
+    return _up_to(posts, _last_orders(sizes, wanted), seed)
 
 
 def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:

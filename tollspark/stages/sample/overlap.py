@@ -9,11 +9,14 @@ import numpy as np
 from pyspark.sql import functions as F
 
 from tollspark.core.stored import stored
+from tollspark.execution.scans import among
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.sample.draw import Samples
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.problems import Sources, without_texts
+
+_FEW_POSTS = 2_000_000
 
 
 @stored("overlap")
@@ -40,9 +43,14 @@ def find_overlap(cache: Cache, sources: Posts, samples: Samples, targets: Posts,
     if not cache.has(ref):
         exact = F.xxhash64("text").alias("exact")
         trained = samples.restrict(sources, seed).select(F.col("collection").alias("source"), "text_key", exact)
+        candidates, are_few = targets.frame, sources.ingested.counts.kept < _FEW_POSTS
+        # Equal texts have equal keys, unless their subjects differ.
+        if are_few and not (targets.table.is_small or sources.has_subjects or targets.has_subjects):
+            sampled = np.concatenate([cache.load(one.ref).keys for one in samples.sampled().values()])
+            candidates = targets.essentials_where(lambda posts: among(posts["text_key"].to_numpy(), sampled))
         shared = (
-            targets.frame.select("collection", exact)
-            .join(F.broadcast(trained) if sources.ingested.counts.kept < 2_000_000 else trained, "exact")
+            candidates.select("collection", exact)
+            .join(F.broadcast(trained) if are_few else trained, "exact")
             .where(F.col("collection") != F.col("source"))
             .groupBy("collection", "source")
             .agg(F.sort_array(F.collect_set("text_key")))

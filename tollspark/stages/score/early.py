@@ -5,7 +5,7 @@ That is a guess, and `ready.py` takes only those scores that turn out to be righ
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from tollspark.core.errors import InputError
 from tollspark.execution.parts import Parts
+from tollspark.execution.relay import Relay
 from tollspark.model.batch import Batch
 from tollspark.stages.score.scorer import ENCODING, Scorer, model_reader, scorer_of
 from tollspark.store.run import RunFolder
@@ -25,6 +26,10 @@ if TYPE_CHECKING:  # Workers load this module, and have no use for the training 
 # With less input, a second pass costs no more than checking the models would.
 MIN_BYTES = 16 << 20
 _BYTES_A_POST = 100
+
+
+class _Abandoned(Exception):
+    """Ends the writing of a part, which then never appears."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,11 @@ class EarlyScoring:
         targets = job.request.targets
         size = sum(file.size for one in targets for file in one.files) if isinstance(targets, list) else 0
         parts = job.executor.parts(job.run.path("scores/_early"), ENCODING)
-        if size < MIN_BYTES or parts is None or run is None or not _has_sound_word_models(run):
+        # A relay reaches one file system, which the default cache and the run have in common.
+        is_open = parts.files.open_to_workers and job.cache.files.open_to_workers
+        if size < MIN_BYTES or not (is_open or job.config.run.cache is None):
+            return None
+        if run is None or not _has_sound_word_models(run):
             return None
         entries, themes = run.manifest.models, {one: run.model_path(one) for one in run.manifest.themes.values()}
         read = model_reader(job.executor, [(run, entry) for entry in entries.values()], themes)
@@ -51,18 +60,34 @@ class EarlyScoring:
         """The same, for posts that carry these input columns along."""
         return replace(self, scorer=replace(self.scorer, kept_columns=columns))
 
+    def through(self, relay: Relay) -> "EarlyScoring":
+        """The same, for tasks that cannot open the run's folder."""
+        return replace(self, parts=relay.stand_in(self.parts))
+
+    @property
+    def repaired(self) -> Parts:
+        """Where a part goes once the posts whose id repeats have been taken out of it."""
+        return replace(self.parts, folder=f"{self.parts.folder}/_repaired")
+
     @contextmanager
     def writer(self, name: str) -> Iterator[Callable[[pa.Table, Batch], None]]:
-        """A function that scores some of a part's posts, whose texts the batch has read, if all have a model."""
-        with ExitStack() as stack, threadpool_limits(1):
+        """A function that scores some of a part's posts, whose texts the batch has read.
+
+        The scores have the posts' rows, or, if some post has no model, are not written at all.
+        """
+        unknown: set[str] = set()
+        with suppress(_Abandoned), ExitStack() as stack, threadpool_limits(1):
             opened = functools.cache(lambda schema: stack.enter_context(self.parts.writer(name, schema)))
 
             def score(posts: pa.Table, batch: Batch) -> None:
-                if set(posts["collection"].unique().to_pylist()) <= self.scorer.model_ids.keys():
+                unknown.update(posts["collection"].unique().to_pylist() - self.scorer.model_ids.keys())
+                if not unknown:
                     rows = self.scorer.rows(posts, batch, self._models)
                     opened(rows.schema).write_table(rows)
 
             yield score
+            if unknown:
+                raise _Abandoned
 
     @functools.cached_property
     def _models(self) -> Models:

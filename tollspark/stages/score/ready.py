@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tollspark.execution.constant_column import with_first_column
 from tollspark.execution.parts import Parts
 from tollspark.stages.ingest.saved_pieces import identity
 from tollspark.stages.score.scorer import Scorer
@@ -38,27 +39,37 @@ class ReadyScores:
     def __call__(self, posts: Parts, name: str, scores: Parts) -> bool:
         """Put the scores of one part of the posts in place. False if they are not all known."""
         found = [(one, one.names[key]) for one in self.written if (key := identity(name) or "") in one.names]
-        if not found:
-            return False
-        names = _read(posts, name, _KEY[:1])[0].unique().to_pylist()
         for one, theirs in found:
             with suppress(pa.ArrowException, FileNotFoundError):  # The last run is damaged.
-                if self.scorer.agrees_with(one.scorer, names) and self._take(one, theirs, posts, name, scores):
+                if self._agrees_with(one.scorer, posts, name) and self._take(one, theirs, posts, name, scores):
                     return True
         return False
 
-    def _take(self, written: Written, theirs: str, posts: Parts, name: str, scores: Parts) -> bool:
-        """Posts whose id repeats may have left the part since it was scored, or, after another run, have come back."""
-        is_final = written.scorer.run_id == self.scorer.run_id and _n_rows(written.parts, theirs) == _n_rows(
-            posts, name
+    def _agrees_with(self, other: Scorer, posts: Parts, name: str) -> bool:
+        """The part is read only if the two differ on some of tonight's collections."""
+        return self.scorer.agrees_with(other, self.scorer.sizes) or self.scorer.agrees_with(
+            other, _read(posts, name, _KEY[:1])[0].unique().to_pylist()
         )
-        if is_final and scores.files.link(f"{written.parts.folder}/{theirs}", f"{scores.folder}/{name}"):
-            return True
+
+    def _take(self, written: Written, theirs: str, posts: Parts, name: str, scores: Parts) -> bool:
+        old, new = f"{written.parts.folder}/{theirs}", f"{scores.folder}/{name}"
+        if written.scorer.run_id == self.scorer.run_id:
+            # A task may be run again.
+            if scores.files.info(new) is None and _n_rows(written.parts, theirs) == _n_rows(posts, name):
+                scores.files.replace(old, new)
+            return scores.files.info(new) is not None
+        # Posts whose id repeats may have left the part since it was scored, or have come back.
         own, known = _read(posts, name, _KEY), _read(written.parts, theirs, _KEY)
         wanted = None if own.equals(known) else pc.is_in(_joined(known), _joined(own))
-        if is_complete := wanted is None or wanted.true_count == len(own):
+        if wanted is None and (
+            same := with_first_column(scores.files.read(old), written.scorer.run_id, self.scorer.run_id)
+        ):
+            scores.files.write(new, same)
+        elif wanted is None or wanted.true_count == len(own):
             scores.write(name, self._copied(written.parts, theirs, wanted))
-        return is_complete
+        else:
+            return False
+        return True
 
     def _copied(self, parts: Parts, name: str, wanted: pa.Array | None) -> Iterator[pa.Table]:
         with parts.reader(name) as part:

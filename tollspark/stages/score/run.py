@@ -41,10 +41,14 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments, early: Earl
 
 def _written(job: Job, scorer: Scorer, early: EarlyScoring | None) -> Iterator[Written]:
     if early:
-        yield Written.of(early.parts, early.keeping(scorer.kept_columns).scorer)
-    if (last := job.previous) and (parts := job.executor.parts(last.path("scores"), ENCODING)):
+        for parts in early.repaired, early.parts:
+            yield Written.of(parts, early.keeping(scorer.kept_columns).scorer)
+    # The driver would have to copy the last run's scores where tasks cannot.
+    if (last := job.previous) and last.files.open_to_workers and job.cache.files.open_to_workers:
         theirs = scorer_of(last, scorer.read, {}, last.manifest.config["output"]["text"])
-        yield Written.of(parts, replace(theirs, kept_columns=scorer.kept_columns))
+        yield Written.of(
+            job.executor.parts(last.path("scores"), ENCODING), replace(theirs, kept_columns=scorer.kept_columns)
+        )
 
 
 def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:
