@@ -11,6 +11,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from tollspark.execution import scans
+from tollspark.execution.distinct import distinct_counts
 from tollspark.execution.scans import PART, ROW, Table, select
 from tollspark.stages.aggregate.sums import aggregate_scores, day_number
 from tollspark.stages.ingest.deduplicate import _family, families_of
@@ -76,3 +77,13 @@ def test_selected_rows_know_their_place(spark, tmp_path, mount, rows):
     for root in tmp_path, mount:
         found = select(Table(spark, f"{root}/t"), ["text_key", PART, ROW], lambda batch: batch[0].to_numpy() > 0)
         assert sorted(map(tuple, found.collect())) == sorted(expected)
+
+
+def test_distinct_values_are_counted_roughly_and_never_far_too_high(spark, tmp_path):
+    sizes = {"one": 1, "few": 200, "some": 3000, "many": 100_000}
+    for part in range(2):
+        columns = np.repeat(list(sizes), list(sizes.values())), np.concatenate([*map(np.arange, sizes.values())])
+        pq.write_table(pa.table(columns, ["collection", "key"]), tmp_path / f"{part}.parquet")
+    for name, count in distinct_counts(Table(spark, str(tmp_path)), "collection", "key").items():
+        assert 0.9 * sizes[name] - 1024 <= count <= 1.1 * sizes.pop(name)
+    assert not sizes

@@ -3,11 +3,12 @@
 import numpy as np
 
 from tollspark.learn.profiles import plan_members, profile_of
-from tollspark.learn.sample import Sample
+from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
 from tollspark.learn.validation import unvalidated
 from tollspark.learn.views.word_members import train_member, train_pooled
 from tollspark.learn.views.words import fit_target_model
+from tollspark.text.hashes import crc32, hash_texts
 
 _WORDS = ("bad", "plain", "good")
 
@@ -16,6 +17,7 @@ def warm_up() -> None:
     """Run every kernel once, which leaves its machine code on disk."""
     ranks, method, n_classes = np.arange(60) % len(_WORDS), Method(), len(_WORDS)
     source = Sample.of([f"the {_WORDS[rank]} thing {'x' * number}" for number, rank in enumerate(ranks)], ranks)
+    hash_texts(source.texts, sample_order(source.keys, 0) ^ crc32(source.texts))
     profile = profile_of(source, n_classes)
     selection = plan_members({"toy": profile}, profile, method.selection, method.members, method.seed)
     pooled = train_pooled([source], n_classes, len(source), method.members)

@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
+from tollspark.execution.distinct import distinct_counts
 from tollspark.execution.executor import Artifact, Executor
 from tollspark.learn.sample import Sample, sample_order
 from tollspark.learn.settings import Method
@@ -80,18 +81,12 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
         if all(cache.has(sample.ref) for sample in samples.sampled().values()):
             return samples
 
-    frame, also_targets, sizes = posts.essentials, {}, posts.ingested.collections
+    twins, also_targets = None, {}
     if targets and shared:
         twins = targets.frame.where(F.col("collection").isin(shared)).select("collection", "text")
-        counts = frame.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
+        counts = posts.essentials.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
         also_targets = dict(map(tuple, counts.collect()))
-        frame = frame.join(twins, ["collection", "text"], "left_anti")
-    # Most of each large collection is dropped before anything is shuffled.
-    if last_orders := _last_orders(_distinct_counts(frame, sizes, wanted := _MARGIN * limit + 100), wanted):
-        frame = posts.essentials_where(functools.partial(_is_up_to, last_orders=last_orders, seed=method.seed))
-        if targets and shared:
-            frame = frame.join(twins, ["collection", "text"], "left_anti")
-    distinct = _distinct_texts(frame, posts, method.seed)
+    distinct = _distinct_texts(_thinned(posts, twins, limit, method.seed), posts, method.seed)
     pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed, subjects=posts.subjects)
     drawn = dict(artifact.note for artifact in Executor(posts.spark).store(distinct, pack_all, cache))
     samples = Samples(drawn, also_targets)
@@ -99,12 +94,18 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
     return samples
 
 
-def _distinct_counts(posts: DataFrame, sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
-    """About how many texts those collections have that hold far more posts than are wanted."""
-    if not (large := [name for name, size in sizes.items() if size > 2 * wanted]):
-        return {}
-    counts = posts.where(F.col("collection").isin(large)).groupBy("collection").agg(F.approx_count_distinct("text_key"))
-    return dict(map(tuple, counts.collect()))
+def _thinned(posts: Posts, twins: DataFrame | None, limit: int, seed: int) -> DataFrame:
+    """The posts that are no `twins`. Most of each large collection is dropped before anything is shuffled."""
+
+    def without_twins(rows: DataFrame) -> DataFrame:
+        return rows if twins is None else rows.join(twins, ["collection", "text"], "left_anti")
+
+    wanted, frame = _MARGIN * limit + 100, without_twins(posts.essentials)
+    if max(posts.ingested.collections.values(), default=0) <= 2 * wanted:
+        return frame
+    sizes = distinct_counts(posts.table if twins is None else frame, "collection", "text_key")
+    choose = functools.partial(_is_up_to, last_orders=_last_orders(sizes, wanted), seed=seed)
+    return without_twins(posts.essentials_where(choose))
 
 
 def _last_orders(sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
