@@ -1,7 +1,7 @@
-"""How much of the encoder's gain is kept when it reads only some posts, on targets of 1,500 posts or more.
+"""How much of the encoder's gain is kept when it reads only some posts.
 
-The encoder reads 1,000 posts of each target, and is distilled into the word model on them. Only the other posts are
-judged, as they are nearly all of a large corpus.
+The encoder reads a sample of each target, and is distilled into the word model on it. Only the other posts are judged,
+as they are nearly all of a large corpus. A target that has under 500 of those is left out.
 """
 
 import tempfile
@@ -21,7 +21,7 @@ from tollspark.session import spark_session
 from tollspark.store.run import RunFolder
 from tollspark.training.saved_models import Models
 
-_MIN_POSTS, _SAMPLE_POSTS = 1500, 1000
+_MIN_JUDGED = 500
 BUDGETS = (0, 0.05, 0.2, 0.5, 1)
 
 
@@ -37,11 +37,11 @@ class _CachedBatch(Batch):
 
 
 def scored(
-    sources: pd.DataFrame, targets: pd.DataFrame, folder: Path, model: str, cache: str
+    sources: pd.DataFrame, targets: pd.DataFrame, folder: Path, model: str, cache: str, n_sampled: int
 ) -> Iterator[pd.DataFrame]:
     """Each target's posts outside the sample, with the label of words alone and of each budget."""
-    targets = targets.groupby("collection").filter(lambda posts: len(posts) >= _MIN_POSTS)
-    encoder = [f"encoder.model={model}", f"encoder.target_posts={_SAMPLE_POSTS}", "encoder.budget=0"]
+    targets = targets.groupby("collection").filter(lambda posts: len(posts) >= n_sampled + _MIN_JUDGED)
+    encoder = [f"encoder.model={model}", f"encoder.target_posts={n_sampled}", "encoder.budget=0"]
     plain, fold = (
         Fold(sources, targets, folder / name, [f"run.cache={cache}", *settings])
         for name, settings in (("words", []), ("encoder", encoder))
@@ -58,13 +58,15 @@ def scored(
 
 
 def main() -> None:
-    arguments = parser_for(__doc__).parse_args()
+    parser = parser_for(__doc__)
+    parser.add_argument("--sample", type=int, default=1000, help="as encoder.target_posts")
+    arguments = parser.parse_args()
     spark_session(input_bytes=0)
     for name in arguments.suites:
         parts = []
         for fold in SUITES[name].folds(Path(arguments.data)):
             with tempfile.TemporaryDirectory() as scratch:
-                parts += scored(*fold, Path(scratch), arguments.model, arguments.cache)
+                parts += scored(*fold, Path(scratch), arguments.model, arguments.cache, arguments.sample)
         posts = pd.concat(parts)
         words, *figures = (SUITES[name].figure(posts.assign(predicted=posts[str(one)])) for one in ("words", *BUDGETS))
         print(f"{name}: {len(posts):,} posts of {len(parts)} targets; words alone {words:.3f}")

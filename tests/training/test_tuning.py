@@ -11,6 +11,7 @@ from tollspark.encoder.reading import BatchTokenizer, cleaned
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.encoder.settings import RECOMMENDED_MODEL, EncoderSettings
 from tollspark.encoder.tuned import id_of, serialise
+from tollspark.learn.calibration import best_f1_labels
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.views.tuning_set import TOKENS_PER_POST, choose_posts, left_out_sources, reserved_posts
@@ -135,6 +136,12 @@ def test_tuning_and_scoring_read_a_subject_alike(encoder):
     assert sorted(tuned_on) == sorted(expected)
     spec = EncoderSpec.of(EncoderSettings(model=encoder))
     np.testing.assert_array_equal(sample.batch().read(spec, np.array([3, 1])), spec.read(expected[::-2]))
+
+
+def test_an_encoder_labels_as_many_posts_of_each_class_as_serve_f1_best(learn, encoder):
+    texts = [text for place, (text, label) in enumerate(zip(TEXTS, LABELS, strict=True)) if label or place % 4 == 0]
+    found = learn(texts, model=encoder).predict(Batch(texts))
+    assert np.bincount(found.ranks) == pytest.approx(np.bincount(best_f1_labels(found.probabilities)), abs=1)
 
 
 def test_it_abstains_on_posts_that_it_was_tuned_on(learn, encoder):

@@ -21,6 +21,7 @@ from tollspark.text.features import INTERCEPT
 _LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
 # With fewer random labels the shares are too rough to cut at, and labels get worse.
 _PINNING_LABELS = 100
+_F1_ROUNDS = 6
 
 
 def learn_from_labels(
@@ -93,15 +94,33 @@ def cut_at(shares: np.ndarray, label: Callable[[np.ndarray], np.ndarray]) -> np.
     return best[1]
 
 
+def best_f1_labels(probabilities: np.ndarray) -> np.ndarray:
+    """The ranks (u,) with the highest expected macro-F1, if these probabilities (u, K) are right and u is large.
+
+    Each post goes to the class whose F1 it would raise the most, given the other posts' labels.
+    """
+    n_classes, ranks = probabilities.shape[1], probabilities.argmax(axis=1)
+    for _ in range(_F1_ROUNDS):
+        sizes = np.bincount(ranks, minlength=n_classes) + probabilities.sum(axis=0) + 1e-9
+        hits = np.bincount(ranks, probabilities[np.arange(len(ranks)), ranks], n_classes)
+        ranks = ((probabilities - hits / sizes) / sizes).argmax(axis=1)
+    return ranks
+
+
 def calibrated(
-    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, anchor: Anchor
+    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, anchor: Anchor, for_f1: bool = False
 ) -> TargetModel:
-    """The model with offsets and an estimator that give the anchor's shares, from its sample's log-odds (u, K)."""
-    offsets = offsets_for(log_odds, anchor.shares)
-    if model.pinned_shares is None:
+    """The model with offsets and an estimator that give the anchor's shares, from its sample's log-odds (u, K).
+
+    With `for_f1`, the probabilities are trusted to say how many posts should get each label.
+    """
+    offsets, sizes = offsets_for(log_odds, anchor.shares), model.pinned_shares
+    if sizes is None and for_f1 and model.params.class_mix:
+        sizes = class_shares(best_f1_labels(softmax(log_odds + offsets)), len(offsets))
+    if sizes is None:
         lean = model.params.lean(anchor.shares, pooled.class_mix)
     else:
-        lean = cut_at(model.pinned_shares, lambda offsets: model.params.label(log_odds, offsets))
+        lean = cut_at(sizes, lambda offsets: model.params.label(log_odds, offsets))
     model = replace(model, probability_offsets=offsets, label_offsets=lean)
     ranks, probabilities, *_ = model.decide(log_odds, keys, np.full(len(keys), OK))
     quantifier = Quantifier.of(softmax(log_odds + offsets), model.trust.reliability)

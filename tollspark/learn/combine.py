@@ -12,6 +12,7 @@ from tollspark.learn.quantification import Anchor, estimate_shares
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.views.base import TargetPosts, ViewFit, ViewTrainer
+from tollspark.learn.views.encoder import MUCH_FOREIGN
 from tollspark.learn.views.word_classifier import fit_correction
 from tollspark.model.batch import OK
 from tollspark.model.decisions import softmax
@@ -21,6 +22,7 @@ from tollspark.model.pooled import Pooled
 from tollspark.model.predictor import Combined, Predictor
 from tollspark.model.target import TargetModel
 from tollspark.model.views.base import WORDS, values_at
+from tollspark.model.views.encoder import EncoderView
 from tollspark.text.features import rows_of
 
 _DISTILLING_PENALTY, _DISTILLING_FOLDS = 0.3, 3
@@ -62,7 +64,10 @@ def combine_views(
             shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix, model.params.share_bias)
             shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)
             error = np.full_like(error, max(model.params.share_error, model.trust.share_error))
-        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], Anchor(shares, error))
+        # Only an encoder's probabilities, in the sources' language, are good enough. Long scales are judged otherwise.
+        has_encoder = any(isinstance(view, EncoderView) for view in ensemble.views) and len(shares) <= 3
+        for_f1 = has_encoder and float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN
+        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], Anchor(shares, error), for_f1)
 
     threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
     if 0 < budget < 1 and predictor.specs:

@@ -21,7 +21,8 @@ from tollspark.model.views.encoder import EncoderView, apply_head, unseen
 _WORDS_WEIGHT, _POOLED_WEIGHT = 0.35, 0.25
 _TARGET_AXES, _LABEL_PENALTY = 128, 1.0
 # Held-out sources are in the sources' languages. In another, the encoder is less often right than it thinks.
-_FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR, _MUCH_FOREIGN = 0.7, 0.25, 0.1
+_FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR = 0.7, 0.25
+MUCH_FOREIGN = 0.1
 _SEEN_TEMPERATURE = 0.85
 
 
@@ -86,7 +87,7 @@ class EncoderTrainer:
         warnings = {
             "encoder_not_tuned": self.tuned_on is None and method.encoder.tune_posts > 0,
             "encoder_tuned_on_target": not fresh.all(),
-            "encoder_only_language": target.foreign.mean() >= _MUCH_FOREIGN,
+            "encoder_only_language": target.foreign.mean() >= MUCH_FOREIGN,
             "encoder_did_not_help": self.params.members == self.params.self_training == 0,
         }
         codes = [code for code, applies in warnings.items() if applies]
