@@ -21,7 +21,7 @@ from tollspark.text.features import INTERCEPT
 _LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
 # With fewer random labels the shares are too rough to cut at, and labels get worse.
 _PINNING_LABELS = 100
-_F1_ROUNDS = 6
+_F1_ROUNDS, _ENCODER_LEAN = 6, 4
 
 
 def learn_from_labels(
@@ -108,17 +108,23 @@ def best_f1_labels(probabilities: np.ndarray) -> np.ndarray:
 
 
 def calibrated(
-    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, keys: np.ndarray, anchor: Anchor, for_f1: bool = False
+    model: TargetModel,
+    pooled: Pooled,
+    log_odds: np.ndarray,
+    keys: np.ndarray,
+    anchor: Anchor,
+    with_encoder: bool = False,
 ) -> TargetModel:
     """The model with offsets and an estimator that give the anchor's shares, from its sample's log-odds (u, K).
 
-    With `for_f1`, the probabilities are trusted to say how many posts should get each label.
+    An encoder's probabilities are good enough for the labels to follow the target's class mix much further.
     """
     offsets, sizes = offsets_for(log_odds, anchor.shares), model.pinned_shares
-    if sizes is None and for_f1 and model.params.class_mix:
+    # Longer scales are judged by balanced error, which a cut for F1 would raise.
+    if sizes is None and with_encoder and model.params.class_mix and len(offsets) <= 3:
         sizes = class_shares(best_f1_labels(softmax(log_odds + offsets)), len(offsets))
     if sizes is None:
-        lean = model.params.lean(anchor.shares, pooled.class_mix)
+        lean = (_ENCODER_LEAN if with_encoder else 1) * model.params.lean(anchor.shares, pooled.class_mix)
     else:
         lean = cut_at(sizes, lambda offsets: model.params.label(log_odds, offsets))
     model = replace(model, probability_offsets=offsets, label_offsets=lean)

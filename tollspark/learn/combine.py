@@ -64,10 +64,10 @@ def combine_views(
             shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix, model.params.share_bias)
             shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)
             error = np.full_like(error, max(model.params.share_error, model.trust.share_error))
-        # Only an encoder's probabilities, in the sources' language, are good enough. Long scales are judged otherwise.
-        has_encoder = any(isinstance(view, EncoderView) for view in ensemble.views) and len(shares) <= 3
-        for_f1 = has_encoder and float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN
-        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], Anchor(shares, error), for_f1)
+        with_encoder = any(isinstance(view, EncoderView) for view in ensemble.views)
+        with_encoder &= float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN  # In another language its shares are poor.
+        anchor = Anchor(shares, error)
+        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], anchor, with_encoder)
 
     threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
     if 0 < budget < 1 and predictor.specs:
