@@ -33,6 +33,7 @@ def rows(tmp_path):
             "theme": draw.choice(["x", None]),
             "created_at": draw.choice([None, start + timedelta(hours=draw.randrange(72))]) if n else None,
             "probabilities": [share := draw.random(), 1 - share],
+            "_metadata": "a column of the user's",
             "text_key": draw.getrandbits(64) - 2**63,
         }
         for n in range(300)

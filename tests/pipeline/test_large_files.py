@@ -1,7 +1,5 @@
 """The shortcuts for large files, taken on tiny ones: scoring while reading, and reusing the last night's work."""
 
-import shutil
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -68,7 +66,11 @@ def test_the_shortcuts_are_taken_and_change_nothing(team, feed):
 
 
 def test_behind_a_hadoop_uri_the_posts_are_scored_as_they_are_read(team, feed, mount, tmp_path):
-    shutil.copytree(feed, tmp_path / "feed")
+    (tmp_path / "feed").mkdir()
+    for path in feed.iterdir():  # Spark has a hidden column of this name.
+        pq.write_table(
+            (posts := pq.read_table(path)).append_column("_metadata", posts["id"]), tmp_path / "feed" / path.name
+        )
     found, counts, rejects = night(team, f"{mount}/feed", f"{mount}/out")
     assert found == first_posts(team, 60)
     assert (counts["targets"].read, counts["targets"].merged) == (66, 5)

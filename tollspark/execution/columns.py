@@ -32,3 +32,11 @@ def conformed(frame: DataFrame, schema: StructType) -> DataFrame:
 def numbered(names: Sequence[str]) -> list[Column]:
     """Columns under plain names, since `mapInArrow` fails on one with a dot."""
     return [quoted(name).alias(f"column_{place}") for place, name in enumerate(names)]
+
+
+def file_metadata(frame: DataFrame, field: str) -> Column:
+    """What Spark knows of the file of each row. It makes way for a column of the files that is called `_metadata`."""
+    name, taken = "_metadata", {column.lower() for column in frame.columns}
+    while name in taken:
+        name = f"_{name}"
+    return F.col(f"{name}.{field}")

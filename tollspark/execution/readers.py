@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError
 from tollspark.execution.batching import balanced
-from tollspark.execution.columns import numbered
+from tollspark.execution.columns import file_metadata, numbered
 from tollspark.execution.executor import Executor
 from tollspark.fs.base import FileSystem
 from tollspark.fs.catalog import Catalog
@@ -197,7 +197,7 @@ def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], plan: FilePlan
 def _parquet(request: _Request, files: Files) -> DataFrame:
     frame = _load(request, files, "parquet")
     names = list(dict.fromkeys(name for plan in files.values() for name in needed_columns(plan, frame.columns)))
-    where = F.col("_metadata.file_path").alias(_PATH), F.col("_metadata.row_index").alias(_PLACE)
+    where = file_metadata(frame, "file_path").alias(_PATH), file_metadata(frame, "row_index").alias(_PLACE)
     return _by_file(request, frame.select(*numbered(names), *where), files, functools.partial(_typed_rows, names))
 
 

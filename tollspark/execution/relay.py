@@ -18,7 +18,7 @@ from tollspark.fs.files import FileInfo, file_system, literal_uri, walk
 from tollspark.fs.memory import MemoryFiles
 
 SCHEMA = "address string, content string"
-RELAYED_PART_BYTES = 16 << 20
+RELAYED_PART_BYTES = 24 << 20
 """The JVM holds a few copies of a part for each running task, so none should be much larger."""
 _MAGIC = "PAR1"
 _MOVE_THREADS = 8

@@ -12,11 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tollspark.execution.batching import balanced
-from tollspark.execution.columns import numbered
+from tollspark.execution.columns import file_metadata, numbered
 from tollspark.execution.executor import Executor
 from tollspark.execution.parts import Encoding, Parts
 from tollspark.execution.tables import read_table
@@ -93,8 +92,10 @@ def scan(source: Table | DataFrame, columns: Sequence[str], function: Function, 
         numbers = source.spark.range(len(tasks), numPartitions=max(len(tasks), 1))
         return numbers.mapInArrow(read, from_arrow_schema(schema))
     if isinstance(source, Table):
-        place = F.col("_metadata.file_name").alias(PART), F.col("_metadata.row_index").alias(ROW)
-        source = source.spark.read.parquet(source.parts.uri).select("*", *place)
+        rows = source.spark.read.parquet(source.parts.uri)
+        source = rows.select(
+            "*", file_metadata(rows, "file_name").alias(PART), file_metadata(rows, "row_index").alias(ROW)
+        )
     return source.select(*numbered(columns)).mapInArrow(
         lambda batches: apply(pa.record_batch(batch.columns, list(columns)) for batch in batches),
         from_arrow_schema(schema),

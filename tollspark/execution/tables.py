@@ -60,8 +60,7 @@ def write_table(rows: DataFrame, folder: str, append: bool = False, by: str | No
     schema = pa.schema([column.with_nullable(True) for column in _arrow_schema(rows.schema)])
 
     def write(batches: Batches) -> Iterator[pa.RecordBatch]:
-        task = TaskContext.get()
-        name = f"part-{task.partitionId() if task else 0:05}-{token}.parquet"
+        name = f"part-{partition_id():05}-{token}.parquet"
         tables = (pa.table(batch.columns, schema.names).cast(schema) for batch in batches)
         if by is None:
             table.write(name, tables)
@@ -74,6 +73,11 @@ def write_table(rows: DataFrame, folder: str, append: bool = False, by: str | No
     ordered.select(*numbered(rows.columns)).mapInArrow(write, "nothing int").collect()
     if not (by or table.sizes()):  # A table without rows has its columns too.
         table.write(f"part-00000-{token}.parquet", [schema.empty_table()])
+
+
+def partition_id() -> int:
+    """The number of the task that calls this. A second attempt at a task has the same."""
+    return task.partitionId() if (task := TaskContext.get()) else 0
 
 
 def _arrow_schema(schema: StructType) -> pa.Schema:

@@ -65,15 +65,15 @@ class ScoreSamples:
         return dict(zip(((day - EPOCH).days for day in days), (N_HASHES * wanted // sizes).tolist(), strict=True))
 
     def _read(self, name: str) -> tuple[pa.Table, np.ndarray]:
-        if (whole := self._whole_or_drawn) is not None:
-            posts = whole.filter(pc.field("collection") == name)
+        if (drawn := self._in_memory) is not None:
+            posts = drawn.filter(pc.field("collection") == name)
         else:
             batches = self._scratch.batches(f"sample/place={self._places[name]}", SAMPLE_SCHEMA.names)
             posts = pa.Table.from_batches((batch.cast(SAMPLE_SCHEMA) for batch in batches), SAMPLE_SCHEMA)
         return posts, crc32(posts["id"])
 
     @functools.cached_property
-    def _whole_or_drawn(self) -> pa.Table | None:
+    def _in_memory(self) -> pa.Table | None:
         """The samples of a small run. A large one's are written to the scratch folder instead."""
         job, names = self._job, list(self._places)
         uniform = {name: self._uniform_limit(name) for name in names}

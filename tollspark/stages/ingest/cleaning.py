@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import secrets
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from tollspark.execution.executor import Executor
 from tollspark.execution.parts import Encoding
 from tollspark.execution.readers import Files, read_files, read_frame
 from tollspark.execution.relay import RELAYED_PART_BYTES, SCHEMA, Relay
-from tollspark.execution.tables import write_table
+from tollspark.execution.tables import partition_id, write_table
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.cleaning import Cleaner, Rules
 from tollspark.inputs.file_plan import FilePlan
@@ -41,13 +40,20 @@ def write_staged(
         relay = Relay(direct.relay_folder)
         staged, relayed = relay.stand_in(executor.parts(folder, Encoding())), direct.through(relay)
 
+        names: list[str] = []
+
+        def next_name() -> str:
+            """A task that is run again must write the same names."""
+            names.append(f"part-relayed-{partition_id()}-{len(names)}.parquet")
+            return names[-1]
+
         def stage(file: int, batches: Iterator[RawBatch], piece: Piece | None) -> Iterator[pa.RecordBatch]:
             # One query has one output, so the staged rows travel as parts too.
             held: list[pa.RecordBatch] = []
             for rows in itertools.chain(_stage(large, rules, relayed, file, batches, None), [None]):
                 held += [rows] if rows else []
                 if held and (rows is None or sum(one.nbytes for one in held) >= RELAYED_PART_BYTES):
-                    staged.write(f"part-{secrets.token_hex(12)}.parquet", [pa.Table.from_batches(held)])
+                    staged.write(next_name(), [pa.Table.from_batches(held)])
                     held = []
                 yield from relay.written()
 

@@ -54,8 +54,8 @@ class DirectPosts:
             changes = (
                 rows.repartition(len(names), "part").groupBy("part").agg(F.collect_list("position").alias("change"))
             )
-            kept = [direct.saved.kept] if direct.saved and not labels else []
-            rewrite_parts(changes, parts, [table, *kept], functools.partial(_rewrite_posts, labels=labels), scratch)
+            pieces = [direct.saved.kept] if direct.saved and not labels else []
+            rewrite_parts(changes, parts, [table, *pieces], functools.partial(_rewrite_posts, labels=labels), scratch)
             if direct.early and settled is not None:
                 scores = direct.early.parts
                 scored = changes.where(F.size("change") > 0).where(F.col("part").isin(list(scores.sizes())))

@@ -31,7 +31,7 @@ from tollspark.text.features import text_keys
 # Smaller pieces would make a table of many tiny files.
 MIN_BYTES = 2 << 20
 # One task scores a part, so a file that cannot be read in pieces must still become many.
-_PART_TEXT_BYTES = 48 << 20
+_PART_BYTES = 64 << 20
 _FEW_VALUES = ["collection", "label", "lang"]
 
 
@@ -54,7 +54,7 @@ class DirectWrite:
     saved: SavedPieces | None = None
     early: EarlyScoring | None = None
     min_bytes: int = field(default_factory=lambda: MIN_BYTES)
-    part_bytes: int = _PART_TEXT_BYTES
+    part_bytes: int = _PART_BYTES
 
     @classmethod
     def into(
@@ -141,7 +141,7 @@ class DirectWrite:
                 writer.write_batch(posts := pa.record_batch(rows.select(self.staged_names).columns, schema=self.schema))
                 if score and batch:
                     score(pa.table(posts), batch)
-                room -= rows["text"].nbytes
+                room -= posts.nbytes
 
 
 def _keyed(rows: pa.RecordBatch, keys: np.ndarray) -> pa.RecordBatch:

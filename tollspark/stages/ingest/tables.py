@@ -1,7 +1,7 @@
 """Files or a DataFrame to the `posts` and `rejects` tables.
 
-One Python pass parses and cleans everything into a staging table, whose last rows hold the counts. The rest runs in
-the JVM: finding repeated ids, settling those posts, and writing the tables once every check has passed.
+One Python pass parses and cleans everything into a staging table, whose last rows hold the counts. Then repeated ids
+are found, Spark settles those posts, and the tables are written once every check has passed.
 """
 
 import functools
