@@ -45,7 +45,7 @@ def test_only_the_executor_the_hadoop_file_system_and_the_session_touch_the_spar
 def test_stages_leave_sparks_parquet_reader_and_writer_to_the_executor():
     """They would fail on a store that Spark has no connector for."""
     calling = {name for name in _modules_naming({"parquet"}) if ".parquet(" in (ROOT / "tollspark" / name).read_text()}
-    assert calling == {"execution/executor.py", "execution/tables.py", "stages/ingest/direct_write.py"}
+    assert calling == {"execution/executor.py", "execution/tables.py", "execution/scans.py"}
 
 
 def test_no_stage_asks_where_its_files_are():

@@ -15,7 +15,7 @@ from tollspark.cli import main
 from tollspark.config import load_config
 from tollspark.core.counts import Counts, Ingested
 from tollspark.core.errors import InputError
-from tollspark.execution import readers
+from tollspark.execution import one_pass, readers
 from tollspark.fs.files import file_system
 from tollspark.fs.local import LocalFiles
 from tollspark.inputs.cleaning import COUNTS
@@ -200,7 +200,8 @@ def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatc
         passes.append([plan.default_collection for plan in plans.values()])
         return read_files(executor, plans, *others)
 
-    monkeypatch.setattr(cleaning, "read_files", counted)
+    for module in cleaning, one_pass:
+        monkeypatch.setattr(module, "read_files", counted)
     inputs, config = (
         resolve([InputSpec.parse(str(path)) for path in paths]),
         load_config(None, ["input.since=2026-01-01"]),

@@ -8,6 +8,7 @@ import functools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -24,7 +25,7 @@ from tollspark.execution.columns import numbered
 from tollspark.execution.parts import Encoding, Parts
 from tollspark.execution.shipping import archive_uri
 from tollspark.execution.tasks import Task, loader
-from tollspark.fs.files import file_system, file_systems, literal_uri
+from tollspark.fs.files import file_system, file_systems, is_local, literal_uri
 from tollspark.session import is_connect, master
 from tollspark.store.cache import Cache, Ref
 
@@ -38,10 +39,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Batches = Iterator[pa.RecordBatch]
 Shortcut = Callable[[Parts, str, Parts], bool]
-"""Takes a table, the name of one of its parts and the new table. True if it made the new part in some quicker way.
-
-Where tasks cannot open the tables, the driver calls it.
-"""
+"""Takes a table, the name of one of its parts and the new table. True if it made the new part in some quicker way."""
 
 
 class Artifact(NamedTuple):
@@ -146,17 +144,34 @@ class Executor:
     def parts(self, folder: str, encoding: Encoding) -> Parts:
         """The parts in a folder. Tasks can read and write them if their `files` are open to workers."""
         files = file_system(folder)
+        encoding = encoding if is_local(folder) else replace(encoding, compression="snappy")
         return Parts(files.unflushed(), files.absolute(folder), encoding)
 
+    def can_write_both(self, folder: str, other: str) -> bool:
+        """Whether one task can write parts below both folders. A relay reaches only one file system."""
+        first, second = (self.parts(one, Encoding()) for one in (folder, other))
+        if first.files.open_to_workers and second.files.open_to_workers:
+            return True
+        return second.folder.startswith(f"{first.folder}/")
+
     def transform(
-        self, transform: Transform, source: str, destination: str, encoding: Encoding, shortcut: Shortcut | None = None
+        self,
+        transform: Transform,
+        source: str,
+        destination: str,
+        encoding: Encoding,
+        shortcut: Shortcut,
+        on_driver: Shortcut,
     ) -> None:
-        """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`."""
+        """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`.
+
+        Tasks try the `shortcut` first. Where they cannot open the tables, the driver tries its own.
+        """
         old, new = self.parts(source, encoding), self.parts(destination, encoding)
         sizes = old.sizes()
         if not (old.files.open_to_workers and new.files.open_to_workers):
             with ThreadPoolExecutor(_DRIVER_THREADS) as threads:
-                done = threads.map(lambda name: shortcut and shortcut(old, name, new), sizes)
+                done = threads.map(lambda name: on_driver(old, name, new), sizes)
             if left := [f"{old.folder}/{name}" for name, is_done in zip(sizes, done, strict=True) if not is_done]:
                 rows = transformed(self.spark.read.parquet(*(literal_uri(old.files, one) for one in left)), transform)
                 rows.write.mode("append").options(**encoding.spark_options).parquet(new.files.uri(new.folder))
@@ -165,7 +180,7 @@ class Executor:
         def rewrite(names: Sequence[str]) -> None:
             function = transform.start()
             for name in names:
-                if not (shortcut and shortcut(old, name, new)):
+                if not shortcut(old, name, new):
                     new.write(
                         name,
                         function(old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)),

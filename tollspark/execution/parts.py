@@ -19,7 +19,7 @@ class Encoding:
     few_values: Sequence[str] = ()
     filtered_on: Sequence[str] = ()
     compression: str = "snappy"
-    """Of the parts that tasks write."""
+    """Of the parts that tasks write to a disk. Those that cross a network are always compressed."""
 
     @property
     def spark_options(self) -> dict[str, str]:

@@ -74,8 +74,17 @@ class Table:
         return _read(self.parts, self.sizes, columns)
 
 
-def scan(source: Table | DataFrame, columns: Sequence[str], function: Function, schema: pa.Schema) -> DataFrame:
-    """The rows, of a `schema`, that the function makes of each task's share of these columns."""
+def scan(
+    source: Table | DataFrame,
+    columns: Sequence[str],
+    function: Function,
+    schema: pa.Schema,
+    narrow: Callable[[DataFrame], DataFrame] = lambda rows: rows,
+) -> DataFrame:
+    """The rows, of a `schema`, that the function makes of each task's share of these columns.
+
+    Where Spark reads a table, `narrow` may drop rows that the function would, before they are sent to Python.
+    """
 
     def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for rows in function(batches):
@@ -96,6 +105,7 @@ def scan(source: Table | DataFrame, columns: Sequence[str], function: Function, 
         source = rows.select(
             "*", file_metadata(rows, "file_name").alias(PART), file_metadata(rows, "row_index").alias(ROW)
         )
+        source = narrow(source)
     return source.select(*numbered(columns)).mapInArrow(
         lambda batches: apply(pa.record_batch(batch.columns, list(columns)) for batch in batches),
         from_arrow_schema(schema),

@@ -47,7 +47,7 @@ def _version_of(stream: pa.NativeFile) -> str | None:
 class ArrowFiles(FileSystem):
     """The bucket that holds `root`. The driver and the Python workers reach it, and the JVM does not."""
 
-    atomic_rename, open_to_workers, open_to_spark = False, True, False
+    atomic_rename, open_to_workers, open_to_spark, can_clone = False, True, False, True
 
     def __init__(self, root: str) -> None:
         scheme, _, rest = root.partition(":")

@@ -35,6 +35,8 @@ class FileSystem(ABC):
     """Whether Spark's own readers and writers take its URIs."""
     has_links = False
     """Whether `link` can succeed."""
+    can_clone = False
+    """Whether `clone` can succeed."""
 
     @abstractmethod
     def absolute(self, path: str) -> str:

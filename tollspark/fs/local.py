@@ -46,7 +46,7 @@ def _after_a_fresh_look(call: Callable[[str], Any], path: str) -> Any:
 class LocalFiles(FileSystem):
     """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
 
-    atomic_rename = open_to_workers = has_links = _flush = True
+    atomic_rename = open_to_workers = has_links = can_clone = _flush = True
 
     def unflushed(self) -> "LocalFiles":
         """The same files, written without waiting for the disk."""

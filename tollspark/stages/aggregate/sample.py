@@ -87,8 +87,7 @@ class ScoreSamples:
 
         def sampled(table: Table, columns: Sequence[str]) -> DataFrame:
             schema = pa.schema([*map(SAMPLE_SCHEMA.field, [*columns, "day"]), ("place", pa.int64())])
-            is_open = table.parts.files.open_to_workers
-            return scan(table if is_open else self._narrowed(table.frame, limits), columns, limits.draw, schema)
+            return scan(table, columns, limits.draw, schema, functools.partial(self._narrowed, limits=limits))
 
         rows = sampled(scores, [name for name in SAMPLED_COLUMNS if name != "text" or job.config.output.text])
         if not job.config.output.text:
@@ -102,7 +101,7 @@ class ScoreSamples:
         return None
 
     def _narrowed(self, posts: DataFrame, limits: SampleLimits) -> DataFrame:
-        """Where Spark has to read the posts, it should not send them all to Python."""
+        """The posts that `limits` draws, as a query."""
         rows = [
             {"collection": name, _DAY: day, _LIMIT: limits.of(name, day)}
             for name, sums in self._aggregates.items()

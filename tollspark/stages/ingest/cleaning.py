@@ -1,7 +1,6 @@
 """The one Python pass of an ingest: files or a DataFrame in, staged rows out."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
@@ -9,10 +8,9 @@ from pyspark.sql import DataFrame
 
 from tollspark.core.schemas import sql_type
 from tollspark.execution.executor import Executor
-from tollspark.execution.parts import Encoding
-from tollspark.execution.readers import Files, read_files, read_frame
-from tollspark.execution.relay import RELAYED_PART_BYTES, SCHEMA, Relay
-from tollspark.execution.tables import partition_id, write_table
+from tollspark.execution.one_pass import write_in_one_pass
+from tollspark.execution.readers import Consumer, read_files, read_frame
+from tollspark.execution.relay import Relay
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.cleaning import Cleaner, Rules
 from tollspark.inputs.file_plan import FilePlan
@@ -20,48 +18,33 @@ from tollspark.inputs.reading import Piece
 from tollspark.stages.ingest.direct_write import DirectWrite
 
 
-def stage_files(executor: Executor, plans: Files, rules: Rules, direct: DirectWrite | None = None) -> DataFrame:
-    """The files' posts, rejects and counts as rows of `rules.schema`, without the posts that `direct` writes."""
-    return read_files(executor, plans, functools.partial(_stage, plans, rules, direct), sql_schema(rules))
+def stage_files(executor: Executor, plans: Sequence[FilePlan], rules: Rules) -> DataFrame:
+    """The files' posts, rejects and counts as rows of `rules.schema`."""
+    return read_files(
+        executor, dict(enumerate(plans)), functools.partial(_stage, plans, rules, None), sql_schema(rules)
+    )
 
 
 def write_staged(
     executor: Executor, plans: Sequence[FilePlan], rules: Rules, direct: DirectWrite | None, folder: str
 ) -> None:
-    """Write the rows of `stage_files` as the table in a folder."""
-    files = dict(enumerate(plans))
-    if direct is None or direct.parts.files.open_to_workers:
-        write_table(stage_files(executor, files, rules, direct), folder)
-        return
-    large = {file: plan for file, plan in files.items() if direct.takes(plan, None)}
-    if small := {file: plan for file, plan in files.items() if file not in large}:
-        write_table(stage_files(executor, small, rules), folder)
-    if large:
-        relay = Relay(direct.relay_folder)
-        staged, relayed = relay.stand_in(executor.parts(folder, Encoding())), direct.through(relay)
+    """Write those rows as the table in a folder, without the posts that `direct` writes."""
 
-        names: list[str] = []
+    def writing(relay: Relay | None) -> Consumer:
+        return functools.partial(_stage, plans, rules, direct.through(relay) if direct and relay else direct)
 
-        def next_name() -> str:
-            """A task that is run again must write the same names."""
-            names.append(f"part-relayed-{partition_id()}-{len(names)}.parquet")
-            return names[-1]
-
-        def stage(file: int, batches: Iterator[RawBatch], piece: Piece | None) -> Iterator[pa.RecordBatch]:
-            # One query has one output, so the staged rows travel as parts too.
-            held: list[pa.RecordBatch] = []
-            for rows in itertools.chain(_stage(large, rules, relayed, file, batches, None), [None]):
-                held += [rows] if rows else []
-                if held and (rows is None or sum(one.nbytes for one in held) >= RELAYED_PART_BYTES):
-                    staged.write(next_name(), [pa.Table.from_batches(held)])
-                    held = []
-                yield from relay.written()
-
-        relay.deliver(read_files(executor, large, stage, SCHEMA))
+    large = {file for file, plan in enumerate(plans) if direct and direct.takes(plan, None)}
+    plain = functools.partial(_stage, plans, rules, None)
+    write_in_one_pass(executor, dict(enumerate(plans)), large, plain, writing, sql_schema(rules), folder)
 
 
 def _stage(
-    plans: Files, rules: Rules, direct: DirectWrite | None, file: int, batches: Iterator[RawBatch], piece: Piece | None
+    plans: Sequence[FilePlan],
+    rules: Rules,
+    direct: DirectWrite | None,
+    file: int,
+    batches: Iterator[RawBatch],
+    piece: Piece | None,
 ) -> Iterator[pa.RecordBatch]:
     if direct and direct.takes(plans[file], piece):
         return direct.divert(file, piece, Cleaner(plans[file], file, rules, keyed=False).stage(batches))

@@ -46,7 +46,7 @@ def diagnose(
     if isinstance(failure, RefusedAfterReading) and [one.name for one in failure.plans] == [one.name for one in plans]:
         counts = failure.counts
     else:
-        counts = summed_counts(stage_files(executor, dict(enumerate(plans)), rules), plans) if plans else []
+        counts = summed_counts(stage_files(executor, plans, rules), plans) if plans else []
 
     by_file = {file: list(own) for file, own in itertools.groupby(counts, lambda count: count[0])}
     numbers = itertools.count()

@@ -43,7 +43,7 @@ class DirectPosts:
     def move_to(self, folder: str, settled: DataFrame | None, labels: Mapping[str, str]) -> None:
         """Put the parts in the posts table, with `labels` respelled, and without the rows that Spark has `settled`."""
         direct, names = self._direct, set(self.table.sizes)
-        parts, table, scratch = direct.parts, replace(direct.parts, folder=folder), direct.relay_folder
+        parts, table, scratch = direct.parts, replace(direct.parts, folder=folder), f"{direct.parts.folder}-relayed"
         if labels and direct.saved:  # The parts will no longer hold what was read.
             parts.files.delete(direct.saved.kept.folder)
         if labels or settled is not None:

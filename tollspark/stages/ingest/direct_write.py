@@ -17,7 +17,6 @@ from tollspark.core.folders import STAGING
 from tollspark.execution.executor import Executor
 from tollspark.execution.parts import Encoding, Parts
 from tollspark.execution.relay import RELAYED_PART_BYTES, Relay
-from tollspark.fs.files import is_local
 from tollspark.inputs.cleaning import POST, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.reading import Piece
@@ -63,19 +62,14 @@ class DirectWrite:
         """For the ingest into a folder. None for sources, and with subjects."""
         if rules.role != "targets" or rules.has_subjects:
             return None
-        # A job's posts last a night, and on a disk, compressing them would take a tenth of the pass to save a quarter.
-        encoding = Encoding(_FEW_VALUES, _FEW_VALUES, "none" if shortcuts and is_local(folder) else "snappy")
+        # A job's posts last a night, and compressing their texts would take a tenth of the pass to save a quarter.
+        encoding = Encoding(_FEW_VALUES, _FEW_VALUES, "none" if shortcuts else "snappy")
         parts = executor.parts(f"{folder}/{STAGING}/parts", encoding)
         if shortcuts is None:
             return cls(parts, rules, [str(file) for file in range(len(plans))])
         keys, kept = shortcuts.last.file_keys(plans, rules.kept_types), replace(parts, folder=f"{folder}/{PIECES}")
-        saved = SavedPieces.of(shortcuts.last, kept) if parts.files.open_to_workers else None
+        saved = SavedPieces.of(shortcuts.last, kept) if parts.files.can_clone else None
         return cls(parts, rules, keys, saved, shortcuts.early and shortcuts.early.keeping(list(rules.kept_types)))
-
-    @property
-    def relay_folder(self) -> str:
-        """The scratch folder of a `Relay`."""
-        return f"{self.parts.folder}-relayed"
 
     def through(self, relay: Relay) -> "DirectWrite":
         """The same for tasks that cannot open the folders."""

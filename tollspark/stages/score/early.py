@@ -45,9 +45,7 @@ class EarlyScoring:
         targets = job.request.targets
         size = sum(file.size for one in targets for file in one.files) if isinstance(targets, list) else 0
         parts = job.executor.parts(job.run.path("scores/_early"), ENCODING)
-        # A relay reaches one file system, which the default cache and the run have in common.
-        is_open = parts.files.open_to_workers and job.cache.files.open_to_workers
-        if size < MIN_BYTES or not (is_open or job.config.run.cache is None):
+        if size < MIN_BYTES or not job.executor.can_write_both(job.request.output, job.cache.folder):
             return None
         if run is None or not _has_sound_word_models(run):
             return None

@@ -31,20 +31,23 @@ def write_scores(job: Job, targets: Posts, assignments: Assignments, early: Earl
         assignments.themes,
     )
     if assigned:
-        ready = ReadyScores(scorer, list(_written(job, scorer, early)))
-        job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING, ready)
+        own = list(_written_early(scorer, early))
+        shortcuts = ReadyScores(scorer, [*own, *_written_before(job, scorer)]), ReadyScores(scorer, own)
+        job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING, *shortcuts)
         if early:
             early.parts.files.delete(early.parts.folder)
     else:  # A quiet night's table has its columns too.
         write_table(transformed(targets.frame.limit(0), scorer.transform), run.path("scores"))
 
 
-def _written(job: Job, scorer: Scorer, early: EarlyScoring | None) -> Iterator[Written]:
+def _written_early(scorer: Scorer, early: EarlyScoring | None) -> Iterator[Written]:
     if early:
         for parts in early.repaired, early.parts:
             yield Written.of(parts, early.keeping(scorer.kept_columns).scorer)
-    # The driver would have to copy the last run's scores where tasks cannot.
-    if (last := job.previous) and last.files.open_to_workers and job.cache.files.open_to_workers:
+
+
+def _written_before(job: Job, scorer: Scorer) -> Iterator[Written]:
+    if last := job.previous:
         theirs = scorer_of(last, scorer.read, {}, last.manifest.config["output"]["text"])
         yield Written.of(
             job.executor.parts(last.path("scores"), ENCODING), replace(theirs, kept_columns=scorer.kept_columns)
