@@ -11,7 +11,7 @@ from tollspark.learn.collection import quotas
 from tollspark.learn.views.word_classifier import class_mix
 from tollspark.model.decisions import centred, softmax
 
-_SPACE_POSTS, _MEMBER_POSTS = 8000, 4000
+_SPACE_POSTS = 8000
 _POOLED_PENALTY, _MEMBER_PENALTY = 1.0, 1.0
 # How much of a source's own class mix is explained away, so that its topic need not predict it.
 _OWN_MIX = 0.85
@@ -120,9 +120,9 @@ def pooled_from_head(sources: Sequence[Embedded], head: np.ndarray) -> DensePool
     return DensePooled(space, centred(space.weights(head)), _mix_of(sources, head.shape[1]))
 
 
-def train_dense_member(sources: Sequence[Embedded], pooled: DensePooled) -> np.ndarray:
-    """The pooled classifier's weights, moved towards what these sources say."""
-    limits = quotas(np.array([len(source.keys) for source in sources]), _MEMBER_POSTS)
+def train_dense_member(sources: Sequence[Embedded], pooled: DensePooled, n_posts: int) -> np.ndarray:
+    """The pooled classifier's weights, moved towards what at most `n_posts` of these sources say."""
+    limits = quotas(np.array([len(source.keys) for source in sources]), n_posts)
     heads = [source.take(slice(limit)) for source, limit in zip(sources, limits, strict=True)]
     vectors, truth, offsets = _stacked(heads, _mix_of(heads, len(pooled.class_mix)))
     rows = pooled.space.rows(vectors)

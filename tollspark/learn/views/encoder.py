@@ -18,7 +18,8 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.transfer import TransferParams
 from tollspark.model.views.encoder import EncoderView, apply_head, unseen
 
-_WORDS_WEIGHT, _POOLED_WEIGHT = 0.35, 0.25
+_WORDS_WEIGHT, _POOLED_WEIGHT, _SIBLING_WORDS = 0.35, 0.25, 0.1
+_MEMBER_POSTS, SIBLING_POSTS = 4000, 10_000
 _TARGET_AXES, _LABEL_PENALTY = 128, 1.0
 # Held-out sources are in the sources' languages. In another, the encoder is less often right than it thinks.
 _FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR = 0.7, 0.25
@@ -43,8 +44,12 @@ class DenseSources:
 
     def starting_weights(self, with_groups: bool) -> np.ndarray:
         """Those of the word model, the pooled classifier, and the groups' classifiers if they take part."""
-        similarities = [1.0] * len(self.groups) if self.is_tuned else self.selection.member_similarities
-        return starting_weights([_WORDS_WEIGHT, _POOLED_WEIGHT], similarities if with_groups else [])
+        if not (self.is_tuned and with_groups and self.groups):
+            similarities = self.selection.member_similarities if with_groups and not self.is_tuned else []
+            return starting_weights([_WORDS_WEIGHT, _POOLED_WEIGHT], similarities)
+        # Close siblings teach both the word model and their own classifier more than the pooled one knows.
+        closeness = self.selection.closeness
+        return starting_weights([_WORDS_WEIGHT + closeness * _SIBLING_WORDS, (1 - closeness) * _POOLED_WEIGHT], [1])
 
 
 def adapt_encoder(
@@ -60,7 +65,8 @@ def adapt_encoder(
     Also gives the weights (members - 1, 1 + d, K) of the others: the pooled classifier, then one for each group.
     """
     pooled, adapts = sources.pooled, method.transfer.adapt and len(words) >= MIN_POSTS
-    members = [train_dense_member(group, pooled) for group in sources.groups] if adapts else []
+    n_posts = SIBLING_POSTS if sources.is_tuned else _MEMBER_POSTS
+    members = [train_dense_member(group, pooled, n_posts) for group in sources.groups] if adapts else []
     heads, rows = np.array([pooled.weights, *members]), pooled.space.rows(target.vectors)
     log_odds = centred(np.array([words, *(rows @ heads)]))
     start = sources.starting_weights(adapts)

@@ -16,7 +16,7 @@ from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
 from tollspark.learn.validation import MIN_SOURCES, Trial, unvalidated
 from tollspark.learn.views.dense_classifier import Embedded, pooled_from_head, train_dense_pooled
-from tollspark.learn.views.encoder import DenseSources, EncoderTrainer, adapt_encoder, discounted
+from tollspark.learn.views.encoder import SIBLING_POSTS, DenseSources, EncoderTrainer, adapt_encoder, discounted
 from tollspark.learn.views.tuning_set import VALIDATION_POSTS, left_out_sources, reserved_posts
 from tollspark.model.transfer import TransferParams
 from tollspark.model.views.encoder import EncoderView, unseen
@@ -31,8 +31,8 @@ from tollspark.training.views.base import ViewPlan
 
 log = logging.getLogger(__name__)
 
-# Of all sources for the axes of a tuned encoder's space, and of a target's siblings for their own classifier.
-_SPACE_POSTS, _SIBLING_POSTS = 1000, 4000
+# Of all sources, for the axes of a tuned encoder's space.
+_SPACE_POSTS = 1000
 
 
 class EncoderPlan(ViewPlan):
@@ -149,7 +149,7 @@ class _TunedVectors(_SourceVectors):
     def _member_groups(self, problem: Problem) -> list[list[Sampled]]:
         # A held-out source stands for a target that has no sibling.
         siblings = self.scheduler.require(problem.selection.result).siblings if problem.target in self.targets else []
-        return [_evenly(self._heads(problem, siblings), _SIBLING_POSTS)] if siblings else []
+        return [_evenly(self._heads(problem, siblings), SIBLING_POSTS)] if siblings else []
 
     def _pooled(self, problem: Problem) -> Task:
         return Task("the tuned head", pooled_from_head, (self._refs(self.space_posts), self.head), _SPACE_POSTS)
