@@ -15,7 +15,7 @@ def file_of(value, compression):
     return table, stream.getvalue()
 
 
-@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
 def test_only_that_column_changes_and_filters_find_it(compression):
     changed = with_first_column(file_of(OLD, compression)[1], OLD, NEW)
     assert pq.read_table(io.BytesIO(changed), filters=[("run_id", "==", NEW)]) == file_of(NEW, compression)[0]

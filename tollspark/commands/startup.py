@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tollspark.execution.collector import freeze_imports
 from tollspark.session import borrowed, has_sql_settings, java_version, needs_java, spark_session
 from tollspark.stages.request import Request
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 def _load_code() -> None:
     """After an install this also compiles the kernels, which every local worker would otherwise do for itself."""
     import tollspark.pipeline  # noqa: F401
-    from tollspark.text.features import text_keys
+    from tollspark.text.features import text_keys, vectorize
     from tollspark.text.tokens import post_keys
 
     text_keys([""])
@@ -28,6 +29,9 @@ def _load_code() -> None:
         # Ingest leaves a core idle. A thread would hold up the driver's calls to the JVM.
         command, silent = [sys.executable, "-m", "tollspark.learn.warm_up"], subprocess.DEVNULL
         atexit.register(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent).kill)
+    else:
+        vectorize([""])  # Loads the lexicon and its kernels, which the summary would wait for.
+    freeze_imports()
 
 
 def start_spark(request: Request) -> "SparkSession":

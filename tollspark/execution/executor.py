@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from tollspark.encoder.checkpoint import Checkpoint
 from tollspark.execution.batching import balanced
 from tollspark.execution.columns import numbered
-from tollspark.execution.parts import Encoding, Parts
+from tollspark.execution.parts import COMPRESSION, Encoding, Parts
 from tollspark.execution.shipping import archive_uri
 from tollspark.execution.tasks import Task, loader
 from tollspark.fs.files import file_system, file_systems, is_local, literal_uri
@@ -144,7 +144,7 @@ class Executor:
     def parts(self, folder: str, encoding: Encoding) -> Parts:
         """The parts in a folder. Tasks can read and write them if their `files` are open to workers."""
         files = file_system(folder)
-        encoding = encoding if is_local(folder) else replace(encoding, compression="snappy")
+        encoding = encoding if is_local(folder) else replace(encoding, compression=COMPRESSION)
         return Parts(files.unflushed(), files.absolute(folder), encoding)
 
     def can_write_both(self, folder: str, other: str) -> bool:

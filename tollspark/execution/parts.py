@@ -11,6 +11,9 @@ import pyarrow.parquet as pq
 from tollspark.fs.base import FileSystem
 from tollspark.fs.files import literal_uri, walk
 
+# On posts it is as quick to write as Snappy, quicker to read, and a quarter smaller.
+COMPRESSION = "zstd"
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -18,7 +21,7 @@ class Encoding:
 
     few_values: Sequence[str] = ()
     filtered_on: Sequence[str] = ()
-    compression: str = "snappy"
+    compression: str = COMPRESSION
     """Of the parts that tasks write to a disk. Those that cross a network are always compressed."""
 
     @property

@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError
 from tollspark.execution.batching import balanced
+from tollspark.execution.collector import freeze_imports
 from tollspark.execution.columns import file_metadata, numbered
 from tollspark.execution.executor import Executor
 from tollspark.fs.base import FileSystem
@@ -128,6 +129,7 @@ def _in_tasks(request: _Request, files: Files) -> DataFrame:
     tasks = _share_out([piece for file, plan in files.items() for piece in pieces_of(plan, file, size)], cores)
 
     def consume_all(numbers: Batches) -> Iterator[pa.RecordBatch]:
+        freeze_imports()
         for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
             for piece in tasks[task]:
                 yield from consume(piece.file, _read_piece(systems[piece.file], files[piece.file], piece), piece)
@@ -169,6 +171,7 @@ def _by_file(
         at_path.setdefault(_bare(plan.file.path), []).append(file)
 
     def consume_all(batches: Batches) -> Iterator[pa.RecordBatch]:
+        freeze_imports()
         for path, runs in itertools.groupby(runs_of(batches, _PATH), lambda run: run[0]):
             found = at_path.get(_bare(unquote(path))) or at_path[_bare(path)]
             tables: Iterable[pa.Table] = (table for _, table in runs)

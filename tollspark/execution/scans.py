@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tollspark.execution.batching import balanced
+from tollspark.execution.collector import freeze_imports
 from tollspark.execution.columns import file_metadata, numbered
 from tollspark.execution.executor import Executor
 from tollspark.execution.parts import Encoding, Parts
@@ -87,6 +88,7 @@ def scan(
     """
 
     def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        freeze_imports()
         for rows in function(batches):
             yield from pa.table(rows.columns, schema.names).cast(schema).to_batches()
 

@@ -17,7 +17,7 @@ from tollspark.inputs.guessing import Cells, fill_columns
 from tollspark.inputs.layouts.base import Context, Layout
 from tollspark.inputs.layouts.registry import choose_layout
 
-_MAX_ROWS, _SAMPLE_ROWS = 32_768, 200
+_MAX_ROWS, _SAMPLE_ROWS = 65_536, 200
 
 
 def _flat(table: pa.Table) -> pa.Table:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.folders import STAGING
 from tollspark.execution.executor import Executor
-from tollspark.execution.parts import Encoding, Parts
+from tollspark.execution.parts import COMPRESSION, Encoding, Parts
 from tollspark.execution.relay import RELAYED_PART_BYTES, Relay
 from tollspark.inputs.cleaning import POST, Rules
 from tollspark.inputs.file_plan import FilePlan
@@ -62,8 +62,8 @@ class DirectWrite:
         """For the ingest into a folder. None for sources, and with subjects."""
         if rules.role != "targets" or rules.has_subjects:
             return None
-        # A job's posts last a night, and compressing their texts would take a tenth of the pass to save a quarter.
-        encoding = Encoding(_FEW_VALUES, _FEW_VALUES, "none" if shortcuts else "snappy")
+        # A job's posts last a night, and compressing their texts would take a tenth of the pass.
+        encoding = Encoding(_FEW_VALUES, _FEW_VALUES, "none" if shortcuts else COMPRESSION)
         parts = executor.parts(f"{folder}/{STAGING}/parts", encoding)
         if shortcuts is None:
             return cls(parts, rules, [str(file) for file in range(len(plans))])
