@@ -110,7 +110,7 @@ class TransferSettings(Settings):
     self_training: float = Field(default=0.5, ge=0, le=8)
     """A factor on the weight that MSIDA gives its target classifier."""
     class_mix: float = Field(default=0.1, ge=0, le=1)
-    """How much labels lean towards the end of the scale that the target has more of than the sources."""
+    """How much labels lean towards the target's end of the scale. 0 also turns off an encoder's cut for macro-F1."""
 
 
 class LabelSettings(Settings):
