@@ -55,6 +55,20 @@ def test_the_summary_has_a_range_and_asks_for_labels():
     assert share["distinct_share"] == pytest.approx(share["share"], abs=1e-5)
 
 
+def test_posts_in_an_unreadable_language_may_hide_as_many_more():
+    spanish = [f"el servicio de la tienda {number} es muy lento y no me gusta para nada" for number in range(180)]
+    clean, stray, mixed = (tables(CALM + spanish[:count])[0] for count in (0, 5, 180))
+    assert stray["accuracy_low"] == pytest.approx(clean["accuracy_low"])
+    assert mixed["n_unsupported_language"] == 180 and "mostly_other_language" not in mixed["warnings"]
+    assert mixed["accuracy_low"] == pytest.approx(1 / 3 + (clean["accuracy_low"] - 1 / 3) / 10)
+    assert mixed["trust"] == "low" and "language" in mixed["trust_reason"]
+
+
+def test_unknown_words_are_put_down_to_a_language_that_only_the_encoder_reads():
+    level, reason, advice = verdict(FAR, 0.8, 0.7, 3, ["encoder_only_language", "mostly_unknown_words"])
+    assert level == "low" and "its language" in reason and advice.startswith("tollspark sample")
+
+
 def test_a_viral_text_is_one_opinion_among_distinct_texts_and_is_warned_of():
     summary, share = tables(CALM + [f"RT @someone: {ANGRY}"] * 100)
     assert share["share"] > 0.35 and share["distinct_share"] == pytest.approx(tables(CALM)[1]["share"], abs=0.02)

@@ -42,12 +42,18 @@ _CAPS = {
 }
 
 
-def accuracy_of(model: TargetModel, confidence: float, n_posts: int) -> tuple[float, float, float]:
-    """The expected share of right labels among so many posts of this mean confidence, and its 90% range."""
-    trust = model.trust
-    accuracy = trust.accuracy(confidence + model.params.accuracy_offset, len(model.label_offsets))
+def accuracy_of(model: TargetModel, confidence: float, n_posts: int, n_unreadable: int) -> tuple[float, float, float]:
+    """The expected share of right labels among so many posts of this mean confidence, and its 90% range.
+
+    Detection can miss half of a language's posts. So beside `n_unreadable` posts, as many of these may be guesses.
+    """
+    trust, n_classes = model.trust, len(model.label_offsets)
+    accuracy = trust.accuracy(confidence + model.params.accuracy_offset, n_classes)
     error = math.hypot(trust.accuracy_error, Z_90 * math.sqrt(accuracy * (1 - accuracy) / n_posts))
-    return accuracy, max(accuracy - error, 0), min(accuracy + error, 1)
+    low = max(accuracy - error, 0)
+    if trust.n_labels < _MANY_LABELS:
+        low -= min(n_unreadable / n_posts, 1) * max(low - 1 / n_classes, 0)
+    return accuracy, low, min(accuracy + error, 1)
 
 
 def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str]) -> Verdict:
@@ -64,12 +70,16 @@ def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings:
         reason = f"{_distance(trust, warnings)}, so as few as {low:.0%} of its labels may be right."
         earned = Verdict("fair" if least_skill >= _FAIR_SKILL else "low", reason, _LABEL)
     caps = [cap for code, cap in _CAPS.items() if code in warnings]
+    if {"encoder_only_language", "mostly_unknown_words"} <= set(warnings):  # The language explains the words.
+        caps.insert(0, Verdict("low", f"{_distance(trust, warnings)}.", _LABEL))
     return min([*caps, earned], key=lambda one: LEVELS.index(one.level))
 
 
 def _distance(trust: Trust, warnings: Collection[str]) -> str:
     if "encoder_only_language" in warnings:
         return "No labelled collection is in its language"
+    if "other_language" in warnings:
+        return "Many posts are in a language that the model cannot read, and more may have gone undetected"
     if "no_sources" in warnings:
         return "The model learned from the starter set alone"
     if trust.sources_alike:

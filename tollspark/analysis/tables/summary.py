@@ -49,7 +49,10 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     codes = sorted({*model.warnings, *(code for code, applies in warnings.items() if applies)})
     estimate = Estimate(*(np.array([row[end] for row in target.rows("shares")]) for end in ("share", "low", "high")))
     shares = estimate.value
-    accuracy, low, high = accuracy_of(model, aggregate.confidence / counted, counted) if counted else (None,) * 3
+    unreadable = other_language * warnings["other_language"]
+    accuracy, low, high = (
+        accuracy_of(model, aggregate.confidence / counted, counted, unreadable) if counted else (None,) * 3
+    )
     trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes)
     moves = [abs(shares[row["label_rank"]] - row["share"]) for row in target.previous.rows("shares", target.name)]
     yield {
