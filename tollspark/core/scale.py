@@ -172,7 +172,11 @@ def _ordered_words(pooled: Counter[str], spellings: dict[str, str]) -> list[Any]
 
 def _ordered_numbers(groups: dict[tuple[str, str], Counter[str]], pooled: Counter[str], common: set[str]) -> list[Any]:
     numbers = {float(key): key for key in pooled if key not in _WORDS}
-    kept = _without_outliers({float(key) for key in common}, set(numbers))
+    usual = {float(key) for key in common}
+    # Ratings of 10, 20 and so on are stars in another unit.
+    unit = (math.gcd(*map(int, usual)) if all(number.is_integer() for number in usual) else 1) or 1
+    in_units = _without_outliers({number / unit for number in usual}, {number / unit for number in numbers})
+    kept = _without_outliers(usual, set(numbers)) | {number for number in numbers if number / unit in in_units}
     by_source = {source: {n for n in kept if numbers[n] in counts} for source, counts in groups.items()}
     _require_agreement({source: held for source, held in by_source.items() if held})
     return [numbers[number] for number in sorted(kept)]
