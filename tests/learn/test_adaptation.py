@@ -7,7 +7,7 @@ from tests import synthetic
 from tollspark.learn.profiles import Selection
 from tollspark.learn.sample import Sample
 from tollspark.learn.settings import Method
-from tollspark.learn.views.search_terms import names_of
+from tollspark.learn.views.search_terms import masks_grammar, names_of
 from tollspark.learn.views.word_adaptation import adapt_words
 from tollspark.learn.views.word_members import train_member, train_pooled
 from tollspark.learn.views.words import fit_target_model
@@ -82,12 +82,33 @@ def test_the_folded_model_equals_its_ensemble(params, n_classes):
         ("the", "smile", 1, "acmephone|smile"),
         ("", "best buy", 1, "acmephone|best buy|buy"),
         ("Happy|Air", "", 0, "Happy Air|acmephone"),
+        ("But", "not with you, but never about them", 1, "acmephone"),
+        ("Can-T", "", 0, "acmephone"),
+        ("No Man's Sky", "fire", 1, "No Man's Sky|acmephone|fire"),
     ],
 )
 def test_names_and_search_terms_are_found_but_no_common_word_and_no_crisis(collection, added, share, names):
     target, _, pooled, _ = ensemble(2)
     texts = [f"{text}. {added * (n < share * len(target))}" for n, text in enumerate(target.texts.to_pylist())]
     assert set(names_of(collection, Sample.of(texts), pooled).split("|")) == set(names.split("|"))
+
+
+@pytest.mark.parametrize(("n_words", "share", "names"), [(200, 0.6, "acmephone"), (2000, 1, "")])
+def test_a_word_is_no_search_term_just_because_the_posts_are_long(n_words, share, names):
+    random = np.random.default_rng(0)
+    texts = [
+        " ".join(["acmephone", *(f"w{word}" for word in random.integers(10**6, size=n_words))])
+        + " read" * (n < share * 50)
+        for n in range(50)
+    ]
+    assert names_of("", Sample.of(texts), ensemble(2)[2]) == names
+
+
+def test_a_new_model_masks_no_grammar_even_where_a_subject_is_called_so():
+    sample = Sample.of(["not good"] * 30, subjects=["Nothing|Nothing Phone"] * 30)
+    assert names_of("no", sample, ensemble(2)[2]) == "Nothing Phone"
+    assert all(map(masks_grammar, ["books|not", "but|book", "Can't", "However"]))
+    assert not any(map(masks_grammar, ["", "books|with", "Nothing Phone", "D", "😀"]))
 
 
 def test_folding_is_a_weighted_sum():
