@@ -2,7 +2,7 @@ import pyarrow as pa
 import pytest
 
 from tollspark.core.errors import InputError
-from tollspark.core.scale import Scale, canonical, infer_scale
+from tollspark.core.scale import Scale, canonical, infer_scale, require_one_range
 
 
 def inferred(*sources):
@@ -80,6 +80,52 @@ def test_a_stray_label_stays_off_the_scale(stray):
 def test_sources_that_disagree_are_named(sources):
     with pytest.raises(InputError, match=r"disagree.*\d\.csv.*\d\.csv.*input\.scale.*label_map"):
         inferred(*sources)
+
+
+def in_one_range(files):
+    """Each path's first part is its input. Labels are a list with 100 posts each, or counts."""
+    counts = {path: own if isinstance(own, dict) else dict.fromkeys(own, 100) for path, own in files.items()}
+    named = {(path.split("/")[0], path): {str(label): own[label] for label in own} for path, own in counts.items()}
+    require_one_range(scale := infer_scale({(path, ""): own for (_, path), own in named.items()}), named)
+    return scale.values
+
+
+@pytest.mark.parametrize("folder", ["", "both/"])
+@pytest.mark.parametrize(
+    ("narrow", "wide", "label_map"),
+    [
+        ([0, 1], [0, 1, 2], '"0" = 0, "1" = 2'),
+        ([0, 1], [0, 4], '"0" = 0, "1" = 4'),
+        ([0, 1], [-1, 0, 1], '"0" = -1, "1" = 1'),
+        ([1, 2, 3], [1, 2, 3, 4, 5], '"1" = 1, "2" = 3, "3" = 5'),
+        ([-1, 0, 1], [-2, -1, 0, 1, 2], '"-1" = -2, "0" = 0, "1" = 2'),
+        ({0: 5000, 1: 5000, 99: 1}, {0: 30, 1: 20, 2: 10}, '"0" = 0, "1" = 2'),
+    ],
+)
+def test_one_range_inside_another_is_refused_with_its_label_map(folder, narrow, wide, label_map):
+    with pytest.raises(InputError, match=rf"a\.csv has .* while {folder}b\.csv has .*label_map = {{ {label_map} }}"):
+        in_one_range({f"{folder}a.csv": narrow, f"{folder}b.csv": wide})
+
+
+def test_an_input_of_many_small_files_is_compared_as_a_whole():
+    with pytest.raises(InputError, match=r"a/\* has 0, 1, while b\.csv"):
+        in_one_range({f"a/{n}.csv": {0: 5, 1: 5} for n in range(20)} | {"b.csv": [0, 1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("files", "values"),
+    [
+        ({"a": {0: 6, 1: 6}, "b": [0, 1, 2]}, (0, 1, 2)),
+        ({"a": [1], "b": [0, 1, 2]}, (0, 1, 2)),
+        ({"a": [-1, 1], "b": [-1, 0, 1]}, (-1, 0, 1)),
+        ({"a": [1, 2], "b": [4, 5], "c": [1, 2, 3, 4, 5]}, (1, 2, 3, 4, 5)),
+        ({"t/part-0.csv": [0, 1], "t/part-1.csv": [0, 1, 2]}, (0, 1, 2)),
+        ({"t/topic=a/0.csv": [0, 1], "t/topic=b/0.csv": [0, 1, 2]}, (0, 1, 2)),
+        ({"t/a": {-1: 50, 0: 100, 1: 100}, "t/b": {-2: 4, -1: 50, 0: 90, 1: 90, 2: 12}}, (-2, -1, 0, 1, 2)),
+    ],
+)
+def test_sources_that_only_lack_a_class_pass(files, values):
+    assert in_one_range(files) == values
 
 
 def test_collections_of_one_file_may_miss_an_end_but_not_contradict_each_other():

@@ -42,6 +42,32 @@ def test_sources_are_brought_to_one_scale(tmp_path, labels, scale, mapped):
     assert [spec.label_map for spec in config.sources] == expected
 
 
+@pytest.mark.parametrize(
+    ("narrow", "wide", "mapped"),
+    [
+        ((0, 1), (0, 1, 2), (LOW, HIGH)),
+        ((0, 1), (0, 4), (LOW, HIGH)),
+        ((1, 2, 3), (1, 2, 3, 4, 5), THREE),
+        ((1, 2, 3, 4), (1, 2, 3, 4, 5), (LOW, LOW, HIGH, HIGH)),
+        ((-1, 0, 1), (-2, -1, 0, 1, 2), THREE),
+    ],
+)
+def test_a_range_inside_another_gets_its_own_label_map(tmp_path, narrow, wide, mapped):
+    (folder := tmp_path / "both").mkdir()
+    source(folder / "a.csv", narrow * 5), source(folder / "b.csv", wide * 5)
+    assert init(tmp_path, "--sources", folder).sources[0].label_map == dict(zip(map(str, narrow), mapped, strict=True))
+
+
+def test_a_run_refuses_one_range_inside_another_until_the_scale_is_named(tmp_path):
+    rows = [row | {"label": THREE.index(row["label"])} for row in read_csv(SOURCES)]
+    two = write_csv(tmp_path / "two.csv", [row | {"label": row["label"] // 2} for row in rows[:150]])
+    job = ["run", "--sources", two, "--sources", write_csv(tmp_path / "three.csv", rows[150:]), "--targets", TARGETS]
+    result = tollspark(*job, "--output", tmp_path / "out", "--dry-run")
+    assert result.code == 2
+    assert re.search(r'two\.csv has 0, 1, while .*three\.csv .*label_map = { "0" = 0, "1" = 2 }', result.err)
+    assert tollspark(*job, "--output", tmp_path / "out", "--dry-run", "--set", "input.scale=[0, 1, 2]").code == 0
+
+
 def test_a_frequent_label_off_the_scale_is_ignored_and_pointed_out(tmp_path):
     config = init(tmp_path, "--sources", source(tmp_path / "a.csv", [*THREE, "mixed", "irrelevant"]))
     assert (config.input.scale, config.input.ignore_labels[0]) == (THREE, "mixed")

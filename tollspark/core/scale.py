@@ -1,10 +1,11 @@
 """The ordered labels that results use, and how they are inferred from the sources."""
 
 import math
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -41,6 +42,10 @@ _ADVICE = (
     'Name the labels, lowest first, in input.scale (such as ["negative", "neutral", "positive"]), and give each '
     "input that uses other labels a label_map. `tollspark init` writes both."
 )
+# What follows a table's folder in the path of one of its files: partition folders, a part's name, or both.
+_WITHIN_TABLE = re.compile(r"(/[^/=]+=[^/]+)+/[^/]+$|/part-[^/]+$")
+# A class with less than this share gathers in a few topics, so that the others lack it far more often than by lot.
+_RARE_SHARE, _LEAST_CHANCE = 0.1, 1e-4
 
 LabelCounts = Mapping[str, int]
 
@@ -222,6 +227,59 @@ def _require_agreement(held: dict[tuple[str, str], set[float]]) -> None:
     # One file's small collections often miss an end of the scale, so there only a stark contrast counts.
     if not any({low, high} <= numbers for numbers in files.values()) or (low <= 0 and high - abs(low) >= 3):
         raise _disagreement(held, lowest, highest)
+
+
+def require_one_range(scale: Scale, files: Mapping[tuple[str, str], LabelCounts]) -> None:
+    """Refuse an input or a file whose numbers are a narrower scale. Labels are counted per (input, file)."""
+    inputs: dict[str, dict[str, LabelCounts]] = {}
+    for (name, path), counts in sorted(files.items()):
+        inputs.setdefault(name, {})[path] = counts
+    by_input = ((os.path.commonprefix(list(own)), own) for own in inputs.values())  # noqa: RUF071
+    whole = [(start if start in own else f"{start}*", one) for start, own in by_input for one in own.values()]
+    tables = [(_WITHIN_TABLE.sub("", path), counts) for (_, path), counts in sorted(files.items())]
+    for sources in (whole, tables):
+        for narrow, own, wide, others in nested_ranges(scale, sources):
+            stretch = (others[-1] - others[0]) / (own[-1] - own[0])
+            digits = None if isinstance(own[0], int) else 2
+            label_map = ", ".join(f'"{one}" = {round(others[0] + (one - own[0]) * stretch, digits)}' for one in own)
+            raise InputError(
+                f"The sources' labels disagree: {narrow} has {_listed(own)}, while {wide} has {_listed(others)}, so "
+                f"one number would have two meanings. Give {narrow} a [[sources]] entry of its own with label_map = "
+                f"{{ {label_map} }}, or let `tollspark init` write one. If it only lacks the other classes, say so "
+                f"with --set 'input.scale={list(scale.values)}'."
+            )
+
+
+def nested_ranges(
+    scale: Scale, sources: Iterable[tuple[str, LabelCounts]]
+) -> Iterator[tuple[str, list[Any], str, list[Any]]]:
+    """Each source that is too large to lack an end of another's range by chance, then that other, with their labels.
+
+    Counts under one name are one source.
+    """
+    if isinstance(scale.values[0], str):
+        return
+    held: dict[str, Counter[Any]] = {}
+    for name, counts in sources:
+        for label, count in counts.items():
+            if (rank := scale.rank_of(label)) is not None:
+                held.setdefault(name, Counter())[scale.values[rank]] += count
+    ranges: dict[tuple[Any, Any], list[str]] = {}
+    for name, numbers in held.items():
+        ranges.setdefault((min(numbers), max(numbers)), []).append(name)
+    for (low, high), names in ranges.items():
+        # Files may share out the classes, as 1 and 2 in one and 4 and 5 in the next.
+        reach = [low, high, *(end for ends in ranges if ends[1] < low or ends[0] > high for end in ends)]
+        around = [ends for ends in ranges if ends[0] <= low < high <= ends[1]]
+        wider = [name for ends in around if ends[0] < min(reach) or ends[1] > max(reach) for name in ranges[ends]]
+        if not wider:
+            continue
+        pooled = sum((held[name] for name in wider), Counter())
+        share = sum(count for number, count in pooled.items() if not low <= number <= high) / pooled.total()
+        wide = max(wider, key=lambda name: (max(held[name]) - min(held[name]), held[name].total()))
+        for name in names:
+            if (1 - share * share / (share + _RARE_SHARE)) ** held[name].total() < _LEAST_CHANCE:
+                yield name, sorted(held[name]), wide, sorted(held[wide])
 
 
 def _disagreement(held: Mapping[tuple[str, str], set[Any]], *sources: tuple[str, str]) -> InputError:

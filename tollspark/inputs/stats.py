@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tollspark.core.counts import Counts, FileSummary, Ingested
 from tollspark.core.errors import InputError
 from tollspark.core.messages import some
-from tollspark.core.scale import Scale, canonical, infer_scale, usual_spellings
+from tollspark.core.scale import Scale, canonical, infer_scale, require_one_range, usual_spellings
 from tollspark.inputs.batches import MAX_RAW
 from tollspark.inputs.cleaning import MAX_LABELS, Rules
 from tollspark.inputs.columns import KEPT
@@ -167,10 +167,12 @@ class IngestStats:
 
     def _settle_scale(self) -> Scale | None:
         sources: dict[tuple[str, str], Counter[str]] = {}
+        files: dict[tuple[str, str], Counter[str]] = {}
         for plan, counter in self._files:
             for (kind, collection, label), count in counter.items():
                 if kind == "label":
                     sources.setdefault((plan.name, collection), Counter())[label] += count
+                    files.setdefault((plan.input_name or plan.default_collection, plan.name), Counter())[label] += count
         if not sources:
             labelled = _by_name(self._counters, "label_off_scale", "ignored_label")
             if _by_name(self._counters, "filtered")["unlabelled"] and not labelled:
@@ -178,6 +180,8 @@ class IngestStats:
             return None
         self._require_few_rejects()
         scale = Scale(self._rules.settings.scale) if self._rules.settings.scale else infer_scale(sources)
+        if not self._rules.settings.scale:
+            require_one_range(scale, files)
         for file, counter in enumerate(self._counters):
             for (kind, collection, label), count in list(counter.items()):
                 if kind == "label" and scale.rank_of(label) is None:

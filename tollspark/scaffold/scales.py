@@ -7,7 +7,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tollspark.core.errors import InputError
-from tollspark.core.scale import MAX_CLASSES, Scale, canonical, has_known_order, infer_scale, usual_spellings
+from tollspark.core.scale import (
+    MAX_CLASSES,
+    Scale,
+    canonical,
+    has_known_order,
+    infer_scale,
+    nested_ranges,
+    usual_spellings,
+)
 from tollspark.inputs.settings import InputSettings
 from tollspark.scaffold.survey import Survey
 
@@ -68,7 +76,8 @@ def _propose(sources: Sequence[Survey]) -> Proposal:
     if not any(_is_ordered(canonical(label) or "") for label in everything):
         return _without_known_order(everything, len(sources))
     own = [own_labels(labels) for labels in counts]
-    spans = _spans(own)
+    shorter = short_of_five_stars(counts)
+    spans = [shorter.get(place, span) for place, span in enumerate(_spans(own))]
     if len(set(spans)) == 1 and all(has_known_order(key) for labels in own for key in labels):
         groups = {group: labels for source in sources for group, labels in source.labels.items()}
         proposal = Proposal(list(infer_scale(groups).values), [{} for _ in sources])
@@ -115,6 +124,12 @@ def span_of(labels: Sequence[str]) -> Span | None:
     if low < 0:
         return -max(-low, high), max(-low, high)
     return (1, 5) if low >= 1 and 4 <= high <= 5 else (low, high)
+
+
+def short_of_five_stars(sources: Sequence[Counter[str]]) -> dict[int, Span]:
+    """By place, the ends of the sources that `span_of` takes for stars, but that a run would not, such as 1 to 4."""
+    stars = [(str(place), counts) for place, counts in enumerate(sources) if span_of(own_labels(counts)) == (1, 5)]
+    return {int(place): (own[0], own[-1]) for place, own, _, _ in nested_ranges(Scale((1, 2, 3, 4, 5)), stars)}
 
 
 def _spans(own: Sequence[list[str]]) -> list[Span | None]:

@@ -8,7 +8,7 @@ from typing import Any
 from tollspark.config import Config
 from tollspark.core.messages import some
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.scaffold.scales import Proposal, own_labels, propose, span_of, usable_labels
+from tollspark.scaffold.scales import Proposal, own_labels, propose, short_of_five_stars, span_of, usable_labels
 from tollspark.scaffold.survey import Survey, survey_each_file, surveys
 
 CHECK = "# CHECK:"
@@ -44,7 +44,7 @@ def _split_by_scale(found: Survey) -> list[Survey]:
     for (path, _), counts in found.labels.items():
         by_file[path] += usable_labels(counts)
     scales = [labels for labels in map(own_labels, by_file.values()) if len(labels) > 1]
-    if len(set(map(span_of, scales))) < 2:
+    if len(set(map(span_of, scales))) < 2 and not short_of_five_stars(list(by_file.values())):
         return [found]
     return survey_each_file(found.input, "sources")
 
