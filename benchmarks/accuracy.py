@@ -70,7 +70,7 @@ class Fold:
 
     def with_baselines(self, run: tollspark.Run, cross_validate: bool) -> pd.DataFrame:
         posts = self.posts(run)
-        posts["pooled"] = self.scale[run.model().predict(posts["text"].tolist())["label_rank"].to_numpy()]
+        posts["pooled"] = self.scale[run.model(pooled=True).predict(posts["text"].tolist())["label_rank"].to_numpy()]
         posts["VADER"] = posts["in-domain"] = self.scale[vader(posts["text"].tolist(), len(self.scale))]
         posts["scikit-learn"] = posts["VADER"] if self.sources is None else self._plain(posts["text"])
         for _, own in posts.groupby("collection") if cross_validate else ():

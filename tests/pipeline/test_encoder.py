@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 import tarfile
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 from tests.encoder import tiny
+from tests.sample_run import tollspark
 from tollspark import cli, open_run
 from tollspark.encoder.checkpoint import find_checkpoint
 from tollspark.execution.shipping import write_archive
@@ -49,8 +51,15 @@ def test_score_reproduces_a_run_with_a_budget_and_tables(spark, encoder, tmp_pat
     assert scores(tmp_path / "again") == first
     (weights,) = Path(run.path("models")).glob("*.safetensors")
     assert weights.stem == run.manifest.models["phones"].tuned_id
-    sent = pickle.loads(pickle.dumps(open_run(tmp_path / "again").model("phones")))
-    assert sent.predict(texts, words_only=False)["label"].to_pylist() == [first[str(n)]["label"] for n in range(400)]
+    sent = pickle.loads(pickle.dumps(open_run(tmp_path / "again").model()))
+    stored = pd.DataFrame([first[str(n)] for n in range(400)])
+    found = sent.predict(stored).to_pandas()
+    pd.testing.assert_frame_equal(found, stored[found.columns], check_dtype=False, atol=1e-6)
+    row = (sent.predict(stored, words_only=True).to_pandas().score - stored.score).abs().idxmax()
+    for option, agrees in [((), True), (("--no-words-only",), True), (("--words-only",), False)]:
+        said = json.loads(tollspark("explain", "--run", run.folder, "--text", texts[row], "--json", *option).out)
+        assert (said["score"] == pytest.approx(stored.score[row], abs=1e-6)) == agrees
+    assert open_run(run.folder).model(pooled=True).id == run.manifest.fallback.model_id != sent.id
 
     weights.write_bytes(weights.read_bytes()[:-1])
     assert exit_code(*again) == 2

@@ -13,7 +13,7 @@ from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.model.decisions import polarity
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
 from tollspark.model.views.base import SCORERS, WORDS
-from tollspark.store.lookup import find_posts, require_collections, score_columns
+from tollspark.store.lookup import chosen_target, find_posts, require_collections, score_columns
 from tollspark.store.run import RunFolder
 from tollspark.text.features import BREVITY, INTERCEPT
 from tollspark.training.saved_models import Models
@@ -58,17 +58,14 @@ class Explanation:
 
 
 def explain_text(
-    run: RunFolder, text: str, collection: str | None = None, words_only: bool = True, subject: str | None = None
+    run: RunFolder, text: str, collection: str | None = None, words_only: bool = False, subject: str | None = None
 ) -> Explanation:
     """Any text, by a collection's model. Without one: by the only target's, or if there are several, the pooled one.
 
-    With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
+    An encoder or outside models take part as they do in `scores/`, unless `words_only` leaves them out.
     """
-    models = run.manifest.models
-    if collection is None and len(models) == 1:
-        (collection,) = models
-    require_collections(run, [] if collection is None else [collection])
-    entry = run.manifest.fallback if collection is None else models[collection]
+    collection = chosen_target(run, collection)
+    entry = run.manifest.fallback if collection is None else run.manifest.models[collection]
     return _explain(
         run,
         entry.model_id,

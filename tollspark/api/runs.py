@@ -14,7 +14,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import HISTORY_TABLES
 from tollspark.core.subjects import Subjects
-from tollspark.store.lookup import opened_part, require_collections
+from tollspark.store.lookup import chosen_target, opened_part, require_collections
 from tollspark.store.output import Output, find_run
 from tollspark.store.run import RunFolder
 
@@ -97,11 +97,12 @@ class Run:
         self._parts(name)
         return read_table(spark, self._folder.path(name))
 
-    def model(self, collection: str | None = None) -> "Model":
-        """A target's adapted model, or without a name the pooled one."""
-
+    def model(self, collection: str | None = None, *, pooled: bool = False) -> "Model":
+        """A target's adapted model. Without a name, the only target's; with several, or `pooled`, the pooled one."""
+        if pooled and collection is not None:
+            raise InputError(f"The pooled model is no target's. Give either {collection!r} or pooled=True.")
         folder = self._folder
-        require_collections(folder, [] if collection is None else [collection])
+        collection = None if pooled else chosen_target(folder, collection)
         entry = folder.manifest.fallback if collection is None else folder.manifest.models[collection]
         files = {model_id: folder.read_model(model_id) for model_id in entry.file_ids}
         return Model(entry.model_id, files, folder.scale, folder.subjects)
@@ -137,13 +138,13 @@ class Model:
         texts: Iterable[str | None],
         *,
         subjects: str | Iterable[str | None] | None = None,
-        words_only: bool = True,
+        words_only: bool = False,
     ) -> pa.Table:
         """A row per text: `label`, `label_rank`, `score`, `probabilities`, `confidence` and `status`.
 
         Of a pandas or Arrow table, the column `text` is read. `subjects` says what each label is about: one subject
         for all texts, or one or None for each.
-        With `words_only=False`, an encoder or outside models take part as they do in `scores/`.
+        An encoder or outside models take part as they do in `scores/`, unless `words_only` leaves them out.
         """
         if isinstance(texts, str | bytes):
             raise TypeError("predict takes several texts. Put a single one in a list.")

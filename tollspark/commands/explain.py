@@ -28,9 +28,7 @@ _STATUS_NOTES = {
 @click.option("--text", metavar="TEXT", help="Any text, in place of --id.")
 @click.option("--subject", metavar="NAME", help="What the label is about, such as one of the brands in the post.")
 @click.option("--collection", metavar="NAME", help="The target that holds the post, or whose model reads the text.")
-@click.option(
-    "--words-only/--no-words-only", default=True, help="Whether --text is read without an encoder or outside models."
-)
+@click.option("--words-only/--no-words-only", default=False, help="Read --text without an encoder or outside models.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with unrounded numbers.")
 def command(
     run_path: str,

@@ -38,6 +38,14 @@ def require_collections(run: RunFolder, names: Iterable[str]) -> None:
             raise InputError(f"{run.folder} has no results for {name}. Choose a target, such as {', '.join(nearest)}.")
 
 
+def chosen_target(run: RunFolder, name: str | None) -> str | None:
+    """The target of this name, or without a name the run's only one. None if there are several to choose from."""
+    if name is None:
+        return next(iter(run.manifest.models)) if len(run.manifest.models) == 1 else None
+    require_collections(run, [name])
+    return name
+
+
 def score_columns(run: RunFolder) -> list[str]:
     """The columns of `scores/`, which depend on the run's settings and on the release that wrote it."""
     for part in run.parts("scores")[:1]:
