@@ -93,6 +93,9 @@ class FileSystem(ABC):
         """The same files, for the parts of large tables. Like Spark's writers, it does not wait for the disk."""
         return self
 
+    def flush(self, folder: str) -> None:  # noqa: B027  # Other stores hold a file safely once it is closed.
+        """Wait until a folder and all below it would survive a power cut, whoever wrote the files."""
+
     def link(self, source: str, destination: str) -> bool:
         """Give a file a second name, at no cost in space. False, with nothing done, where that is not possible."""
         return False

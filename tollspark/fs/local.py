@@ -5,6 +5,7 @@ import errno
 import functools
 import glob
 import hashlib
+import itertools
 import os
 import shutil
 import stat
@@ -43,6 +44,20 @@ def _after_a_fresh_look(call: Callable[[str], Any], path: str) -> Any:
         return call(path)
 
 
+def _sync(*paths: str | Path) -> None:
+    """Flush files, or the names in folders. Some disks cannot, and a folder above ours may be closed to us."""
+    for path in paths:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF, errno.EACCES, errno.EROFS):
+                raise OSError(error.errno, error.strerror, str(path)) from None
+
+
 class LocalFiles(FileSystem):
     """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
 
@@ -53,6 +68,12 @@ class LocalFiles(FileSystem):
         files = copy.copy(self)
         files._flush = False
         return files
+
+    def flush(self, folder: str) -> None:
+        """Flushes every file and folder below it, and the folders that lead to it."""
+        for parent, _, names in os.walk(_plain(folder), topdown=False):
+            _sync(*(os.path.join(parent, name) for name in names), parent)
+        _sync(*Path(self.absolute(folder)).parents)
 
     def absolute(self, path: str) -> str:
         """A plain path without `file:`, `~` or symbolic links."""
@@ -87,8 +108,9 @@ class LocalFiles(FileSystem):
 
     @contextmanager
     def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:
-        """A stream to a temporary file beside the path, which is flushed to disk and then renamed."""
+        """A stream to a temporary file beside the path, which is flushed, renamed, and its new name flushed too."""
         final = Path(_plain(path))
+        new_folders = list(itertools.takewhile(lambda folder: not folder.exists(), final.parents))
         try:
             final.parent.mkdir(parents=True, exist_ok=True)
         except FileExistsError as error:  # Callers would take that for the file itself.
@@ -102,6 +124,8 @@ class LocalFiles(FileSystem):
                 if self._flush:
                     os.fsync(file.fileno())
             (self.replace if overwrite else self.move_if_absent)(str(partial), str(final))
+            if self._flush:
+                _sync(*(made.parent for made in (final, *new_folders)))
         except OSError as error:
             if error.errno is None or error.filename not in (None, str(partial)):
                 raise

@@ -73,6 +73,7 @@ class RunFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Finish the run. Call it after every other file is written."""
+        self.files.flush(self.folder)  # Tasks and Spark's writers do not wait for the disk.
         self.files.write(self.path("manifest.json"), manifest.model_dump_json(indent=1).encode())
         self.manifest = manifest
 
