@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -11,11 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from pyspark.ml import PipelineModel
+from pyspark.ml.util import DefaultParamsWriter
 from pyspark.sql import SparkSession
 
 import tollspark
 from tests.sample_run import SOURCES, copy_of_run
 from tollspark.api.frames import as_table
+from tollspark.execution import tables
 
 MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 
@@ -119,3 +122,38 @@ def test_a_saved_pipeline_scores_as_the_model_does(spark, run, tmp_path):
     frame = spark.createDataFrame([(text,) for text in texts], "`a.b` string").coalesce(1)
     rows = PipelineModel.load(str(tmp_path / "p")).transform(frame).collect()
     assert [row.sentiment.asDict() for row in rows] == run.model("tivoka_watch").predict(texts).to_pylist()
+
+
+def answers(spark, stage):
+    frame = spark.createDataFrame([("love it",), ("awful strap",)], "text string").coalesce(1)
+    return [row.sentiment.asDict() for row in stage.transform(frame).collect()]
+
+
+def test_a_pipeline_saves_the_model_that_it_used_and_needs_no_run(spark, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_PIECE_BYTES", 50_000)
+    monkeypatch.setattr(tables, "_PIECES_PER_WRITE", 4)
+    expected = run.model("tivoka_watch").predict(["love it", "awful strap"]).to_pylist()
+    pipeline, path = PipelineModel([tollspark.SentimentTransformer(tmp_path / "out", "tivoka_watch")]), tmp_path / "p"
+    assert answers(spark, pipeline.copy()) == expected
+    shutil.rmtree(tmp_path / "out")
+    pipeline.save(str(path))
+    PipelineModel.load(str(path)).write().overwrite().save(str(path))
+    assert answers(spark, PipelineModel.load(str(path))) == expected
+
+    next(path.glob("stages/*/model/*.parquet")).unlink()
+    with pytest.raises(tollspark.InputError, match="damaged"):
+        PipelineModel.load(str(path))
+
+
+def test_a_stage_that_was_saved_without_its_model_keeps_the_old_defaults(spark, run, tmp_path):
+    manifest = run.manifest
+    del manifest["models"]["orvale_rail"]
+    Path(run.path, "manifest.json").write_text(json.dumps(manifest))
+    texts, stage = ["love it", "awful strap"], tollspark.SentimentTransformer(run.path)
+    own, pooled = (model.predict(texts).to_pylist() for model in (run.model("tivoka_watch"), run.model(pooled=True)))
+    assert answers(spark, stage) == own != pooled
+
+    stage.clear(stage.words_only), stage.clear(stage.pooled)
+    DefaultParamsWriter(stage).save(str(tmp_path / "old"))
+    old = tollspark.SentimentTransformer.load(str(tmp_path / "old"))
+    assert (answers(spark, old), old.getOrDefault("words_only")) == (pooled, True)

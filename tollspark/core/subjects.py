@@ -37,6 +37,11 @@ class Subjects:
         self._aliases = {name: (name, *others) for name, others in sorted((aliases or {}).items())}
         self.names = list(self._aliases)
 
+    @property
+    def setting(self) -> dict[str, list[str]]:
+        """The value of `input.subjects` that makes these."""
+        return {name: list(aliases[1:]) for name, aliases in self._aliases.items()}
+
     @cached_property
     def _by_letters(self) -> dict[str, str]:
         return {_letters(alias): name for name, aliases in self._aliases.items() for alias in aliases}

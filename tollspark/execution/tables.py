@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -17,6 +17,9 @@ from tollspark.execution.readers import runs_of
 from tollspark.fs.files import file_system, literal_uri
 
 _BATCH_ROWS, _BATCH_BYTES = 32_768, 16 << 20
+# Local rows travel inside a task, which Spark limits to 128 MB.
+_PIECE_BYTES, _PIECES_PER_WRITE = 1 << 20, 32
+_PIECES = "name string, start long, content binary"
 
 Batches = Iterable[pa.RecordBatch]
 
@@ -73,6 +76,21 @@ def write_table(rows: DataFrame, folder: str, append: bool = False, by: str | No
     ordered.select(*numbered(rows.columns)).mapInArrow(write, "nothing int").collect()
     if not (by or table.sizes()):  # A table without rows has its columns too.
         table.write(f"part-00000-{token}.parquet", [schema.empty_table()])
+
+
+def write_files(spark: SparkSession, files: Mapping[str, bytes], path: str) -> None:
+    """Store named contents as a new table. Spark resolves the path, so one without a scheme is on its default store."""
+    places = [(name, start) for name, content in files.items() for start in range(0, len(content), _PIECE_BYTES)]
+    for first in range(0, len(places), _PIECES_PER_WRITE):
+        some = places[first : first + _PIECES_PER_WRITE]
+        rows = [(name, start, bytearray(files[name][start : start + _PIECE_BYTES])) for name, start in some]
+        spark.createDataFrame(rows, _PIECES).coalesce(1).write.mode("append" if first else "error").parquet(path)
+
+
+def read_files(spark: SparkSession, path: str) -> dict[str, bytes]:
+    """The contents that `write_files` stored, by name."""
+    pieces = sorted(spark.read.schema(_PIECES).parquet(path).toLocalIterator())
+    return {name: b"".join(one[2] for one in own) for name, own in itertools.groupby(pieces, lambda one: one[0])}
 
 
 def partition_id() -> int:
