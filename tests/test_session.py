@@ -53,3 +53,26 @@ def test_spark_submit_on_separate_executors_gives_the_labels_of_local_mode(spark
         for output in (tmp_path / "out", copy_of_run(tmp_path / "local"))
     )
     pd.testing.assert_frame_equal(on_cluster, local)
+
+
+IN_C = {"LC_ALL": "C", "PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1"}
+SUBMIT = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local[1]", "--conf=spark.ui.enabled=false"]
+NIGHTLY = Path(__file__).parent.parent / "jobs/nightly.py"
+
+
+def test_accented_paths_work_in_the_c_locale(tmp_path):
+    pd.read_csv(TARGETS).to_parquet(targets := tmp_path / "été.parquet")
+    job = ["run", "--sources", SOURCES, "--targets", targets, "--output", tmp_path / "café", *QUICK]
+    result = subprocess.run([sys.executable, "-m", "tollspark", *job], env=os.environ | IN_C, capture_output=True)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert len(find_run(str(tmp_path / "café")).rows("scores")) == len(pd.read_csv(TARGETS))
+
+
+@pytest.mark.parametrize(("folder", "output"), [("plain", "café"), ("café", "out")])
+def test_spark_submit_in_the_c_locale_stops_early_with_the_fix(tmp_path, folder, output):
+    (real := tmp_path / folder).mkdir()
+    (tmp_path / "link").symlink_to(real)
+    command = [*SUBMIT, NIGHTLY, *JOB, "--output", tmp_path / "link" / output]
+    result = subprocess.run(command, env=os.environ | IN_C, capture_output=True, text=True)
+    assert (result.returncode, os.listdir(real)) == (2, [])
+    assert "LC_ALL=C.UTF-8" in result.stdout + result.stderr

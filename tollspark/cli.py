@@ -9,6 +9,7 @@ import click
 from tollspark.core.errors import EXIT_USAGE, InputError
 from tollspark.core.version import __version__
 from tollspark.execution.failures import mendable_cause
+from tollspark.session import require_whole_arguments
 
 COMMANDS = (
     "demo", "init", "run", "score", "ingest", "collect", "evaluate", "sample", "labels", "report", "explain", "export",
@@ -35,6 +36,7 @@ def tollspark() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, by default the one in `sys.argv`, and exit with its code. Bad input exits with 2."""
     try:
+        require_whole_arguments(sys.argv[1:] if arguments is None else arguments)
         tollspark(arguments, prog_name="tollspark", windows_expand_args=False)
     except InputError as error:
         click.echo(f"Error: {error}", err=True)

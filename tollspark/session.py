@@ -1,18 +1,20 @@
 """Starting Spark. Under spark-submit, master and memory are the submitter's."""
 
 import functools
+import glob
+import itertools
 import os
 import re
 import shutil
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tollspark.core.errors import InputError
 
@@ -23,6 +25,7 @@ MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
 _OPTIMISED_AFTER = {"Invocation": 250_000, "MinInvocation": 30_000, "Compile": 750_000, "BackEdge": 2_000_000}
 _PARTITIONS = "spark.sql.shuffle.partitions"
+_UTF8_ADVICE = "Set LC_ALL=C.UTF-8 where Java is started, as in `LC_ALL=C.UTF-8 spark-submit ...`."
 _CALLERS: "ContextVar[SparkSession | None]" = ContextVar("callers", default=None)
 
 # What the stages rely on. These belong to one SQL session, so they never touch a caller's own.
@@ -113,7 +116,7 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults(brief)}
     for key, value in (defaults | SQL_SETTINGS).items():
         builder = builder.config(key, value)
-    spark = builder.getOrCreate()
+    spark = _start(builder)
     context = spark.sparkContext
     context.setLogLevel(os.environ.get("TOLLSPARK_SPARK_LOG", "OFF" if not submitted() else "ERROR"))
     if on_one_machine(spark) and not context.getConf().contains(_PARTITIONS):
@@ -136,7 +139,51 @@ def _connect(builder: "SparkSession.Builder", brief: bool) -> "SparkSession":
         # The server takes these as it starts. The client then tries them again, and is refused.
         warnings.filterwarnings("ignore", message=r"Failed to set spark\.")
         builder = builder.config(map=dict(defaults))
-    return builder.getOrCreate()
+    return _start(builder)
+
+
+def _start(builder: "SparkSession.Builder") -> "SparkSession":
+    with _utf8_locale():
+        return builder.getOrCreate()
+
+
+@contextmanager
+def _utf8_locale() -> Iterator[None]:
+    """In the C locale Python still spells file names in UTF-8, while a JVM can only spell ASCII ones."""
+    before = os.environ.get("LC_ALL")
+    if sys.flags.utf8_mode:
+        os.environ["LC_ALL"] = "C.UTF-8"
+    try:
+        yield
+    finally:
+        os.environ.pop("LC_ALL", None)
+        os.environ.update({} if before is None else {"LC_ALL": before})
+
+
+def _context() -> Any:
+    """This process's SparkContext, or None. Asking does not import PySpark."""
+    return getattr(getattr(sys.modules.get("pyspark"), "SparkContext", None), "_active_spark_context", None)
+
+
+def require_spellable(path: str) -> None:
+    """Refuse a local path that the running JVM, which somebody else may have started, cannot spell."""
+    if path.isascii() or (context := _context()) is None:
+        return
+    if context._jvm.System.getProperty("sun.jnu.encoding") in ("ANSI_X3.4-1968", "US-ASCII"):
+        raise InputError(f"Spark cannot open {path}, since its Java runs in an ASCII locale. {_UTF8_ADVICE}")
+
+
+def _matches_files(argument: str) -> bool:
+    name, _, path = argument.partition("=")
+    return any(glob.glob(os.path.expanduser(one)) for one in (argument, "" if "??" in name else path))
+
+
+def require_whole_arguments(arguments: Sequence[str]) -> None:
+    """In the C locale spark-submit turns an accent into `??`. A pattern may hold that too, but matches files."""
+    for option, value in itertools.pairwise(["", *arguments]) if submitted() and sys.flags.utf8_mode else ():
+        is_remote_input = "://" in value and "--output" not in (option, value.partition("=")[0])
+        if "??" in value and not is_remote_input and not _matches_files(value):
+            raise InputError(f"spark-submit runs in an ASCII locale, and lost letters of {value}. {_UTF8_ADVICE}")
 
 
 def master(spark: "SparkSession") -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.execution.collector import freeze_imports
+from tollspark.fs.files import file_system
 from tollspark.session import borrowed, has_sql_settings, java_version, needs_java, spark_session
 from tollspark.stages.request import Request
 
@@ -44,6 +45,9 @@ def start_spark(request: Request) -> "SparkSession":
         loading = background.submit(_load_code)
         spark = spark_session(request.n_bytes)
         loading.result()
+    for folder in (request.output, request.cache_folder):
+        files = file_system(folder)
+        files.uri(files.absolute(folder))  # Refuses one that the JVM cannot spell, before any work.
     return with_sql_settings(spark)
 
 

@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from tollspark.fs.base import FileInfo, FileSystem, partial_name
+from tollspark.session import require_spellable
 
 
 def _plain(path: str) -> str:
@@ -81,7 +82,8 @@ class LocalFiles(FileSystem):
 
     def uri(self, path: str) -> str:
         """A `file://` URI, since a cluster's default file system is often not the local one."""
-        return "file://" + os.path.abspath(_plain(path))
+        require_spellable(plain := os.path.abspath(_plain(path)))
+        return f"file://{plain}"
 
     def info(self, path: str) -> FileInfo | None:
         """Describes what the path leads to, following links, or gives None."""
