@@ -1,8 +1,10 @@
 """Starting Spark: the checks on Java, and spark-submit with separate executors."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +12,7 @@ import pyspark
 import pytest
 
 from tests.sample_run import QUICK, SOURCES, TARGETS, copy_of_run
+from tollspark.core.scratch import _MARK, guard
 from tollspark.store.output import find_run
 
 JOB = ["--sources", str(SOURCES), "--targets", str(TARGETS)]
@@ -76,3 +79,42 @@ def test_spark_submit_in_the_c_locale_stops_early_with_the_fix(tmp_path, folder,
     result = subprocess.run(command, env=os.environ | IN_C, capture_output=True, text=True)
     assert (result.returncode, os.listdir(real)) == (2, [])
     assert "LC_ALL=C.UTF-8" in result.stdout + result.stderr
+
+
+SHUFFLE = """
+import time
+from tollspark.session import spark_session
+(rows := spark_session(0).range(9).repartition(2)).collect()
+print("shuffled", flush=True)
+time.sleep(300)
+"""
+
+
+@pytest.mark.parametrize("starter", [[sys.executable], SUBMIT], ids=["python", "spark-submit"])
+def test_shuffle_files_are_private_and_do_not_outlive_a_kill(tmp_path, starter):
+    (script := tmp_path / "job.py").write_text(SHUFFLE)
+    scratch = tmp_path / "scratch"
+    for name, file in (("left-by-a-power-cut", _MARK), ("not-ours", "notes")):
+        (scratch / name).mkdir(parents=True)
+        (scratch / name / file).touch()
+    environment = os.environ | IN_C | {"SPARK_LOCAL_DIRS": str(scratch)}
+    with subprocess.Popen([*starter, script], env=environment, stdout=subprocess.PIPE, start_new_session=True) as job:
+        try:
+            assert b"shuffled\n" in job.stdout
+            assert list(scratch.glob("*/*/shuffle_*.data"))
+            assert {one.stat().st_mode & 0o777 for one in scratch.iterdir() if one.name != "not-ours"} == {0o700}
+            assert not (scratch / "left-by-a-power-cut").exists()
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
+    deadline = time.monotonic() + 20
+    while os.listdir(scratch) != ["not-ours"] and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert os.listdir(scratch) == ["not-ours"]
+
+
+def test_another_start_leaves_a_running_jobs_folder_alone(tmp_path):
+    folders = [tmp_path / name for name in ("first", "second")]
+    for folder in folders:
+        folder.mkdir()
+        guard([str(folder)])
+    assert sorted(tmp_path.iterdir()) == folders

@@ -143,8 +143,27 @@ def _connect(builder: "SparkSession.Builder", brief: bool) -> "SparkSession":
 
 
 def _start(builder: "SparkSession.Builder") -> "SparkSession":
+    callers = _context()
     with _utf8_locale():
-        return builder.getOrCreate()
+        spark = builder.getOrCreate()
+    if os.name == "posix" and _context() is not callers and on_one_machine(spark):
+        from tollspark.core.scratch import guard
+
+        guard(_scratch_folders(_context()))
+    return spark
+
+
+def _scratch_folders(context: Any) -> list[str]:
+    """What Spark has just made for its shuffles and spills. Under spark-submit it is too late to choose the place."""
+    java, loader = context._jvm.java.lang, context._jsc.getClass().getClassLoader()
+    owner, result = (loader.loadClass(f"org.apache.spark.{name}") for name in ("SparkEnv", "storage.BlockManager"))
+    # Py4J would list all of SparkEnv's methods, and in Spark 4 some name classes that are not installed.
+    signature = java.invoke.MethodType.methodType(result)
+    getter = java.invoke.MethodHandles.publicLookup().findVirtual(owner, "blockManager", signature)
+    blocks = getter.invokeWithArguments([context._jsc.sc().env()])
+    # Inside a YARN container, the folder above PySpark's is not this context's own.
+    above = Path(context._temp_dir).parent
+    return [*blocks.getLocalDiskDirs(), str(above) if above.name.startswith("spark-") else context._temp_dir]
 
 
 @contextmanager
