@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,6 +26,7 @@ MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
 _OPTIMISED_AFTER = {"Invocation": 250_000, "MinInvocation": 30_000, "Compile": 750_000, "BackEdge": 2_000_000}
 _PARTITIONS = "spark.sql.shuffle.partitions"
+_MEMORY_FOLDER, _ROOM_TO_START = "/dev/shm", 256 << 20
 _UTF8_ADVICE = "Set LC_ALL=C.UTF-8 where Java is started, as in `LC_ALL=C.UTF-8 spark-submit ...`."
 _CALLERS: "ContextVar[SparkSession | None]" = ContextVar("callers", default=None)
 
@@ -99,6 +101,17 @@ def _local_defaults(brief: bool) -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
+
+
+def avoid_full_disk() -> None:
+    """If a temporary folder is full, let a JVM that this process starts use memory instead. For small jobs only."""
+    names = ("SPARK_LOCAL_DIRS", "TMPDIR")
+    folders = filter(os.path.isdir, ["/tmp", *(one for name in names for one in os.environ.get(name, "").split(","))])
+    room = min((shutil.disk_usage(folder).free for folder in folders), default=_ROOM_TO_START)
+    if room < _ROOM_TO_START and os.access(_MEMORY_FOLDER, os.W_OK) and shutil.disk_usage(_MEMORY_FOLDER).free > room:
+        options = f"{os.environ.get('SPARK_SUBMIT_OPTS', '')} -Djava.io.tmpdir={_MEMORY_FOLDER} -XX:-UsePerfData"
+        os.environ.update(dict.fromkeys(names, _MEMORY_FOLDER), SPARK_SUBMIT_OPTS=options)
+        tempfile.tempdir = _MEMORY_FOLDER
 
 
 def spark_session(input_bytes: int | None = None) -> "SparkSession":

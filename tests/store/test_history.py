@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import random
@@ -7,6 +8,7 @@ import pytest
 
 from tests.pipeline.team import exit_code
 from tests.store.nights import day, in_duckdb, in_spark, night, unfinished_night
+from tollspark.fs.local import LocalFiles
 from tollspark.store.history import states
 from tollspark.store.manifest import RUN_VERSION
 from tollspark.store.output import Output
@@ -80,6 +82,44 @@ def test_pruning_names_the_runs_that_it_spares_and_drops_their_posts_only_when_t
     assert runs(output, "prune", *keep(1), "--drop-posts") == 0
     assert f"Removed {only}, with 1 post" in capsys.readouterr().out
     assert output.run_ids() == [latest]
+
+
+def fill_the_disk(monkeypatch, folder):
+    """No file can be written until one below the folder has gone."""
+    before, create = set(listing(folder)), LocalFiles.create
+
+    def create_if_there_is_room(self, path, overwrite=True):
+        if all(map(Path.exists, before)):
+            raise OSError(errno.ENOSPC, "No space left on device", path)
+        return create(self, path, overwrite)
+
+    monkeypatch.setattr(LocalFiles, "create", create_if_there_is_room)
+
+
+@pytest.mark.parametrize(("cache", "n_repeated"), [("own", 1), ("own", 0), ("moved", 0), (None, 2)])
+def test_pruning_frees_a_full_disk_and_loses_no_post(spark, output, tmp_path, monkeypatch, capsys, cache, n_repeated):
+    folder, name = str(tmp_path / "moved") if cache == "moved" else None, f"sample-{'a' * 24}.npz"
+    only = night(output, POSTS | {("bus", "1"): 0}, day(0))
+    repeated = [night(output, POSTS, day(1 + number)) for number in range(n_repeated)]
+    latest = night(output, POSTS, day(5), cache=folder, cache_entries=[name])
+    if cache:
+        output.files.write(f"{folder or output.path('cache')}/v1/{name}", b"entry")
+    before = in_duckdb(output)
+    fill_the_disk(monkeypatch, tmp_path)
+    assert runs(output, "prune", *keep(1)) == 0
+    assert (output.run_ids(), in_duckdb(output)) == ([only, latest], before)
+    assert f"Removed {len(repeated)} runs and {int(bool(cache))} cache entries" in capsys.readouterr().out
+
+
+def test_a_full_disk_costs_a_running_job_nothing(output, monkeypatch):
+    for number in (0, 1):
+        night(output, POSTS, day(number))
+    with unfinished_night(output, POSTS, day(2)):
+        output.files.write(output.path(f"cache/v1/sample-{'a' * 24}.npz"), b"entry")
+        before = listing(output.folder)
+        fill_the_disk(monkeypatch, output.folder)
+        assert runs(output, "prune", *keep(1)) == 1
+        assert listing(output.folder) == before
 
 
 def test_pruning_touches_only_what_tollspark_wrote(spark, output):

@@ -69,9 +69,11 @@ def prune(output: str, dry_run: bool, drop_posts: bool, config_path: str | None,
     Without --config, the latest run's retention settings apply.
     """
     from tollspark.config import load_config
+    from tollspark.session import avoid_full_disk
     from tollspark.stages import prune as pruning
     from tollspark.store.history import open_output
 
+    avoid_full_disk()
     folder = open_output(output)
     latest = folder.latest()
     start = {"retention": folder.run(latest).manifest.config.get("retention", {})} if latest else {}

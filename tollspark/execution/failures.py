@@ -15,6 +15,11 @@ _FULL_DISK_ADVICE = (
 )
 
 
+def is_full_disk(error: Exception) -> bool:
+    """Whether Python or Spark failed for lack of space."""
+    return _FULL_DISK.search(str(error)) is not None
+
+
 def mendable_cause(error: Exception) -> str | None:
     """One message with the cause and the fix, or None if the failure is of no known kind."""
     report = str(error)

@@ -1,11 +1,13 @@
 """Freeing the space of old runs, without losing a post unnoticed."""
 
+import itertools
 import time
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tollspark.config import Config
+from tollspark.execution.failures import is_full_disk
 from tollspark.session import spark_session
 from tollspark.store import history
 from tollspark.store.cache import Cache
@@ -29,10 +31,68 @@ class Pruning:
 
 def prune(output: Output, config: Config, drop_posts: bool = False, dry_run: bool = False) -> Pruning:
     """Removes expired runs and unused cache entries. A run with the last copy of a post needs `drop_posts`."""
-    with nullcontext() if dry_run else output.lock.held():
-        if output.running():
-            return Pruning({}, {}, None)
-        return _prune(output, config, drop_posts, dry_run)
+    removed, n_entries = dict[str, int](), 0
+
+    def attempt() -> Pruning:
+        with nullcontext() if dry_run else output.lock.held():
+            if output.running():
+                return Pruning(removed, {}, None)
+            done = _prune(output, config, drop_posts, dry_run)
+        return Pruning(removed | done.removed, done.spared, n_entries + (done.cache_entries or 0))
+
+    # The lock itself takes space, so these go without it, and look for other processes before each removal.
+    for make_room in () if dry_run else (_empty_own_cache, _remove_one_run, _empty_moved_cache):
+        with _unless_the_disk_is_full():
+            return attempt()
+        with _unless_the_disk_is_full():
+            freed = make_room(output, config, drop_posts)
+            removed, n_entries = removed | freed.removed, n_entries + (freed.cache_entries or 0)
+    return attempt()
+
+
+@contextmanager
+def _unless_the_disk_is_full() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not is_full_disk(error):
+            raise
+
+
+def _is_idle(output: Output) -> bool:
+    return not output.running() and not output.lock.is_held()
+
+
+def _empty(cache: Cache, output: Output) -> Pruning:
+    """A cache only saves time: the runs hold their own models and posts."""
+    n_entries = 0
+    for entry in itertools.takewhile(lambda _: _is_idle(output), unused_entries(cache)):
+        cache.files.delete(entry.path)
+        n_entries += 1
+    return Pruning({}, {}, n_entries)
+
+
+def _empty_own_cache(output: Output, _config: Config, _drop_posts: bool) -> Pruning:
+    return _empty(Cache(output.path("cache")), output)
+
+
+def _remove_one_run(output: Output, config: Config, drop_posts: bool) -> Pruning:
+    """What a dead job left, and the oldest run that pruning would remove anyway."""
+    if _is_idle(output):
+        output.recover()
+    before = history.states(output)
+    oldest = dict(itertools.islice(prune(output, config, drop_posts, dry_run=True).removed.items(), 1))
+    if not _is_idle(output) or history.states(output) != before:
+        return Pruning({}, {}, 0)
+    for run_id in oldest:
+        output.remove(run_id)
+    return Pruning(oldest, {}, 0)
+
+
+def _empty_moved_cache(output: Output, config: Config, _drop_posts: bool) -> Pruning:
+    """The last resort, since it may lie on another disk, or serve other outputs too."""
+    folder = config.run.cache or ((latest := output.latest()) and output.run(latest).manifest.cache)
+    return _empty(Cache(folder), output) if folder else Pruning({}, {}, 0)
 
 
 def _prune(output: Output, config: Config, drop_posts: bool, dry_run: bool) -> Pruning:
