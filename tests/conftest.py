@@ -13,6 +13,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--nights", type=int, default=3, help="how many random sequences of nights to try")
+
+
 @pytest.fixture(autouse=True)
 def log_reaches_pytest(monkeypatch):
     """A command run by an earlier test sends the log to the terminal alone."""
@@ -21,7 +25,12 @@ def log_reaches_pytest(monkeypatch):
 
 @pytest.fixture(scope="session")
 def spark():
-    return spark_session(input_bytes=0)
+    session = spark_session(input_bytes=0)
+    # On a few rows, Spark spends its time compiling and planning again. Tests that start their own keep the defaults.
+    session.conf.set("spark.sql.codegen.wholeStage", "false")
+    session.conf.set("spark.sql.adaptive.enabled", "false")
+    session.conf.set("spark.sql.shuffle.partitions", "2")
+    return session
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tollspark.cli import COMMANDS, tollspark
 from tollspark.config import Config, load_config
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # What Spark Connect lacks. `F.broadcast` is only a hint for joins.
 CLASSIC_SPARK = {
     "SparkContext", "sparkContext", "RDD", "rdd", "Broadcast", "parallelize", "py4j",

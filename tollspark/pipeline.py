@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from pyspark.sql import SparkSession
 
+from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.report.page import write_report
 from tollspark.stages.aggregate.results import gather_results
 from tollspark.stages.aggregate.tables import quotes_in, write_tables
+from tollspark.stages.continuity import EarlierTargets
 from tollspark.stages.ingest import roles
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
@@ -55,7 +58,7 @@ def score(
     """Score the targets with a saved run's models. Its `history` may hold those of targets that it left out."""
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
-            targets = _read_targets(job, early := EarlyScoring.of(job, saved))
+            targets = _read_targets(job, early := EarlyScoring.of(job, saved), saved)
         assignments = with_saved_themes(job, saved_models(job, saved, targets, history), targets, saved, history)
         _score_and_publish(job, assignments, "score", early, targets)
     return job.run
@@ -82,9 +85,17 @@ def _score_and_publish(
     publishing.publish(job, manifest, targets)
 
 
-def _read_targets(job: Job, early: EarlyScoring | None) -> Posts:
-    previous = job.previous.manifest if job.previous else None
-    posts, job.failed = roles.read_targets(job.spark, job.cache, job.request, previous, early)
+def _read_targets(job: Job, early: EarlyScoring | None, saved: RunFolder | None = None) -> Posts:
+    previous, earlier = job.previous.manifest if job.previous else None, EarlierTargets(job, saved)
+    if isinstance(job.request.targets, list):
+        job.request = replace(job.request, targets=earlier.continued(job.request.targets))
+    posts, job.failed = roles.read_targets(
+        job.spark, job.cache, job.request, previous, early, earlier.require_same_columns
+    )
+    earlier.require_clear_names(posts)
+    job.failed |= (reused := earlier.reused_ids(posts))
+    if reused and job.failed.keys() >= posts.ingested.collections.keys():
+        raise InputError(min(reused.values()))
     return posts
 
 

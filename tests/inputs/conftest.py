@@ -1,4 +1,5 @@
 import json
+import re
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -27,6 +28,8 @@ def staged(*inputs, role="targets", collections=(), excluded=(), piece_size=1 <<
     counts = [(row["file"], *one) for row in rows if row["kind"] == COUNTS for one in json.loads(row["raw"])]
     summary = IngestStats(plans, rules, counts).summary()
     posts = [row for row in rows if row["kind"] == POST]
+    for post in posts:
+        post["own_id"] = None if re.fullmatch("h[0-9a-f]{20}", post["id"]) else post["id"]
     return SimpleNamespace(
         **dict(summary),
         summary=summary,

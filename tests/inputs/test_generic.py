@@ -82,22 +82,22 @@ def test_markup_and_escapes_go_and_what_people_type_stays(load, save, cell, text
 
 def test_a_profiles_counters_are_no_evidence(load, save):
     records = [{"text": "a", "user": {"id": key, "followers": count}} for key, count in ((1, 5), (1, 6), (2, 5))]
-    first, again, other = load(save(json.dumps(records))).pick("origin")
+    first, again, other = load(save(json.dumps(records))).pick("id")
     assert first == again != other
 
 
 def test_an_id_that_several_people_share_is_no_evidence(load, save):
     rows = "".join(f"p1,{who},{text}\n" for who, text in ("a1", "b1", "c2", "d3"))
     found = load(save("post_id,from_name,message\n" + rows))
-    assert set(found.pick("id", "source_id")) == {(None, "p1")}
-    assert len(set(found.pick("origin"))) == 4
+    assert set(found.pick("source_id")) == {("p1",)}
+    assert len(set(found.pick("id"))) == 4
     # Several people who labelled one post are another matter.
     assert set(load(save("id,user,text\np1,a,fine\np1,b,fine\np1,c,fine\n")).pick("id")) == {("p1",)}
 
 
 def test_a_profile_is_told_apart_by_any_id_or_name(load, save):
     records = [{"review": "a", "author": {"steamid": key, "num_reviews": 1}} for key in "12"]
-    assert len(set(load(save(json.dumps(records))).pick("origin"))) == 2
+    assert len(set(load(save(json.dumps(records))).pick("id"))) == 2
 
 
 def test_pictures_without_a_text_are_filtered(load, save):

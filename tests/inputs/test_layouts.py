@@ -72,7 +72,7 @@ def test_a_layout_of_only_data_serves_every_format(load, register, guestbook):
 def test_the_users_columns_come_before_the_layouts(load, register, guestbook):
     register(Guestbook())
     found = load(guestbook, columns={"text": "Subject", "label": "stars", "id": ""})
-    assert found.pick("id", "text", "label")[0] == (None, "Kettle", "9")
+    assert found.pick("source_id", "text", "label")[0] == (None, "Kettle", "9")
 
 
 def test_a_layout_rewrites_and_filters_records_in_every_format(load, register, guestbook):

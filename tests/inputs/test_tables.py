@@ -169,7 +169,7 @@ def test_a_cut_off_gzip_keeps_what_came_before(load, save):
 
 def test_workbook_numbers_and_dates(load, save):
     rows = [["id", "text", "date"], [1823030000000000123, "a", datetime(2026, 1, 2)], [77, 42, None]]
-    assert load(save(as_workbook(A=rows))).pick("id", "text", "created_at") == [
+    assert load(save(as_workbook(A=rows))).pick("own_id", "text", "created_at") == [
         (None, "a", 1767312000_000000),
         ("77", "42", None),
     ]
@@ -189,7 +189,7 @@ def test_parquet_types(load, save):
     }
     path = save(as_parquet(table, row_group_size=1))
     found = load(path, columns={"text": "post.body"}, keep_columns=["likes"], piece_size=1)
-    assert found.pick("position", "id", "text", "created_at", "lang", "kept_0") == [
+    assert found.pick("position", "own_id", "text", "created_at", "lang", "kept_0") == [
         (1, "12345678901", "café", 1_000_000, "en", 1),
         (2, None, "b", None, "en", 2),
         (3, None, "c", 0, None, None),

@@ -178,7 +178,7 @@ EXAMPLES = {
 def test_an_export_is_named_and_read_without_settings(load, save, name):
     content, expected = EXAMPLES[name]
     found = load(save(content), max_reject_share=0)
-    assert (found.files[0].flavour, found.pick("id", "text", "created_at", "label")) == (name, expected)
+    assert (found.files[0].flavour, found.pick("own_id", "text", "created_at", "label")) == (name, expected)
 
 
 def test_settings_for_numbers_keep_the_numbers(load, save):

@@ -43,7 +43,8 @@ def test_every_format_gives_the_same_labels(tmp_path, kind, columns):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     else:
         write_csv(path, rows, *(("cp1252", ";") if kind == "excel csv" else ()))
-    assert read(path) == [Label("café", "1", "-1"), Label("café", "3", "1")]
+    texts = [row.get("text") for row in rows]
+    assert read(path) == [Label("café", "1", "-1", text=texts[0]), Label("café", "3", "1", text=texts[2])]
 
 
 def test_a_name_on_the_command_line_is_the_collection(tmp_path):

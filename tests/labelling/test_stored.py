@@ -9,9 +9,10 @@ import pytest
 
 from tests.sample_run import tollspark
 from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
 from tollspark.core.spreadsheets import write_xlsx
 from tollspark.labelling.labels import reference
-from tollspark.labelling.stored import POST_COLUMNS, StoredLabels, changed
+from tollspark.labelling.stored import LABELS_VERSION, POST_COLUMNS, StoredLabels, changed, on_scale
 from tollspark.store.output import Output
 
 # The second is a backfill: its id sorts first, though it started later.
@@ -72,7 +73,7 @@ def test_list(stored, tmp_path):
 
 def test_a_damaged_or_newer_file_is_named(stored, tmp_path):
     path = tmp_path / "stored_labels" / f"{FIRST}.parquet"
-    pq.write_table(pa.table({"format_version": [2]}), path)
+    pq.write_table(pa.table({"format_version": [LABELS_VERSION + 1]}), path)
     with pytest.raises(InputError, match=FIRST):
         stored.current()
     path.write_bytes(b"PAR1")
@@ -86,3 +87,18 @@ def test_choices_with_commas_or_formulas_stay_text():
     book = openpyxl.load_workbook(content)
     assert book.active.data_validations.dataValidation[0].formula1 == "label_choices!$A$1:$A$2"
     assert [(cell.value, cell.data_type) for cell in book["label_choices"]["A"]] == [("bad, very", "s"), ("=good", "s")]
+
+
+@pytest.mark.parametrize(
+    ("then", "label", "now", "expected"),
+    [
+        ("1 2 3", "2", "0 1 2", "1"),
+        ("0 1", "1", "negative positive", "positive"),
+        ("-1 1", "1", "-1 0 1", "1"),
+        ("0 1", "1", "0 1 2", None),
+        ("bad good", "good", "awful bad good great", "good"),
+        ("spam ham", "ham", "ham spam", "ham"),
+    ],
+)
+def test_a_label_keeps_its_meaning_on_another_scale_or_is_not_used(then, label, now, expected):
+    assert on_scale({"label": label, "scale": then.split()}, Scale.of(now.split()))["label"] == expected

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.pipeline.feed import Feed
 from tests.pipeline.team import Team
 
 
@@ -16,3 +17,8 @@ def first_night(spark, tmp_path_factory):
 def team(first_night):
     first_night.restore()
     return first_night
+
+
+@pytest.fixture
+def feed(team, tmp_path):
+    return Feed(tmp_path, team.out)

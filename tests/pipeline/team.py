@@ -31,7 +31,7 @@ def exit_code(*arguments):
 
 def scores(run, collection=None):
     rows = [row for row in run.rows("scores") if collection in (None, row["collection"])]
-    return {(row["collection"], row["id"]): row | {"run_id": None} for row in rows}
+    return {(row["collection"], row["id"]): row | {"run_id": None, "post_key": None} for row in rows}
 
 
 def summary(run):

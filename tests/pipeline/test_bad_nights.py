@@ -124,7 +124,7 @@ def test_each_gate_holds_a_run_back_until_it_is_accepted(team, capsys):
     tram = pq.read_table(team.target("tram"))
     blank = pa.Table.from_pylist([{"id": "blank", "content": " "}, {"id": "void"}], tram.schema)
     pq.write_table(pa.concat_tables([tram, blank]), team.target("tram"))
-    run = team.run(*GATES, code=4)
+    run = team.run(*GATES, "--set", "input.columns.text=content", code=4)
     complaints = dict(gate.split(": ", 1) for gate in run.manifest.alerts.gates_failed)
     assert len(run.manifest.alerts.gates_failed) == 4
     assert "1.3%" in complaints["gates.max_reject_share"]
@@ -136,13 +136,15 @@ def test_each_gate_holds_a_run_back_until_it_is_accepted(team, capsys):
     )
 
     assert exit_code("runs", "rollback", team.out, "--to", run.id) == 0
-    assert team.query("SELECT run_id, count(*) FROM tollspark_current GROUP BY 1") == [(run.id, 150)]
+    assert team.query(f"SELECT count(*) FROM tollspark_current WHERE run_id = '{run.id}'") == [(150,)]
 
 
 def test_an_ordinary_night_passes_every_gate_and_pruning_then_clears_the_first(team):
     assert any(name.startswith("member-") for name in team.first.manifest.cache_entries)
     for name in ("kettle", "tram"):
+        before = pq.read_table(team.target(name))
         team.write_target(name, n_posts=75)
+        pq.write_table(pa.concat_tables([before, pq.read_table(team.target(name))[70:]]), team.target(name))
     run = team.run(*GATES)
     assert exit_code("runs", "prune", team.out, "--set", "retention.keep_runs=1") == 0
     assert [folder.name for folder in (team.out / "runs").iterdir()] == [run.id]

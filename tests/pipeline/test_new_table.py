@@ -65,7 +65,7 @@ def test_it_is_documented_written_carried_over_exported_purged_and_pruned(team, 
     assert labels(third.rows("toy"), "kettle") == expected
     assert [row["run_id"] for row in third.rows("toy")] == [third.id] * 4
 
-    assert exit_code("purge", "--id", "3", team.out) == 0
+    assert exit_code("purge", "--id", "3", "--collection", "kettle", "--collection", "tram", team.out) == 0
     assert exit_code("export", "--run", third.folder, "--table", "toy", "--output", tmp_path / "toy.csv") == 0
     exported = csv.DictReader((tmp_path / "toy.csv").read_text("utf-8-sig").splitlines())
     assert [(row["collection"], row["id"]) for row in exported] == [("kettle", "4"), ("tram", "4")]

@@ -1,5 +1,7 @@
 import os
 import shutil
+from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -7,7 +9,8 @@ import pytest
 
 from tests.pipeline.team import exit_code, scores, summary
 from tollspark.labelling.stored import StoredLabels
-from tollspark.learn.settings import METHOD_VERSION
+from tollspark.model.target import TargetModel
+from tollspark.store.codec import pack, unpack
 from tollspark.store.output import find_run
 
 
@@ -26,14 +29,6 @@ def test_a_night_with_nothing_changed_keeps_the_models_and_computes_nothing(team
     assert scores(run) == scores(team.first)
     assert (team.output.latest(), run.manifest.previous_run) == (run.id, team.first.id)
     assert {path.stat().st_nlink for path in team.out.glob("runs/*/models/*")} == {2}
-
-
-def test_a_model_of_an_older_method_is_kept_until_a_refit_and_the_run_says_so(team, monkeypatch):
-    monkeypatch.setattr("tollspark.stages.train.METHOD_VERSION", METHOD_VERSION + 1)
-    run = team.run()
-    assert {row["model_status"] for row in run.rows("summary")} == {"kept"}
-    assert ["kettle, tram" in warning and "--refit" in warning for warning in run.manifest.warnings] == [True]
-    assert team.first.manifest.warnings == team.run("--refit").manifest.warnings == []
 
 
 def test_a_new_target_trains_only_its_pairs_and_gets_what_a_cold_run_gives(team):
@@ -117,7 +112,7 @@ def test_labels_given_once_outlive_their_posts_until_they_are_purged(team):
     labels.write_text("collection,id,label\ntram,0,1\ntram,1,0\ntram,60,1\n")
     given = team.run("--labels", labels, *later, targets=["tram"])  # Posts 0 and 1 are only in the first run.
     next_night = team.run("--since", "2026-03-03", targets=["tram"])
-    assert exit_code("purge", team.out, "--id", "1") == 0
+    assert exit_code("purge", team.out, "--id", "1", "--collection", "tram") == 0
     assert [row["id"] for row in StoredLabels(team.output).current()] == ["0", "60"]
     runs = given, next_night, team.run(targets=["tram"])
     assert runs[-1].manifest.counts["targets"].reasons == {"filtered": {"purged": 1}}
@@ -154,3 +149,12 @@ def test_a_model_that_is_replaced_during_a_swing_keeps_the_swing_at_its_size(tea
     assert summary(run)["kettle"]["refit_reason"] == "grown" and by_old_model["change_low"] > 0
     assert run.rows("shares")[0]["share"] == pytest.approx(by_old_model["share"], abs=1e-3)
     assert by_old_model["share"] == pytest.approx(0.92, abs=0.08)
+
+
+def test_a_model_that_masks_a_negator_is_replaced_once(team):
+    path = Path(team.first.model_path(summary(team.first)["tram"]["model_id"]))
+    path.write_bytes(pack(replace(unpack(path.read_bytes(), TargetModel), names="tram|not")))
+    for reason in "masked_negator", None:
+        run = team.run()
+        assert [row["refit_reason"] for row in summary(run).values()] == [None, reason]
+        assert any("search term" in warning for warning in run.manifest.warnings) == bool(reason)

@@ -1,6 +1,5 @@
 import re
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,7 +18,8 @@ def fill_in(sheet):
 
 def test_the_tutorials_commands_lead_from_no_labels_to_a_nightly_job(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(TARGETS, "mentions.csv")
+    # An ordinary export has no column that names its collection.
+    write_csv("mentions.csv", [{name: row[name] for name in row if name != "collection"} for row in read_csv(TARGETS)])
     Path("nightly.toml").write_text(re.search(r"```toml\n(.*?)```", PAGE, re.DOTALL)[1])
     for program, *words in map(shlex.split, "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines()):
         if program != "tollspark":
@@ -39,5 +39,6 @@ def test_the_tutorials_commands_lead_from_no_labels_to_a_nightly_job(spark, tmp_
         for shares in (run.table("shares").to_pandas() for run in (first, labelled))
     )
     assert after < before
-    for row in nightly.table("summary").to_pylist():
-        assert row["model_status"] == "kept" and row["n_given_labels"] > 40 and "no_sources" in row["warnings"]
+    (row,) = nightly.table("summary").to_pylist()
+    assert (row["collection"], nightly.history("shares")["n_posts"]) == ("mentions", nightly.table("shares")["n_posts"])
+    assert row["model_status"] == "kept" and row["n_given_labels"] > 40 and "no_sources" in row["warnings"]

@@ -12,10 +12,11 @@ from tollspark.core.errors import InputError
 from tollspark.fs.hadoop import HadoopFiles
 from tollspark.fs.lease import Lease
 from tollspark.fs.local import LocalFiles
+from tollspark.inputs.purged import keys_of_ids
 from tollspark.purging.ids import read_ids
 from tollspark.purging.tables import PostMatcher
 from tollspark.store.output import Output, find_run, new_run_id
-from tollspark.store.purges import pending_ids
+from tollspark.store.purges import Purge, pending_ids
 
 FILES = LocalFiles()
 
@@ -48,6 +49,10 @@ def holders(folder, text):
     return [path for path in folder.rglob("*") if path.is_file() and text.encode() in content(path)]
 
 
+def matcher_of(ids):
+    return PostMatcher(Purge(n_ids=len(ids), keys=keys_of_ids(ids, [""] * len(ids))))
+
+
 def records(folder):
     return [json.loads(path.read_text()) for path in sorted(folder.glob("_purges/*.json"))]
 
@@ -55,7 +60,10 @@ def records(folder):
 def ingested(folder, rows):
     FILES.write(f"{folder}/_manifest.json", b'{"kind": "tollspark ingest", "format_version": 1}')
     (folder / "posts").mkdir()
-    pq.write_table(pa.Table.from_pylist(rows), folder / "posts/part-0.parquet")
+    pq.write_table(
+        pa.Table.from_pylist([row | {"collection": "a", "text_key": len(row["text"])} for row in rows]),
+        folder / "posts/part-0.parquet",
+    )
     return folder
 
 
@@ -72,7 +80,7 @@ def test_a_post_leaves_every_run_and_spark_still_reads_the_rest(spark, output):
     after = spark.read.parquet(run.uri("scores"))
     assert (after.schema, len(after.collect())) == (schema, len(before) - 1)
     (record,) = records(output)
-    assert (record["format_version"], record["n_ids"], sum(record["removed"].values())) == (1, 2, 4)
+    assert (record["format_version"], record["n_ids"], sum(record["removed"].values())) == (2, 2, 4)
     model_id = run.manifest.models[post["collection"]].model_id
     assert record["models"] == [{"model_id": model_id, "collection": post["collection"], "role": "target"}]
     assert "ids" not in record
@@ -82,7 +90,7 @@ def test_a_file_is_rewritten_through_hadoop_too(spark, output):
     run, files = find_run(str(output)), HadoopFiles(spark, output.as_uri())
     before = [row["id"] for row in run.rows("scores")]
     for part in run.parts("scores"):
-        PostMatcher(before[:3]).remove(files, files.absolute(part))
+        matcher_of(before[:3]).remove(files, files.absolute(part))
     assert sorted(row.id for row in spark.read.parquet(run.uri("scores")).collect()) == sorted(before[3:])
 
 
@@ -165,7 +173,7 @@ def test_rejects_lose_their_content_and_keep_their_row(tmp_path):
     gone = ['{"id":"123","text":"a', "123;text;", '{"did":"did:plc:a","rkey":"3kx"', "t-9,text", "x" * 10_000]
     kept, path = ["1234,text", "t-91,text", None], str(tmp_path / "rejects.parquet")
     pq.write_table(pa.table({"reason": ["broken"] * 8, "raw": gone + kept}), path)
-    matcher = PostMatcher(["123", "t-9", "at://did:plc:a/app.bsky.feed.post/3kx"])
+    matcher = matcher_of(["123", "t-9", "at://did:plc:a/app.bsky.feed.post/3kx"])
     assert matcher.find(FILES, path).n_rows == 5
     matcher.remove(FILES, path)
     assert pq.read_table(path)["raw"].to_pylist() == [None] * 5 + kept
@@ -173,9 +181,11 @@ def test_rejects_lose_their_content_and_keep_their_row(tmp_path):
 
 def test_a_file_of_many_batches_or_only_purged_rows(tmp_path):
     path, ids = str(tmp_path / "a.parquet"), [str(number) for number in range(150_000)]
-    pq.write_table(pa.table({"id": ids}), path, row_group_size=40_000)
+    pq.write_table(
+        pa.table({"collection": ["a"] * len(ids), "id": ids, "text_key": range(len(ids))}), path, row_group_size=40_000
+    )
     for purged, rest in ((ids[::2], ids[1::2]), (ids, [])):
-        PostMatcher(purged).remove(FILES, path)
+        matcher_of(purged).remove(FILES, path)
         assert pq.read_table(path)["id"].to_pylist() == rest
 
 
@@ -199,3 +209,13 @@ def test_ids_that_could_miss_a_post_are_refused(tmp_path, content):
     (tmp_path / "ids").write_bytes(content)
     with pytest.raises(InputError):
         read_ids([str(tmp_path / "ids")])
+
+
+def test_a_purge_that_the_second_release_left_unfinished_is_finished(output):
+    post = quoted_post(output)
+    FILES.write(
+        f"{output}/_purges/pending.json", json.dumps({"format_version": 1, "n_ids": 1, "ids": [post["id"]]}).encode()
+    )
+    assert pending_ids(str(output)) == [post["id"]]
+    assert tollspark("purge", "--id", "404", output).code == 0
+    assert holders(output, post["text"]) == []

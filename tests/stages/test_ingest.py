@@ -35,7 +35,10 @@ REPEATS = [
         for label, lang in ((0, "de"), (1, None), (1, "en"))
     ),
     *({"id": "3", "text": "tied", "label": label} for label in (0, 1)),
-    *({"id": "4", "text": text, "label": 0} for text in ("shared a", "shared b", "shared b")),
+    *(
+        {"id": "4", "text": f"shared {text}", "label": 0, "created_at": f"2026-01-0{day}"}
+        for text, day in ("a1", "b2", "b2")
+    ),
     *({"id": "1.82303E+18", "text": text, "label": 0} for text in ("ruined a", "ruined b")),
     *({"text": "no id", "label": 1, "created_at": day} for day in ("2026-01-01", "2026-01-01", "2026-01-02")),
     {"id": "5", "text": "first version", "label": 1},

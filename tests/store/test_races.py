@@ -1,6 +1,5 @@
 """Two commands on one folder. The second is started at a chosen step of the first, so no test depends on luck."""
 
-import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -64,10 +63,10 @@ def test_two_purges_never_overlap_on_a_store_that_cannot_create_a_file_exclusive
         with create(files, path) as stream:
             yield stream
 
-    def slow_scan(folder, purge):
+    def slow_scan(*arguments):
         with suppress(threading.BrokenBarrierError):
             overlapped.append(scanning.wait())
-        scan(folder, purge)
+        scan(*arguments)
 
     scan, scanning, overlapped = RunsFolder.scan, threading.Barrier(2, timeout=0.3), []
     monkeypatch.setattr(LocalFiles, "create", like_an_object_store)
@@ -151,9 +150,3 @@ def test_an_ingest_cannot_start_during_a_purge(tmp_path):
     assert list(purging) == []
     with Destination(str(tmp_path), []):
         assert "is running" in tollspark("purge", "--id", "1", tmp_path).err
-
-
-def test_a_purge_by_the_first_release_is_respected(output):
-    record = {"format_version": 1, "host": "elsewhere", "namespace": 0, "pid": 1, "expires": time.time() + 600}
-    output.files.write(output.path("_purges/running.json"), json.dumps(record).encode())
-    assert (tollspark("purge", "--id", "1", output.folder).code, len(ids_in(output))) == (2, 4)

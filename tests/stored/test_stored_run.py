@@ -72,7 +72,8 @@ def test_the_transformer_agrees_with_its_scores_when_all_views_take_part(spark, 
     np.testing.assert_allclose([row.sentiment.score for row in rows], stored["score"], atol=2e-2)
 
 
-def test_tonight_keeps_its_models_and_repeats_its_scores(spark, output, home):
+@pytest.mark.parametrize("output", ["tuned"], indirect=True)
+def test_tonight_keeps_the_second_releases_models_and_repeats_its_scores(spark, output, home):
     before = tollspark.open_run(output)
     result = command("run", *inputs_of(output, home), "--output", output)
     assert result.code == 0, result.err
@@ -84,6 +85,20 @@ def test_tonight_keeps_its_models_and_repeats_its_scores(spark, output, home):
     assert after.history("shares")["n_posts"] == before.table("shares")["n_posts"]
 
 
+@pytest.mark.parametrize("output", ["labels"], indirect=True)
+def test_tonight_replaces_a_first_release_model_and_keeps_its_labels_without_their_file(spark, output, home):
+    before = tollspark.open_run(output)
+    result = command("run", "--sources", home / "ingested", "--targets", home / "inputs/phones.csv", "--output", output)
+    assert result.code == 0, result.err
+    after = tollspark.open_run(output)
+    (target,) = after.table("summary").to_pylist()
+    assert (target["refit_reason"], after.manifest["counts"]["sources"]["kept"]) == ("overrated_accuracy", 240)
+    assert "overrate their accuracy" in result.err
+    given, kept = (scores_of(run).query("scored_by == 'given'")[["id", "label"]] for run in (before, after))
+    assert len(given) and given.equals(kept)
+    assert sum(after.history("shares")["n_posts"].to_pylist()) == sum(before.table("shares")["n_posts"].to_pylist())
+
+
 @pytest.mark.parametrize("output", ["words", "outside"], indirect=True)
 def test_tonight_can_score_with_it_in_its_own_folder(spark, output, home):
     before, targets = tollspark.open_run(output), TARGETS if output.name == "words" else home / "inputs/phones.csv"
@@ -93,16 +108,6 @@ def test_tonight_can_score_with_it_in_its_own_folder(spark, output, home):
     with duckdb.connect() as database:
         database.execute((output / "views/duckdb.sql").read_text())
         assert database.sql("SELECT count(*) FROM tollspark_history").fetchall() == [(2 * len(scores_of(before)),)]
-
-
-@pytest.mark.parametrize("output", ["labels"], indirect=True)
-def test_its_ingested_posts_are_the_same_sources_as_their_file(spark, output, home):
-    inputs = ["--targets", home / "inputs/phones.csv", "--labels", home / "inputs/labels.csv"]
-    result = command("run", "--sources", home / "ingested", *inputs, "--set", "labels.random=true", "--output", output)
-    assert result.code == 0, result.err
-    run = tollspark.open_run(output)
-    assert run.manifest["counts"]["sources"]["kept"] == 240
-    assert run.table("summary")["model_status"].to_pylist() == ["kept"]
 
 
 def test_its_spark_pipeline_gives_the_word_models_answers(spark, home):
@@ -119,5 +124,7 @@ def test_its_pickles_load(home):
         pd.read_csv(home / "word_model_answers.csv"),
     )
     assert all(type(value) is getattr(tollspark, name) for name, value in objects.items())
-    np.testing.assert_allclose(objects["Model"].predict(answers["text"].tolist())["score"], answers["score"], atol=1e-5)
+    np.testing.assert_allclose(
+        objects["Model"].predict(answers["text"].tolist(), words_only=True)["score"], answers["score"], atol=1e-5
+    )
     assert objects["TOLL"].predict(np.array([[-9.0, 9.0], [-9.0, 9.0]])).tolist() == [0, 1]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, class_signs
+from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, Extent, class_signs
 from tollspark.analysis.partial_days import partial_days
 from tollspark.core.schemas import Row
 from tollspark.model.shares import ShareEstimator
@@ -25,7 +25,7 @@ _ESTIMATES = ("share", "low", "high", "change", "change_low", "change_high")
 
 @dataclass
 class Day:
-    """A row of `history/days`. The day None stands for the latest run's posts without a time."""
+    """A row of `history/days`. The day None stands for the posts without a time."""
 
     day: date | None
     runs: list[str]
@@ -89,24 +89,24 @@ class Day:
 def joined_days(target: "ScoredTarget") -> list[Day]:
     """The target's days in order, and then any posts without a time. Their words are still the earlier runs'."""
     past, own = target.past, target.aggregate
-    rows = (row for row in past.stored.rows("history/days", target.name) if row["day"])
+    rows = past.stored.rows("history/days", target.name)
     days = {row["day"]: Day(**{one.name: row[one.name] for one in fields(Day)}) for row in rows}
     models = functools.cache(Models.of)
     for day in {*own.extents, *past.holders}:
-        sums, runs, entry, estimator = own, [target.run_id], target.assignment.entry, target.model.estimator
-        if day in past.holders:
-            if not past.recounted or day not in past.recounted.extents:
-                continue
-            if past.recounted.extents[day] != own.extents.get(day):
-                sums, runs = past.recounted, [run.id for run in past.holders[day]] + runs * (day in own.extents)
-            if day not in own.extents:
-                entry = (newest := past.holders[day][-1]).manifest.models[target.name]
-                estimator = models(newest).target(entry.model_id).estimator
-        new = _day(target, day, sums, runs, entry, estimator)
-        if (old := days.get(day)) is None:
-            days[day] = new
-        elif new.n_posts >= old.n_posts:  # Otherwise a run that held some of its posts has been pruned.
-            kept = ("n_sampled", "term_keys", "term_counts", "words", "example_ids")
+        old, holders, is_own = days.get(day), past.holders.get(day, []), day in own.extents
+        sums = past.recounted if holders and past.recounted else own
+        runs, extent = [run.id for run in holders] + [target.run_id] * is_own, sums.extents.get(day, Extent())
+        if old and day in past.pruned and extent.n_posts < old.n_posts:
+            continue
+        if not extent.n_posts:
+            days.pop(day, None)
+        elif old and not is_own and (extent.n_posts, extent.digest) == (old.n_posts, old.digest):
+            days[day] = replace(old, runs=runs)
+        else:
+            entry = target.assignment.entry if is_own else holders[-1].manifest.models[target.name]
+            model = target.model if is_own else models(holders[-1]).target(entry.model_id)
+            kept = ("n_sampled", "term_keys", "term_counts", "words", "example_ids") if old else ()
+            new = _day(target, day, sums, runs, entry, model.estimator)
             days[day] = replace(new, **{name: getattr(old, name) for name in kept})
     dated = [days[day] for day in sorted(filter(None, days))]
     for one, partial in zip(dated, partial_days(dated, target.settings.time_zone), strict=True):

@@ -21,7 +21,11 @@ _SHOWN_MODELS = 10
     "--ids", "id_files", multiple=True, metavar="FILE", help="One id a line, or a compliance result. Repeats."
 )
 @click.option("--id", "typed_ids", multiple=True, metavar="ID", help="One post's id. Repeats.")
-def command(folders: Repeated, id_files: Repeated, typed_ids: Repeated) -> None:
+@click.option("--collection", "collections", multiple=True, metavar="NAME", help="Look the ids up only here. Repeats.")
+@click.option("--run", "run_id", metavar="RUN_ID", help="Look the ids up only in this run, as for row numbers.")
+def command(
+    folders: Repeated, id_files: Repeated, typed_ids: Repeated, collections: Repeated, run_id: str | None
+) -> None:
     """Remove posts for good from the output folders of run, score, ingest and collect.
 
     If it is interrupted, run it again.
@@ -33,7 +37,7 @@ def command(folders: Repeated, id_files: Repeated, typed_ids: Repeated) -> None:
         raise InputError("There are no posts to purge. Give --ids FILE or --id ID.")
     ids = read_ids(id_files, typed_ids)
     click.echo(f"Ids to purge: {len(ids):,}")
-    for folder, purge in purge_folders(folders, ids):
+    for folder, purge in purge_folders(folders, ids, collections, run_id):
         for line in [f"{folder.path} ({folder.kind})", *_describe(purge), f"  recorded in {folder.records.folder}"]:
             click.echo(printable(line))
 
@@ -54,7 +58,7 @@ def _describe(purge: "Purge") -> list[str]:
     if len(purge.models) > _SHOWN_MODELS:
         lines.append(f"and {len(purge.models) - _SHOWN_MODELS:,} more models, which the record names")
     if purge.models:
-        lines.append("to replace them: take the posts out of your own inputs, then `tollspark run --refit`")
+        lines.append("to replace them: `tollspark run --refit`")
     if purge.unchecked_runs:
         lines.append(
             f"runs whose sources were no longer cached, and so were not checked: {len(purge.unchecked_runs):,}"

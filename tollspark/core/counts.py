@@ -1,6 +1,11 @@
 """What an ingest found: the counts, and a line about each file."""
 
+from typing import Literal
+
 from pydantic import BaseModel
+
+IdKind = Literal["row numbers", "short"]
+"""Ids that cannot be trusted, or not fully, to name the same post in another file."""
 
 
 class Counts(BaseModel):
@@ -29,6 +34,7 @@ class FileSummary(BaseModel):
     sheet: str | None = None
     columns: dict[str, str]
     """The column found for each field."""
+    id_kind: IdKind | None = None
     collection: str | None
     """None where a column names several."""
     n_collections: int

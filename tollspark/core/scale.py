@@ -106,6 +106,14 @@ class Scale:
         synonyms = [rank for own, rank in self._ranks.items() if _WORDS.get(own or "") == _WORDS[key]]
         return synonyms[0] if len(synonyms) == 1 else None
 
+    def has_classes_of(self, other: "Scale") -> bool:
+        """Whether each rank means the same on both, as it does when 1, 2, 3 is renumbered as 0, 1, 2."""
+        moved = (
+            isinstance(label, str) and self.rank_of(label) not in (rank, None)
+            for rank, label in enumerate(other.values)
+        )
+        return len(self) == len(other) and not any(moved)
+
     @property
     def arrow_type(self) -> "pa.DataType":
         """The type of a `label` column on this scale, which is int64, double or string."""

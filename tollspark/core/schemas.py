@@ -42,6 +42,10 @@ SUBJECT_COLUMNS = ("subject", "other_subjects")
 ID_ENDINGS = r"(~[0-9a-f]{20})+$"
 """What follows a post's id in the ids of its rows, where it has several subjects or shares the id with other texts."""
 
+ROW_KEY = "row-"
+"""Starts the `post_key` of a post whose id is only a row number."""
+LONG_ID = 12
+"""An id of so many characters is taken to name one post everywhere. A shorter one may name several."""
 EXAMPLE_IDS = "example_ids"
 """The column in which a row lists some posts as examples. `purge` takes them out of the list, and leaves the row."""
 
@@ -70,6 +74,8 @@ SCORES = {
     "former_id": TEXT,
     "polarity": pa.float32(),
     "theme": TEXT,
+    "post_key": TEXT,
+    "is_repost": pa.bool_(),
     "text_key": pa.int64(),
     "text": TEXT,
 }

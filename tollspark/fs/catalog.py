@@ -35,6 +35,12 @@ def _as_text(*path: str) -> Column:
     return F.col(".".join("`" + name.replace("`", "``") + "`" for name in path)).cast("string")
 
 
+def first_cells(frame: DataFrame, column: str, n_rows: int = 200) -> list[str | None]:
+    """A column's first values, as strings. A member of a struct has a dotted name."""
+    names = [column] if column in frame.columns else column.split(".")
+    return [row[0] for row in frame.select(_as_text(*names)).limit(n_rows).collect()]
+
+
 class Catalog(FileSystem):
     """A session's catalog. Its tables have rows and no bytes, so they are read with `frame`, and never written."""
 
@@ -58,10 +64,8 @@ class Catalog(FileSystem):
         return pa.schema(arrow_type(self.frame(path).schema))
 
     def cells(self, path: str, column: str, n_rows: int) -> list[str | None]:
-        """A column's first values, as strings. A member of a struct has a dotted name."""
-        frame = self.frame(path)
-        names = [column] if column in frame.columns else column.split(".")
-        return [row[0] for row in frame.select(_as_text(*names)).limit(n_rows).collect()]
+        """The first values of one of a table's columns."""
+        return first_cells(self.frame(path), column, n_rows)
 
     def absolute(self, path: str) -> str:
         """The path as it is."""

@@ -30,8 +30,10 @@ from tollspark.inputs.fields import (
 )
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.former_ids import former_cells, former_parts
+from tollspark.inputs.ids import digests, identified
 from tollspark.inputs.matching import matches
 from tollspark.inputs.planning import kept_types
+from tollspark.inputs.purged import PurgedPosts
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, completed, micros_of, parse_times
 
@@ -44,7 +46,7 @@ _FATES = (
     "", "other_collection", "excluded_collection", "language", "outside_period", "ignored_label",
     "text_not_available", "no_text", "empty_text", "unlabelled", "label_off_scale",
 )  # fmt: skip
-_OPTIONAL = ("source_id", "former_id", "author", "url")
+_OPTIONAL = ("source_id", "former_id", "post_key", "author", "url")
 _REJECTED = [_FATES.index("empty_text"), _FATES.index("label_off_scale")]
 
 
@@ -58,6 +60,7 @@ class Rules:
     excluded: frozenset[str] = frozenset()
     kept_types: dict[str, pa.DataType] = field(default_factory=dict)
     has_subjects: bool = False
+    purged: PurgedPosts | None = None
 
     @classmethod
     def of(
@@ -67,6 +70,7 @@ class Rules:
         settings: InputSettings,
         collections: Iterable[str] = (),
         excluded: Iterable[str] = (),
+        purged: PurgedPosts | None = None,
     ) -> "Rules":
         """Give the rules for these files. Where they have subjects, no other column can be kept under that name."""
         has_subjects = any("subject" in plan.columns for plan in plans) or bool(role == "targets" and settings.subjects)
@@ -78,18 +82,19 @@ class Rules:
                     "Leave it out, or rename it in the input."
                 )
             del kept[name]
-        return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects)
+        return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects, purged)
 
     @property
     def schema(self) -> pa.Schema:
-        """The staged rows' schema. A post's `id` is null where it must be derived; counts are JSON in `raw`.
+        """The staged rows' schema. Counts are JSON in `raw`, and a `purged` post is a marker without its text.
 
         A post has a row for each subject that it names. All but the first are `extra`, and count as no record.
         """
         texts = "unit collection id source_id text label lang subject first_id version reason raw"
-        texts += " origin former_id former_origin former_text"
+        texts += " post_key former_id former_text"
         return pa.schema(
-            [("kind", pa.int32()), ("file", pa.int32()), ("is_repost", pa.bool_()), ("extra", pa.bool_())]
+            [("kind", pa.int32()), ("file", pa.int32())]
+            + [(name, pa.bool_()) for name in ("is_repost", "extra", "bare", "purged")]
             + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
             + [(name, pa.string()) for name in texts.split()]
             + [(f"kept_{place}", kind) for place, kind in enumerate(self.kept_types.values())]
@@ -139,7 +144,7 @@ class Cleaner:
             self.counter.update(("broken", collection, reason) for reason in reasons)
             yield self._rows(
                 REJECT, size, unit=[batch.unit] * size, position=positions, collection=[collection] * size,
-                reason=reasons, raw=raws,
+                reason=reasons, raw=self._without_purged_records(raws),
             )  # fmt: skip
         if len(batch.positions):
             yield from self._sort_out(batch)
@@ -157,7 +162,7 @@ class Cleaner:
         if len(rejected):
             yield self._rows(
                 REJECT, len(rejected), reason=[_FATES[fate] for fate in fates[rejected]],
-                raw=[batch.raw(row) for row in rejected.tolist()],
+                raw=self._without_purged_records([batch.raw(row) for row in rejected.tolist()]),
                 **{name: columns[name].take(rejected) for name in ("unit", "position", "collection")},
             )  # fmt: skip
         if not fates.all():
@@ -166,7 +171,23 @@ class Cleaner:
             columns = self._finished(columns, batch.repairs)
             if self._rules.has_subjects:
                 columns = self._by_subject(columns)
-            yield self._rows(POST, len(columns["text"]), **columns)
+            yield self._rows(POST, len(columns["text"]), **self._without_purged_posts(columns))
+
+    def _without_purged_records(self, raws: list[str]) -> list[str | None]:
+        purged = self._rules.purged
+        return [None if purged and purged.is_in(raw) else raw for raw in raws]
+
+    def _without_purged_posts(self, posts: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """A marker stays for settling, or posts that share its id would change theirs, and earlier edits return."""
+        if not (self._rules.purged and (gone := np.logical_or(*self._rules.purged.marks(posts))).any()):
+            return posts
+        self.counter["note", "", "purged"] += int(gone.sum())
+        emptied = [name for name in posts if name.startswith("kept_") or name == "text_key"]
+        posts = posts | {name: pc.if_else(gone, pa.scalar(None, posts[name].type), posts[name]) for name in emptied}
+        for name in posts.keys() & {"text", "former_text"}:
+            rows = gone & as_mask(posts[name].is_valid())
+            posts[name] = pc.replace_with_mask(posts[name], pa.array(rows), digests(posts[name].filter(rows)))
+        return posts | {"purged": pa.array(gone)}
 
     def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
         plan, size = self._plan, len(batch.positions)
@@ -180,7 +201,7 @@ class Cleaner:
         columns["lang"] = by_value(plan.strings(batch, "lang"), language_code, pa.string())
         if self._rules.has_subjects:
             columns["subject"] = by_value(plan.strings(batch, "subject"), self._subjects.name_of, pa.string())
-        columns["created_at"], as_before = self._times(batch)
+        columns["created_at"], columns["written_at"], as_before = self._times(batch)
         if not plan.layout.fixed and (
             plan.former or not as_before or ids is not columns["id"] or texts is not columns["text"]
         ):
@@ -203,21 +224,23 @@ class Cleaner:
             texts = with_titles(plan.strings(batch, "title"), texts)
         return texts if layout.fixed else plain_texts(texts, layout.html, batch.repairs)
 
-    def _times(self, batch: RawBatch) -> tuple[pa.Array, bool]:
-        """Each record's time, and whether all were read from the time column alone."""
+    def _times(self, batch: RawBatch) -> tuple[pa.Array, pa.Array, bool]:
+        """Each record's time, that time if no zone were named, and whether all came from the time column alone."""
         plan = self._plan
         times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
         if is_split := not getattr(times.type, "tz", None) and bool(batch.fields.keys() & {"time_of_day", "offset"}):
             times = completed(as_strings(times), plan.strings(batch, "time_of_day"), plan.strings(batch, "offset"))
         try:
-            micros = parse_times(times, plan.options.time_zone, plan.day_first)
+            written = micros = parse_times(times, plan.options.time_zone, plan.day_first)
+            if plan.options.time_zone:
+                written = parse_times(times, None, plan.day_first)
         except AmbiguousDate:
             if "created_at" not in plan.guessed:  # A column that nobody asked for must not end a run.
                 raise
-            micros = pa.nulls(len(times), pa.int64())
+            written = micros = pa.nulls(len(times), pa.int64())
         if some_unread := micros.null_count > times.null_count:
             batch.repairs["unreadable_time"] += int((~is_blank(as_strings(times.filter(micros.is_null())))).sum())
-        return micros, not (is_split or some_unread)
+        return micros, written, not (is_split or some_unread)
 
     def _mapped(self, label: str | None) -> str | None:
         return self._map.get(canonical(label), label)
@@ -308,26 +331,17 @@ class Cleaner:
             "id": ids,
             "source_id": source_ids,
             "text": texts,
+            "repost_of": columns["is_repost"],
             "is_repost": repost_marks(columns["is_repost"], texts),
             "text_key": pa.array(text_keys(texts), pa.int64()) if self._keyed else pa.nulls(len(texts), pa.int64()),
         }
-        return columns | self._origins(columns)
-
-    def _origins(self, posts: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """What else derived ids are made of, now and formerly."""
-        found: dict[str, pa.Array] = {}
-        if FORMER + "id" in posts:
-            found = former_parts(self._plan, posts, self._rules.settings.max_text_length)
-            self.counter["note", "", "replaced_ids"] += bool(found) and found["former_id"].null_count < len(posts["id"])
-        if posts["id"].null_count:
-            bare = as_mask(pc.and_(posts["id"].is_null(), posts["created_at"].is_null()))
-            if "author" in posts or "url" in posts:
-                parts = [posts.get(name, NO_TEXT) for name in ("author", "url")]
-                origins = pc.binary_join_element_wise(*parts, "\x1f", null_handling="replace")
-                found["origin"] = pc.if_else(pc.equal(origins, "\x1f"), NO_TEXT, origins)
-                bare = bare & as_mask(found["origin"].is_null())
-            self.counter["note", "", "bare"] += int(bare.sum())
-        return found
+        if FORMER + "id" in columns:
+            former = former_parts(self._plan, columns, settings.max_text_length)
+            self.counter["note", "", "replaced_ids"] += bool(former) and former["former_id"].null_count < len(texts)
+            columns |= former
+        columns |= identified(columns, self._plan.id_kind)
+        self.counter["note", "", "bare"] += columns["bare"].true_count
+        return columns
 
     def _by_subject(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         if self._rules.role == "targets" and self._subjects.names:

@@ -1,11 +1,13 @@
 """What the driver learns from a file's head, and the executors need to read all of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import pyarrow as pa
 
+from tollspark.core.counts import IdKind
 from tollspark.fs.base import FileInfo
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import RawBatch
@@ -62,6 +64,7 @@ class FilePlan:
     """By field, what the user should be told about the choice of its column."""
     former: dict[str, str] = field(default_factory=dict)
     """The id, text and time column by the usual names alone, where that is another one; "" for none."""
+    id_kind: IdKind | None = None
     line_labels: str | None = None
     """The content of a second file, whose lines label this one's."""
     constants: dict[str, str | None] = field(default_factory=dict)
@@ -85,6 +88,11 @@ class FilePlan:
     def name(self) -> str:
         """The path by which messages and rejects name the file."""
         return f"{self.file.path}/{self.member}" if self.member else self.file.path
+
+    @property
+    def table(self) -> str:
+        """Equal for the parts that Spark wrote in one folder, which are one table however many they are."""
+        return re.sub(r"/part-[^/]*$", "", self.name)
 
     @property
     def collection(self) -> str:

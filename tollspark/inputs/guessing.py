@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
 from tollspark.inputs.columns import KEPT, choose, find, fold, name_words
 from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.ids import kind_of_ids
 from tollspark.inputs.times import CLOCK, OFFSET, is_time
 
 Cells = Callable[[str], Iterable[str | None]]
@@ -37,6 +38,9 @@ def fill_columns(plan: FilePlan, cells: Cells) -> None:
     if not plan.layout.fixed:
         plan.guessed = Guesser(plan, cells).guesses()
     plan.columns |= plan.layout.columns(plan.names, plan)
+    # A platform's ids are real, and an ingest has judged its own.
+    if (plan.layout.cleaned or not plan.layout.fixed) and "id" in plan.columns and "post_key" not in plan.columns:
+        plan.id_kind = kind_of_ids(cells(plan.columns["source_id" if plan.layout.cleaned else "id"]), plan.file.size)
     usual = choose(plan.names, plan.options.columns)
     if not plan.layout.fixed and "text" in usual:
         fields = ("id", "text", "created_at")
@@ -169,8 +173,10 @@ class Guesser:
 
     @property
     def _needs_origin(self) -> bool:
-        """Author and URL tell apart posts without ids, and a spreadsheet can ruin those."""
-        return not self._chosen.get("id") or self._plan.format in ("csv", "xlsx")
+        """Author and URL tell apart posts without real ids, and a spreadsheet can ruin those."""
+        if not (name := self._chosen.get("id")) or self._plan.format in ("csv", "xlsx"):
+            return True
+        return kind_of_ids(self.values(name), self._plan.file.size) == "row numbers"
 
     def _author_column(self) -> str:
         allowed = {*_AUTHOR.split(), *_AUTHOR_DETAIL.split()}

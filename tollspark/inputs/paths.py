@@ -123,13 +123,19 @@ def _last_part(path: str, exact: FileInfo | None) -> str:
     name = parts.pop()
     if exact and exact.is_folder:
         return _DATA.sub("", name) or name or "posts"
-    name = os.path.splitext(_COMPRESSED.sub("", name))[0] or name
+    name = plain_name(name)
     if exact:
         return name
     for part in (name, *reversed(parts), os.path.basename(os.getcwd())):
         if plain := _WILDCARD.sub("", part).strip("-_. "):
             return plain
     return "posts"
+
+
+def plain_name(path: str) -> str:
+    """A file's name, without its extensions."""
+    name = path.rpartition("/")[2]
+    return os.path.splitext(_COMPRESSED.sub("", name))[0] or name
 
 
 def partition_values(path: str) -> dict[str, str | None]:

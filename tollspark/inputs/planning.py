@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
@@ -22,17 +22,19 @@ from tollspark.inputs.times import date_orders
 _DATES_TO_SEARCH = 500_000
 _MAX_LABEL_BYTES = 16 << 20
 _TABLE_ROWS, _TABLE_DATES = 200, 20_000
+ANY_FIELD = (*Columns.model_fields, KEPT)
+"""All are optional for inputs that are only a part of their role."""
 
 
 def plan_files(
-    inputs: Sequence[ResolvedInput], role: str, settings: InputSettings, whole: bool = True
+    inputs: Sequence[ResolvedInput], role: str, settings: InputSettings, optional: Collection[str] = ()
 ) -> list[FilePlan]:
-    """Give a checked plan for every file. Unless the inputs are the `whole` role, a mapped column may be in none."""
+    """Give a checked plan for every file. The column that is named for an `optional` field may be in none."""
     if not inputs:
         raise InputError(f"There are no {role}. Give --{role} PATH, or [[{role}]] in the configuration.")
     with readable():
         groups = [(one.spec, _plans(one, settings)) for one in inputs]
-    check(groups, role, settings if whole else settings.model_copy(update={"columns": Columns(), "keep_columns": ()}))
+    check(groups, role, settings, optional)
     return [plan for _, plans in groups for plan in plans]
 
 
@@ -65,6 +67,10 @@ def _plans(one: ResolvedInput, settings: InputSettings) -> list[FilePlan]:
     for plan in plans:
         plan.long_texts = long_texts
         _add_partitions(plan)
+    # Later parts of a table go on with the numbers of its first.
+    numbered = {plan.table for plan in plans if plan.id_kind == "row numbers"}
+    for plan in (plan for plan in plans if plan.table in numbered):
+        plan.id_kind = "row numbers"
     _settle_date_order([plan for plan in plans if "text" in plan.columns])
     return plans
 
@@ -102,7 +108,12 @@ def _date_orders(plan: FilePlan) -> set[bool | None]:
     return orders
 
 
-def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, settings: InputSettings) -> None:
+def check(
+    groups: Sequence[tuple[InputSpec, list[FilePlan]]],
+    role: str,
+    settings: InputSettings,
+    optional: Collection[str] = (),
+) -> None:
     """Refuse mappings that fit no file, files without a text, and sources without labels."""
     everything = [plan for _, plans in groups for plan in plans]
     for spec, plans in groups:
@@ -111,7 +122,7 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
         heirs = [plan for spec, plans in groups if getattr(spec.columns, field) is None for plan in plans]
         # A platform's layout is fixed, so a default that is meant for other files need not fit it.
         # Either role may lack subjects, so only the caller can tell whether their column is missing altogether.
-        if field != "subject" and not all(plan.layout.fixed for plan in heirs):
+        if field not in ("subject", *optional) and not all(plan.layout.fixed for plan in heirs):
             _require_mapped(heirs, Columns(**{field: wish}), role, "input.columns")
     for plan in everything:
         if "text" not in plan.columns and "text" in plan.doubts:
@@ -126,7 +137,7 @@ def check(groups: Sequence[tuple[InputSpec, list[FilePlan]]], role: str, setting
         tables = [plan for plan in plans if plan.names and not plan.is_json]
         if role == "sources" and len(tables) == len(plans) and not any("label" in one.columns for one in tables):
             raise no_labels(spec.path, tables[0])
-    for name in settings.keep_columns if role == "targets" else ():
+    for name in settings.keep_columns if role == "targets" and KEPT not in optional else ():
         if not any(KEPT + name in plan.columns or plan.is_json for plan in everything):
             raise _unknown_column(everything[0], name, "input.keep_columns")
 

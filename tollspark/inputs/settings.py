@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost",
-    "former_id", "text_key",
+    "former_id", "post_key", "text_key",
 )  # fmt: skip
 _SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by", "other_subjects")
 _IGNORED = (

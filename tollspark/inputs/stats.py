@@ -102,12 +102,17 @@ class IngestStats:
         return _by_name(self._counters, "usable").total()
 
     @property
+    def usable_by_file(self) -> list[int]:
+        """The same for each file."""
+        return [_by_name([counter], "usable").total() for counter in self._counters]
+
+    @property
     def has_edits(self) -> bool:
         """Whether any post is a later version of another, so that versions must be merged."""
         return bool(_by_name(self._counters, "note")["edited"])
 
     def has_note(self, name: str) -> bool:
-        """Whether any post is `bare`, with nothing but a text, or has `replaced_ids`, from another column."""
+        """Whether any post is `bare`, with nothing but a text, is `purged`, or has `replaced_ids`."""
         return bool(_by_name(self._counters, "note")[name])
 
     @property
@@ -263,6 +268,7 @@ class IngestStats:
             delimiter=plan.dialect.delimiter if plan.dialect else None,
             sheet=plan.sheet,
             columns=columns,
+            id_kind=plan.id_kind,
             collection=names[0] if len(names) == 1 else None,
             n_collections=len(names),
             label_mapping=labels,

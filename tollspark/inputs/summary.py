@@ -24,6 +24,8 @@ def _describe_file(file: FileSummary) -> list[str]:
         f"columns     {', '.join(f'{field}={name}' for field, name in file.columns.items())}",
         f"collection  {file.collection or f'{file.n_collections:,}, from a column'}",
     ]
+    if file.id_kind == "row numbers":
+        lines.append("ids         row numbers, so posts are told apart by their content")
     if file.label_mapping:
         lines.append(f"labels      {some([f'{old} -> {new}' for old, new in file.label_mapping.items()])}")
     return [file.path, *(f"  {line}" for line in lines + _counted(file.counts))]

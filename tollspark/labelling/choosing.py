@@ -10,7 +10,7 @@ from sklearn.preprocessing import normalize
 
 from tollspark.core.errors import InputError
 from tollspark.inputs.matching import matches
-from tollspark.labelling.labels import INFORMATIVE, MAX_LABELS, RANDOM, Label, match_labels, reference
+from tollspark.labelling.labels import INFORMATIVE, MAX_LABELS, RANDOM, Label, lasting_id, match_labels, reference
 from tollspark.labelling.scores import has_texts, named_rows, naming_columns, settings_of
 from tollspark.learn.collection import Collection
 from tollspark.learn.sample import sample_order
@@ -51,7 +51,7 @@ def choose_posts(
         rest = pool.slice(n_random).filter(pc.field("status") == "ok")
         parts = {RANDOM: pool.slice(0, n_random), INFORMATIVE: rest.take(_informative(rest, n_informative))}
         rows = [
-            (f"{part}-{reference(name, post['id'])}", post.get("subject"), post["text"])
+            (f"{part}-{reference(name, lasting_id(post))}", post.get("subject"), post["text"])
             for part, posts in parts.items()
             for post in posts.to_pylist()
         ]

@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical
-from tollspark.core.schemas import ID_ENDINGS
+from tollspark.core.schemas import ID_ENDINGS, ROW_KEY
 from tollspark.core.spreadsheets import unguard
 from tollspark.fs.files import file_system
 from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.columns import find
-from tollspark.inputs.fields import clean_ids
+from tollspark.inputs.fields import clean_ids, repair_texts
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, partition_values
 from tollspark.inputs.reading import read
@@ -38,14 +38,29 @@ def reference(collection: str, post_id: str) -> str:
     return hashlib.sha256(f"{collection}{SEPARATOR}{post_id}".encode()).hexdigest()[:16]
 
 
+def is_numbered(post: Post) -> bool:
+    """Whether the post's id is only a row number, which names another post in the next export."""
+    return (post.get("post_key") or "").startswith(ROW_KEY)
+
+
+def lasting_id(post: Post) -> str:
+    """The row's id, with whatever else it takes to name no other post on a later night."""
+    return f"{post['id']}~{post['post_key']}" if is_numbered(post) else post["id"]
+
+
 def _loose(name: str) -> str:
     """As a spreadsheet would save it: 007 is 7."""
     return re.sub(LEADING_ZEROS, "", name) if name.startswith("0") else name
 
 
 def keys_of(post: Post) -> Iterator[str]:
-    """Give every `Label.key` that could name this row, by its own id, by that of its post, or by its former id."""
-    for post_id in {post["id"], re.sub(ID_ENDINGS, "", post["id"]), post.get("former_id") or post["id"]}:
+    """Give every `Label.key` that could name this row, by its own id, by that of its post, or by another name."""
+    for post_id in {
+        post["id"],
+        re.sub(ID_ENDINGS, "", post["id"]),
+        lasting_id(post),
+        *(post.get(name) or post["id"] for name in ("former_id", "post_key")),
+    }:
         plain = SEPARATOR + _loose(post_id)
         yield from (reference(post["collection"], post_id), _loose(post["collection"]) + plain, plain)
 
@@ -59,6 +74,7 @@ class Label:
     id: str
     value: str
     subject: str | None = None
+    text: str | None = None
 
     @property
     def part(self) -> str | None:
@@ -82,17 +98,21 @@ class Match:
 
 
 def labels_in(fields: Mapping[str, pa.Array], collection: str | None = None) -> Iterator[Label]:
-    """Give the labels in the columns `id`, `label` and perhaps `collection` and `subject`, passing over blank ones."""
+    """Give the labels in the columns `id`, `label` and perhaps `collection`, `subject` and `text`, if not blank."""
     if "label" not in fields:
         return
     values = as_strings(fields["label"]).to_pylist()
     ids = clean_ids(as_strings(fields["id"]))[0].to_pylist() if "id" in fields else [None] * len(values)
     named = "collection" in fields and not collection
     names = as_strings(fields["collection"]).to_pylist() if named else [collection] * len(values)
-    subjects = as_strings(fields["subject"]).to_pylist() if "subject" in fields else [None] * len(values)
-    for name, post_id, value, subject in zip(names, ids, values, subjects, strict=True):
+    absent = pa.nulls(len(values), pa.string())
+    subjects, texts = (
+        as_strings(fields.get("subject", absent)),
+        repair_texts(as_strings(fields.get("text", absent)), Counter()),
+    )
+    for name, post_id, value, *more in zip(names, ids, values, subjects.to_pylist(), texts.to_pylist(), strict=True):
         if canonical(value) is not None:
-            yield Label(unguard(name or "").strip(), post_id or "", value, subject)
+            yield Label(unguard(name or "").strip(), post_id or "", value, *more)
 
 
 def read_labels(inputs: Sequence[ResolvedInput], settings: InputSettings, limit: int = MAX_LABELS) -> list[Label]:
@@ -135,24 +155,21 @@ def _read_file(blank: FilePlan) -> Iterator[Label]:
             if "subject" not in plan.columns and (own := find(plan.names, "subject")):
                 plan.columns["subject"], named = own, plan.options.columns.model_copy(update={"subject": own})
                 plan.options = ReadOptions(columns=named)
+            has_texts = "text" in plan.columns
             plan.columns.setdefault("text", plan.columns["id"])  # The readers want one.
             for batch in read(stream, plan):
                 if batch.broken:
                     position, reason, _ = batch.broken[0]
                     raise InputError(f"{plan.name}, {batch.unit} {position}, cannot be read ({reason}). Mend it.")
-                yield from labels_in(batch.fields, plan.input_name or partition_values(path).get("collection"))
+                fields = {name: one for name, one in batch.fields.items() if has_texts or name != "text"}
+                yield from labels_in(fields, plan.input_name or partition_values(path).get("collection"))
 
 
 def match_labels(
     labels: Sequence[Label], posts: Iterable[Post], scale: Scale, settings: InputSettings
 ) -> tuple[list[Match], list[str]]:
     """Give each usable label with its post, and warnings about the others. `posts` is read once, and not kept."""
-    wanted, candidates = {label.key for label in labels}, defaultdict(list)
-    for post in posts:
-        for key in wanted.intersection(keys_of(post)):
-            candidates[key].append(post)
-
-    label_map = {canonical(old): new for old, new in (settings.label_map or {}).items()}
+    candidates, label_map = _candidates(labels, posts), _label_map(settings)
     ignored, off_scale = settings.ignored, Counter[str]()
     matches, unknown, ambiguous = list[Match](), list[str](), list[str]()
     subjects = settings.named_subjects
@@ -178,6 +195,43 @@ def match_labels(
     ]
 
 
+def without_repeated(
+    labels: Sequence[Label], posts: Iterable[Post], scale: Scale, settings: InputSettings
+) -> list[Label]:
+    """Leave out the labels whose row numbers name several posts, if `posts` has them all stored; else refuse them."""
+    candidates, label_map, doubtful = _candidates(labels, posts), _label_map(settings), set()
+    for label in labels:
+        about, rank = (
+            settings.named_subjects.name_of(label.subject) if label.subject else None,
+            _rank(label, scale, label_map),
+        )
+        found = _closest(label, about, candidates.get(label.key, []))
+        texts = defaultdict(set)
+        for post in found:
+            texts[post["collection"], post.get("subject")].add(post["text_key"])
+        if rank is not None and any(map(is_numbered, found)) and max(map(len, texts.values())) > 1:
+            if not any(post.get("label") == str(scale.values[rank]) for post in found):
+                raise InputError(
+                    f"--labels has the id {label.id!r}, which is a row number and names several posts of "
+                    f"{found[0]['collection']}. Add a `text` column to the labels, or give each post's `post_key` from "
+                    "scores/ as its id. The files of `tollspark sample` need neither."
+                )
+            doubtful.add(label)
+    return [label for label in labels if label not in doubtful]
+
+
+def _candidates(labels: Sequence[Label], posts: Iterable[Post]) -> dict[str, list[Post]]:
+    wanted, candidates = {label.key for label in labels}, defaultdict(list)
+    for post in posts:
+        for key in wanted.intersection(keys_of(post)):
+            candidates[key].append(post)
+    return candidates
+
+
+def _label_map(settings: InputSettings) -> dict[str | None, Any]:
+    return {canonical(old): new for old, new in (settings.label_map or {}).items()}
+
+
 def _rank(label: Label, scale: Scale, label_map: Mapping[str | None, Any]) -> int | None:
     """A sample is labelled on the run's scale, while other files may use the labels that the inputs do."""
     value = unguard(label.value)
@@ -190,8 +244,22 @@ def _closest(label: Label, subject: str | None, posts: list[Post]) -> list[Post]
     """Leading zeros are only overlooked where no post is spelled exactly as the label says."""
     if subject:
         posts = [post for post in posts if (post.get("subject") or subject).lower() == subject.lower()]
+    if label.part and (
+        own := [
+            post for post in posts if is_numbered(post) and label.key == reference(post["collection"], lasting_id(post))
+        ]
+    ):
+        return own
+    if label.text and any(map(is_numbered, posts)):  # A row number is no name without the text.
+        posts = [post for post in posts if _opening(post.get("text") or label.text) == _opening(label.text)]
     if label.part:
         return [post for post in posts if reference(post["collection"], post["id"]) == label.key] or posts
-    for field in ("collection", "id") if len(posts) > 1 else ():
+    for field in ("collection", "id") if len(posts) > 1 and not any(map(is_numbered, posts)) else ("collection",):
         posts = [post for post in posts if post[field] == getattr(label, field)] or posts
     return posts
+
+
+def _opening(text: str) -> str:
+    """What survives a spreadsheet's encoding, and the shortening of a long text."""
+    letters = re.sub(r"[\W_]", "", text.casefold())
+    return (letters.encode("ascii", "ignore").decode() or letters)[:200]

@@ -10,7 +10,11 @@ from tollspark.store.run import RunFolder
 
 def naming_columns(run: RunFolder) -> list[str]:
     """Give the columns of `scores/` that say which post a row is, and what it is about."""
-    return [name for name in ("collection", "id", "former_id", *SUBJECT_COLUMNS) if has_own(score_columns(run), name)]
+    return [
+        name
+        for name in ("collection", "id", "former_id", "post_key", *SUBJECT_COLUMNS)
+        if has_own(score_columns(run), name)
+    ]
 
 
 def named_rows(run: RunFolder, columns: Sequence[str]) -> Iterator[Row]:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tollspark.fs.base import FileInfo
+from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.fs.files import file_system, walk
-from tollspark.purging.tables import PostMatcher
 
 _VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
 # Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.
@@ -30,11 +29,15 @@ def empty(folder: str) -> None:
         files.delete(entry.path)
 
 
-def sources_holding(folder: str, matcher: PostMatcher) -> dict[str, set[str]]:
-    """By the fingerprint of each set of sources that is cached whole, the hashes of the posts that it holds."""
-    files, holding = file_system(folder), {}
-    for entry in entries(folder):
-        if (named := _SOURCES.fullmatch(entry.name)) and files.children(f"{entry.path}/rejects"):
-            parts = [file.path for file in walk(files, f"{entry.path}/posts") if file.name.endswith(".parquet")]
-            holding[named[1]] = {one for part in parts for one in matcher.find(files, part).hashes}
-    return holding
+def source_parts(folder: str) -> dict[str, FileSystem]:
+    """The parts of each set of sources that is cached whole, by path."""
+    files = file_system(folder)
+    whole = (one for one in entries(folder) if _SOURCES.fullmatch(one.name) and files.children(f"{one.path}/rejects"))
+    return {
+        file.path: files for one in whole for file in walk(files, f"{one.path}/posts") if file.name.endswith(".parquet")
+    }
+
+
+def sources_key(path: str) -> str:
+    """The fingerprint of the sources that such a part belongs to, or "" for any other file."""
+    return found[1] if (found := re.search(rf"/{_SOURCES.pattern}/posts/", path)) else ""

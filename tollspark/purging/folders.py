@@ -9,16 +9,18 @@ from tollspark.collect.purge import delete_partial_files, purge_collected
 from tollspark.collect.storage import STATE
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
-from tollspark.fs.files import file_system
+from tollspark.fs.files import FileSystem, file_system
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
 from tollspark.inputs.paths import read_manifest
+from tollspark.inputs.purged import PurgedPosts
 from tollspark.labelling.stored import StoredLabels
 from tollspark.purging import caches
 from tollspark.purging.models import affected_models, unchecked_runs
+from tollspark.purging.search import Search
 from tollspark.purging.tables import Matches, PostMatcher, all_files
 from tollspark.report.page import write_report
 from tollspark.store.output import Output, start_of
-from tollspark.store.purges import Purge, Records, keep_out
+from tollspark.store.purges import Purge, Purged, Records, keep_out
 from tollspark.store.run import RunFolder
 
 
@@ -35,10 +37,12 @@ class Folder:
 
     def require_idle(self) -> None:
         """Refuse while a job may be writing. Call it with the lock held, which keeps later jobs out."""
-        if self.records.lease.is_held():  # The first release's purge holds this, and knows no other lock.
-            raise InputError(f"Another purge is at work in {self.path}. Purge again when it has ended.")
 
-    def scan(self, purge: Purge) -> None:
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the Parquet files that may hold posts, by path."""
+        return {}
+
+    def scan(self, purge: Purge, search: Search) -> None:
         """Add what is about to go to the record."""
 
     def remove(self, purge: Purge) -> None:
@@ -49,26 +53,24 @@ class Folder:
         """Give the ids of other posts that must go from the other folders too."""
         return set()
 
-    def _search(self, purge: Purge, folders: list[str]) -> dict[str, Matches]:
-        """By file. Tables without `source_id` know a post by its final id, so a new one starts another pass."""
-        paths = [file.path for one in folders for file in all_files(self.files, one) if file.name.endswith(".parquet")]
-        while True:
-            matcher, known = PostMatcher(purge.ids, purge.former_ids), {*purge.ids, *purge.former_ids}
-            found = {path.removeprefix(f"{self.path}/"): matcher.find(self.files, path) for path in paths}
-            ids = {post_id for one in found.values() for post_id in one.ids} - known
-            former_ids = {post_id for one in found.values() for post_id in one.former_ids} - known - ids
-            if not (ids or former_ids):
-                break
-            purge.ids, purge.former_ids = purge.ids + sorted(ids), purge.former_ids + sorted(former_ids)
-        found = {name: one for name, one in found.items() if one.n_rows}
-        purge.removed = {name: one.n_rows for name, one in found.items()} | purge.removed
-        purge.hashes = sorted({*purge.hashes, *(post for one in found.values() for post in one.hashes)})
+    def _parts(self, folders: list[str]) -> dict[str, FileSystem]:
+        found = (file.path for folder in folders for file in all_files(self.files, folder))
+        return {path: self.files for path in found if path.endswith(".parquet")}
+
+    def _search(self, purge: Purge, search: Search) -> dict[str, Matches]:
+        """By file. Those below this folder are named from there, and recorded."""
+        earlier = Purged.of(self.path)
+        found = search.matches(PurgedPosts.of(earlier.read()[0] if earlier else ()))
+        found = {path.removeprefix(f"{self.path}/"): one for path, one in found.items()}
+        purge.removed = {
+            name: one.n_rows for name, one in found.items() if not caches.sources_key(name)
+        } | purge.removed
         return found
 
     def _rewrite(self, purge: Purge, folders: list[str]) -> None:
-        keep_out(self.path, purge.hashes)
+        keep_out(self.path, purge)
         delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
-        matcher = PostMatcher(purge.ids, purge.former_ids)
+        matcher = PostMatcher(purge)
         for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
             if self.files.info(path := f"{self.path}/{name}") and matcher.find(self.files, path).n_rows:
                 matcher.remove(self.files, path)
@@ -101,13 +103,16 @@ class IngestFolder(Folder):
 
     def require_idle(self) -> None:
         """Refuse while an ingest into the folder is unfinished."""
-        super().require_idle()
         if self.files.info(f"{self.path}/_unfinished_ingest"):
             raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
 
-    def scan(self, purge: Purge) -> None:
-        """Record which files of posts and rejects hold the posts."""
-        self._search(purge, self._tables)
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the parts of the posts and the rejects."""
+        return self._parts(self._tables)
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Record which of those hold the posts."""
+        self._search(purge, search)
 
     def remove(self, purge: Purge) -> None:
         """Write those files again without the posts."""
@@ -119,7 +124,7 @@ class CacheFolder(Folder):
 
     kind = "cache"
 
-    def scan(self, purge: Purge) -> None:
+    def scan(self, purge: Purge, search: Search) -> None:
         """Record the number of entries, unless an interrupted purge already has."""
         purge.cache_entries = purge.cache_entries or len(list(caches.entries(self.path)))
 
@@ -135,29 +140,32 @@ class RunsFolder(Folder):
 
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._output, self._scanned = Output(path), set[str]()
+        self._output = Output(path)
 
     def require_idle(self) -> None:
         """Refuse while a run is writing in the folder."""
-        super().require_idle()
         if running := self._output.running():
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
-    def scan(self, purge: Purge) -> None:
-        """Record which files of any run or of the stored labels hold the posts, and which models learned from them."""
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the tables of every run, the stored labels, and the sources that are cached."""
         self._output.recover()
-        self._scanned, runs = set(self._output.run_ids()), self._whole_runs()
-        scored, sources = defaultdict[str, set[str]](set), dict[str, bool]()
-        for name, found in self._search(purge, self._table_folders()).items():
+        sources = (caches.source_parts(folder) for folder in self._caches(purge))
+        return self._parts(self._table_folders()) | {path: files for parts in sources for path, files in parts.items()}
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Record which of those hold the posts, and which models learned from them."""
+        runs, folders, scored = self._whole_runs(), self._caches(purge), defaultdict[str, set[str]](set)
+        sources = {caches.sources_key(path): False for folder in folders for path in caches.source_parts(folder)}
+        for name, found in self._search(purge, search).items():
+            if key := caches.sources_key(name):
+                sources[key] = True
+                continue
             folder, run_id = name.removesuffix(".parquet").split("/")[:2]
             # A stored label reaches every later model, also when its post is in none of those runs.
             later = (run.id for run in runs if start_of(run.id) >= start_of(run_id))
             for one in [run_id] if folder == "runs" else later:
                 scored[one] |= found.collections
-        folders, matcher = self._caches(purge), PostMatcher(purge.ids, purge.former_ids)
-        for folder in folders:
-            for key, hashes in caches.sources_holding(folder, matcher).items():
-                sources[key], purge.hashes = bool(hashes), sorted({*purge.hashes, *hashes})
         if self.records.pending() is None:  # Afterwards, the cache may be gone.
             purge.cache_entries = sum(len(list(caches.entries(folder))) for folder in folders)
             purge.unchecked_runs = unchecked_runs(runs, sources)
@@ -176,14 +184,12 @@ class RunsFolder(Folder):
         self._rewrite(purge, self._table_folders())
         for run in filter(RunFolder.is_whole, changed):
             write_report(run, run.manifest)
-        if not self._scanned.issuperset(self._output.run_ids()):  # A job of the first release does not wait.
-            raise InputError(f"A run was added to {self.path} during the purge. Purge again, to cover it too.")
 
     def _whole_runs(self) -> list[RunFolder]:
         return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]
 
     def _table_folders(self) -> list[str]:
-        runs = [self._output.run(run_id).folder for run_id in sorted(self._scanned)]
+        runs = [self._output.run(run_id).folder for run_id in self._output.run_ids()]
         return [*runs, StoredLabels(self._output).folder]
 
     def _caches(self, purge: Purge) -> list[str]:

@@ -236,6 +236,10 @@ def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
         unusual = [row["day"] for row in tables["events"]]
         own = (one.filter(pc.equal(one["collection"], name)) for one in (history, trends) if len(one))
         line = timeline(next(filter(len, own), pa.table({})), n_classes, unusual)
-        worst = worst_day(stored.rows("history/days", name, DAY_COLUMNS), unusual, newest)
+        days, own_days = stored.rows("history/days", name, DAY_COLUMNS), stored.rows("trends", name, ["day"])
+        held = {row["day"] for row in own_days}
+        for row in (*days, *tables["events"]):  # In this run, an earlier one's row numbers name other posts.
+            row[EXAMPLE_IDS] = row[EXAMPLE_IDS] if row["day"] in held else []
+        worst = worst_day(days, unusual, newest)
         targets.append(Target(summary, line, worst, newest, **tables))
     return sorted(targets, key=lambda target: (-target.net if target.n_counted else 2, target.name))

@@ -2,20 +2,26 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from pyspark.sql import SparkSession
 
 from tollspark.config import Config
 from tollspark.core.progress import Progress
 from tollspark.core.schemas import Row
+from tollspark.core.version import __version__
 from tollspark.execution.executor import Executor
 from tollspark.execution.preflight import check_executors
 from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.stages.publish.catalog import require_database
 from tollspark.stages.request import Request
 from tollspark.store.cache import Cache
+from tollspark.store.manifest import RUN_VERSION
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
+
+if TYPE_CHECKING:
+    from tollspark.stages.ingest.posts import Posts
 
 
 def scheduler_for(executor: Executor, config: Config, cache: Cache) -> TaskScheduler:
@@ -56,3 +62,17 @@ class Job:
             folders = [self.request.output, self.request.cache_folder]
             inputs = [file.path for one in self.request.files for file in one.files[-1:]]
             self.warnings += check_executors(self.executor, folders, inputs).warnings
+
+    def reads_all_of(self, run: RunFolder, posts: "Posts") -> bool:
+        """Whether tonight's `posts` come from all of a run's target files, unchanged and read in the same way."""
+        theirs, settings = run.manifest, self.config.model_dump(mode="json", include={"input", "targets"})
+        files = {(file.path, file.collection) for file in posts.ingested.files}
+        record = theirs.inputs["targets"]
+        return (
+            (theirs.format_version, theirs.tollspark_version, theirs.as_of)
+            == (RUN_VERSION, __version__, self.request.as_of)
+            and all(theirs.config.get(name) == value for name, value in settings.items())
+            and bool(record.digests)
+            and record.digests.items() <= posts.digests.items()
+            and all((file.path, file.collection) in files for file in record.files)
+        )

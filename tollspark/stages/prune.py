@@ -129,11 +129,10 @@ def last_copies(output: Output, states: Mapping[str, str]) -> dict[str, int]:
     spark = spark_session()
     from pyspark.sql import functions as F
 
-    from tollspark.execution.tables import read_table
+    from tollspark.stages.run_scores import current, named, scores_of
 
     published = [run_id for run_id, state in states.items() if state in (history.LATEST, history.PUBLISHED)]
-    tables = [run.path("scores") for run in map(output.run, states) if output.files.info(run.path("scores"))]
-    scores = read_table(spark, *tables, schema="run_id string, collection string, id string")
-    standing = F.struct(F.col("run_id").isin(published).alias("published"), "run_id")
-    keepers = scores.groupBy("collection", "id").agg(F.max(standing)["run_id"].alias("run_id"))
-    return dict(map(tuple, keepers.groupBy("run_id").count().collect()))
+    # Any published run's row outranks that of a run which is not published.
+    standing = F.concat(F.col("run_id").isin(published).cast("int").cast("string"), "run_id")
+    rows = named(scores_of(spark, map(output.run, states)).withColumn("run_id", standing))
+    return {run_id[1:]: count for run_id, count in current(rows).groupBy("run_id").count().collect()}

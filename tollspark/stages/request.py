@@ -10,7 +10,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import starter_scale
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import ResolvedInput, refuse_overlap
-from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.store.output import Output
 
 if TYPE_CHECKING:
@@ -55,6 +55,15 @@ class Request:
     def files(self) -> list[ResolvedInput]:
         """The inputs that are not DataFrames."""
         return [one for role in (self.sources, self.targets, self.labels) if isinstance(role, list) for one in role]
+
+    @property
+    def target_specs(self) -> list[InputSpec]:
+        """How each target input is named and read."""
+        return (
+            [one.spec for one in self.targets]
+            if isinstance(self.targets, list)
+            else [InputSpec(path="targets", name=None)]
+        )
 
     @property
     def n_bytes(self) -> int:

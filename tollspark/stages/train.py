@@ -41,6 +41,10 @@ _STARTER_NOTES = {
     "joined": "The bundled starter set of model-written, model-labelled posts joined the sources, to cover more "
     "topics. --set starter.join=false leaves it out.",
 }
+_KNOWN_FAULTS = {
+    "overrated_accuracy": "the first release built it, whose models overrate their accuracy",
+    "masked_negator": 'it took a word such as "not" for a search term, and did not read it',
+}
 _MENDING = {
     "random": "Check that its label column is the right one, and that its rows were not shuffled.",
     "inverted": "If its scale runs the other way, turn it round with a label_map for that input.",
@@ -87,7 +91,9 @@ def plan_refits(job: Job, plan: Plan) -> Refits:
         for name, run in holders.items()
         if reasons[name] is None
     }
-    _note_older_methods(job, kept)
+    for reason, fault in _KNOWN_FAULTS.items():
+        if wrong := [name for name in reasons if reasons[name] == reason]:
+            job.warnings.append(f"The model of {some(wrong)} is replaced, since {fault}. Some labels change with it.")
     if behind := [name for name, one in kept.items() if changes.is_slight(one.entry.basis.get("sources_changed"))]:
         job.warnings.append(
             f"The sources have changed by less than refit.source_change, so the model of {some(behind)} is kept and "
@@ -138,10 +144,6 @@ def assign_models(job: Job, plan: Plan, refits: Refits, learned: Mapping[str, Mo
 
 
 def _fallback(job: Job, refits: Refits) -> Assignment:
-    """An older method's pooled model stays for as long as the models that were built with it."""
-    for run in (refits.holders[name] for name in refits.kept):
-        if (entry := run.manifest.fallback).method_version < METHOD_VERSION and has_whole_model(run, entry):
-            return Assignment(entry, run.read_model, "pooled")
     refs = learn_fallback(refits.training)
     return Assignment(_entry(refs, job.run, refits), refs.reader(job.cache), "pooled")
 
@@ -221,6 +223,6 @@ def _note_sources(job: Job, entries: Sequence[ModelEntry]) -> None:
 def _note_older_methods(job: Job, assigned: Mapping[str, Assignment]) -> None:
     if older := [name for name, one in assigned.items() if one.entry.method_version < METHOD_VERSION]:
         job.warnings.append(
-            f"An earlier release's method built the model of {some(older)}. It is kept so that trends stay comparable. "
-            "To use the present method, add --refit to `tollspark run` once."
+            f"The first release built the model of {some(older)}, so it overrates its accuracy. `tollspark run` "
+            "would replace it."
         )

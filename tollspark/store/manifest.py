@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tollspark.core.counts import Counts, FileSummary
 
-RUN_VERSION = 2
+RUN_VERSION = 3
 Command = Literal["run", "score"]
 
 

@@ -3,22 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.folders import PURGES
-from tollspark.core.schemas import ID_ENDINGS
 from tollspark.fs.files import file_system, walk
-from tollspark.fs.lease import Lease
 from tollspark.store.run import parquet_bytes
 
-PURGE_VERSION = 1
-_HASHES = f"{PURGES}/hashes-v{PURGE_VERSION}"
+PURGE_VERSION = 2
+_HASHES = f"{PURGES}/hashes-v{{}}"
 
 
 class Learner(BaseModel):
@@ -41,10 +39,16 @@ class Purge(BaseModel):
     finished_at: datetime | None = None
     n_ids: int
     ids: list[str] = []
+    collections: list[str] = []
+    run_id: str | None = None
+    """These two say where the ids are looked up, if not everywhere."""
     former_ids: list[str] = []
-    """What earlier runs called these posts. Other posts may have had the same id, so these match only an `id`."""
     hashes: list[str] = []
-    """The `post_hash` of each post that was found."""
+    """These two are what a pending purge of version 1 had found."""
+    keys: list[int] = []
+    """The hashes by which the posts are recognised."""
+    posts: list[tuple[str, str]] = []
+    """The collection and id of each row that was found."""
     removed: dict[str, int] = {}
     """Rows by file, below the folder."""
     cache_entries: int = 0
@@ -55,11 +59,10 @@ class Purge(BaseModel):
 
 
 class Records:
-    """A folder's purge records, and the lease that keeps a second purge out."""
+    """A folder's purge records."""
 
     def __init__(self, folder: str) -> None:
         self.files, self.folder = file_system(folder), f"{folder}/{PURGES}"
-        self.lease = Lease(self.files, f"{self.folder}/running.json", folder)
         self._pending = f"{self.folder}/pending.json"
 
     def pending(self) -> Purge | None:
@@ -82,41 +85,65 @@ class Records:
     def finish(self, purge: Purge) -> None:
         """Named by its start, so that finishing it twice leaves one record."""
         purge.finished_at = datetime.now(UTC)
-        content = purge.model_dump_json(indent=1, exclude={"ids", "former_ids", "hashes"})
+        content = purge.model_dump_json(indent=1, exclude={"ids", "former_ids", "hashes", "keys", "posts"})
         self.files.write(f"{self.folder}/{purge.started_at:%Y%m%dT%H%M%S.%f}Z.json", content.encode())
         self.files.delete(self._pending)
 
+    def runs_changed_since(self, moment: float) -> set[str]:
+        """The runs that lost rows to a purge which started after this time."""
+        start = f"{datetime.fromtimestamp(moment, UTC):%Y%m%dT%H%M%S.%f}"
+        later = [
+            file for file in self.files.children(self.folder) if file.name.endswith("Z.json") and file.name > start
+        ]
+        removed = (name for file in later for name in json.loads(self.files.read(file.path))["removed"])
+        return {name.split("/")[1] for name in removed if name.startswith("runs/")}
 
-def post_hash(collection: str, post_id: str, text_key: int) -> str:
-    """What a folder remembers of a purged post. A later post with the same id and another text has another hash."""
-    return hashlib.sha256(f"{collection}\x1f{re.sub(ID_ENDINGS, '', post_id)}\x1f{text_key}".encode()).hexdigest()[:20]
 
-
-def keep_out(folder: str, hashes: Collection[str]) -> None:
-    """Remember these posts, so that later jobs into the folder leave them out. It is safe to repeat."""
-    if hashes:
-        content = parquet_bytes(pa.table({"purged": sorted(hashes)}))
-        name = hashlib.sha256(content).hexdigest()[:24]
-        file_system(folder).write(f"{folder}/{_HASHES}/part-{name}.parquet", content)
+def keep_out(folder: str, purge: Purge) -> None:
+    """Remember the purged posts, so that later jobs into the folder leave them out. It is safe to repeat."""
+    for version, hashes in (1, purge.hashes), (PURGE_VERSION, purge.keys):
+        if hashes:
+            content = parquet_bytes(pa.table({"purged": sorted(hashes)}))
+            name = hashlib.sha256(content).hexdigest()[:24]
+            file_system(folder).write(f"{folder}/{_HASHES.format(version)}/part-{name}.parquet", content)
 
 
 @dataclass(frozen=True)
 class Purged:
-    """The Parquet table, of one column `purged`, that holds the hashes of a folder's purged posts."""
+    """The Parquet files, of one column `purged`, that hold the hashes of a folder's purged posts."""
 
-    table: str
+    folder: str
     parts: tuple[str, ...]
-    """Named by their content."""
+    """Their paths below the folder. They are named by their content."""
 
     @classmethod
     def of(cls, folder: str) -> "Purged | None":
         """None if no post was ever purged from the folder."""
         files = file_system(folder)
-        parts = walk(files, table := f"{files.absolute(folder)}/{_HASHES}")
-        return cls(table, tuple(part.name for part in parts)) if parts else None
+        folder, parts = files.absolute(folder), list[str]()
+        for table in files.children(f"{folder}/{PURGES}"):
+            if version := re.fullmatch(r"hashes-v(\d+)", table.name):
+                require_readable(int(version[1]), PURGE_VERSION, table.path)
+                parts += [f"{PURGES}/{table.name}/{part.name}" for part in walk(files, table.path)]
+        return cls(folder, tuple(parts)) if parts else None
+
+    def read(self) -> tuple[list[int], list[str]]:
+        """The hashes of the present version, and those of version 1."""
+        files, found = file_system(self.folder), dict[bool, list]({True: [], False: []})
+        for part in self.parts:
+            try:
+                table = pq.ParquetFile(pa.BufferReader(files.read(f"{self.folder}/{part}"))).read(use_threads=False)
+            except pa.ArrowException:
+                raise InputError(
+                    f"{self.folder}/{part} is damaged. Restore it, or delete it and purge again."
+                ) from None
+            found[part.startswith(_HASHES.format(1))] += table["purged"].to_pylist()
+        return found[False], found[True]
 
 
 def pending_ids(folder: str) -> list[str]:
     """Posts that a purge has begun to remove from this folder, and that a job must not copy into a new run."""
     purge = Records(folder).pending()
-    return purge.ids + purge.former_ids if purge else []
+    if purge and purge.format_version == 1:
+        return purge.ids + purge.former_ids
+    return sorted({post_id for _, post_id in purge.posts}) if purge else []

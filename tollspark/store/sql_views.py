@@ -13,17 +13,14 @@ import pyarrow.parquet as pq
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import HISTORY_TABLES, SCORES, sql_type, table_schema
 from tollspark.fs.files import is_local, literal_uri
+from tollspark.store.current_posts import HELPER_COLUMNS, current_sql, named_sql
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 
-VIEWS_VERSION = 1
+VIEWS_VERSION = 2
 
 _HEADER = f"-- tollspark views, format version {VIEWS_VERSION}. Each run rewrites this file.\n"
 _SCORES = {field.name: sql_type(field.type) for field in table_schema(SCORES) if field.name != "label"}
-# A post whose id has changed counts under the new one.
-_NOT_RENAMED = """NOT EXISTS (
-    SELECT 1 FROM tollspark_history n WHERE n.collection = h.collection AND n.former_id = h.id AND n.run_id > h.run_id
-  )"""
 
 
 def spark_views(output: Output, scale: Scale, kept: Mapping[str, str]) -> str:
@@ -44,10 +41,10 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_history AS
   SELECT s.*, try_cast(r.scale[s.label_rank] AS {sql_type(scale.arrow_type)}) AS label, r.as_of,
          array_contains(r.stale, s.collection) AS stale
   FROM tollspark_files s JOIN tollspark_runs r ON s.run_id = r.run_id;
+CREATE OR REPLACE TEMPORARY VIEW tollspark_named AS
+  {named_sql("tollspark_history")};
 CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
-  SELECT {", ".join(types)}, label, as_of, stale FROM (
-    SELECT *, row_number() OVER (PARTITION BY collection, id ORDER BY run_id DESC) AS _age FROM tollspark_history
-  ) h WHERE _age = 1 AND {_NOT_RENAMED};
+  {current_sql("tollspark_named", ", ".join([*types, "label", "as_of", "stale"]))};
 """
 
 
@@ -62,12 +59,14 @@ CREATE OR REPLACE VIEW tollspark_history AS
          r.as_of, list_contains(r.stale, s.collection) AS stale
   FROM (
     SELECT * FROM read_parquet({quoted("runs/*/scores/*.parquet")}, union_by_name = true, hive_partitioning = false)
-    UNION ALL BY NAME SELECT NULL::VARCHAR AS former_id WHERE false
+    UNION ALL BY NAME SELECT NULL::VARCHAR AS former_id, NULL::VARCHAR AS post_key, NULL::BOOLEAN AS is_repost
+    WHERE false
   ) s
   JOIN tollspark_runs r ON s.run_id = r.run_id;
+CREATE OR REPLACE VIEW tollspark_named AS
+  {named_sql("tollspark_history")};
 CREATE OR REPLACE VIEW tollspark_current AS
-  SELECT * FROM tollspark_history h WHERE {_NOT_RENAMED}
-  QUALIFY row_number() OVER (PARTITION BY collection, id ORDER BY run_id DESC) = 1;
+  {current_sql("tollspark_named", f"* EXCLUDE ({', '.join(HELPER_COLUMNS)})")};
 """
 
 

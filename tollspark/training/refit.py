@@ -10,6 +10,7 @@ from tollspark.learn.profiles import similarity_words
 from tollspark.learn.quantification import Anchor
 from tollspark.learn.sample import UserLabels
 from tollspark.learn.settings import RefitSettings
+from tollspark.learn.views.search_terms import masks_grammar
 from tollspark.model.batch import OK
 from tollspark.store.cache import Cache, Ref
 from tollspark.store.manifest import ModelEntry
@@ -55,6 +56,8 @@ def refit_reason(
     entry = holder.manifest.models[name]
     if not entry.basis:
         return "had_no_own_model"
+    if entry.method_version == 1:
+        return "overrated_accuracy"
     for reason, current in basis.items():
         if current and entry.basis.get(reason) != current:
             return reason
@@ -62,6 +65,8 @@ def refit_reason(
         return "grown"
     if not has_whole_model(holder, entry):
         return "model_damaged"
+    if masks_grammar(Models.of(holder).target(entry.model_id).names):
+        return "masked_negator"
     if min(target.sample.n_posts, entry.n_posts) >= _MIN_DRIFT_POSTS:
         then = Models.of(holder).target(entry.model_id).adapted_on
         now = similarity_words(cache.load(target.sample.ref), entry.feature_version)

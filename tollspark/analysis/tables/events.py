@@ -46,6 +46,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     rows = [row for day, row in earlier.items() if day not in found.judged]
     rows += [row | {"found_in": earlier.get(row["day"], {}).get("found_in", target.run_id)} for row in found.events]
     partial = {one.day: one.partial for one in target.once(joined_days)}
+    rows = [row for row in rows if row["day"] in partial]  # A day's posts may all have moved to others.
     yield from (row | {"partial": partial[row["day"]]} for row in sorted(rows, key=lambda row: row["day"]))
 
 

@@ -11,6 +11,7 @@ from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import KEPT, choose, fold
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.guessing import fill_columns
+from tollspark.inputs.ids import kind_of_ids
 from tollspark.inputs.layouts.base import Context, Layout
 from tollspark.inputs.layouts.registry import candidates, choose_layout
 from tollspark.inputs.settings import Columns
@@ -82,6 +83,8 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
         is_free = "id" not in plan.columns and options.columns.id is None and "column 1" not in plan.columns.values()
         if is_free and sum(bool(_NUMBER.fullmatch(row[0])) for row in whole) > 0.8 * len(whole):
             plan.columns["id"], plan.former["id"] = "column 1", ""
+        if "id" in plan.columns:
+            plan.id_kind = kind_of_ids((row[plan.names.index(plan.columns["id"])] for row in whole), plan.file.size)
 
 
 def _choose_among_namesakes(plan: FilePlan, name: str) -> None:

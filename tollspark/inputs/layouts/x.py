@@ -182,7 +182,9 @@ def _complete(values: Values, post: Record, context: Context) -> None:
             values |= {"first_id": history[0], "version": str(values.get("id")).zfill(20)}
     if not post.keys().isdisjoint(_X_EXTRAS):
         original, wish = _retweeted(post, context), context.plan.options.columns.text
-        values["is_repost"] = values.get("is_repost") or bool(original)
+        values["is_repost"] = (
+            dig(original, "id_str") or dig(original, "id") or values.get("is_repost") or bool(original)
+        )
         if wish in ("text", "full_text") or wish not in post:
             values["text"] = _own_text(original) or _own_text(post)
 

@@ -71,13 +71,13 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
         if sizes.get(name) != posts.ingested.collections[name]:
             raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
     samples = ScoreSamples(job, posts, aggregates, scratch)
-    pasts = gather_pasts(job, scale, {name: aggregates[name] for name in assignments.targets}, purged)
+    pasts = gather_pasts(job, posts, scale, {name: aggregates[name] for name in assignments.targets}, purged)
     models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
 
     def themes_of(name: str) -> Themes | None:
         return models.themes(themes[name]) if name in themes else None
 
-    previous = StoredRows(job.previous if job.previous and job.previous.scale == scale else None, purged)
+    previous = StoredRows(job.previous if job.previous and job.previous.scale.has_classes_of(scale) else None, purged)
     targets = [
         ScoredTarget(
             name,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from tollspark.core.schemas import ID_ENDINGS
+from tollspark.core.schemas import LONG_ID, ROW_KEY
 from tollspark.execution.repeats import Hashed, repeated_values
 from tollspark.execution.scans import Table
 from tollspark.text.hashes import hash_texts
@@ -19,6 +20,7 @@ KEPT, COPY, EARLIER_VERSION, CONFLICT, PURGED = "kept", "copy", "earlier_version
 _KEY = ["collection", "id"]
 # How many repeated ids go into a plain filter, to Python tasks, and to every executor, before a shuffle is cheaper.
 _MAX_LISTED, _MAX_FETCHED, _MAX_BROADCAST = 2_000, 200_000, 2_000_000
+_FEW_EDITS = 10
 
 
 def _digest(*parts: Column) -> Column:
@@ -26,28 +28,7 @@ def _digest(*parts: Column) -> Column:
     return F.substring(F.sha2(F.concat_ws("\x1f", *texts), 256), 1, 20)
 
 
-def _derived(*parts: Column | str) -> Column:
-    return F.concat(F.lit("h"), _digest(*(F.col(part) if isinstance(part, str) else part for part in parts)))
-
-
-def with_ids(posts: DataFrame, has_replaced_ids: bool) -> DataFrame:
-    """Derive the missing and ruined ids from the content, and give a post whose id has changed its `former_id`.
-
-    A post is `bare` if nothing but its text tells it from others.
-    """
-    content, origin = ("source_id", "created_at", "text"), F.col("origin")
-    plain, missing = _derived(*content), F.col("id").isNull()
-    own = F.coalesce("id", F.when(origin.isNull(), plain).otherwise(_derived(*content, origin)))
-    if has_replaced_ids:
-        posts = _with_shared_former_ids(posts)
-    rederived = F.when(F.col("former_origin").isNotNull(), _derived("former_origin", "former_text"))
-    former = F.coalesce("former_id", rederived, F.when(missing & origin.isNotNull(), plain))
-    bare = missing & origin.isNull() & F.col("created_at").isNull()
-    named = posts.withColumns({"id": own, "former_id": former, "bare": bare})
-    return named.withColumn("former_id", F.nullif("former_id", "id")).drop("origin", "former_origin", "former_text")
-
-
-def _with_shared_former_ids(posts: DataFrame) -> DataFrame:
+def with_shared_former_ids(posts: DataFrame) -> DataFrame:
     """Where a column of the thread's ids once passed for the posts', each id had a hash of the text after it."""
     key, content = ["collection", "former_id"], F.xxhash64("former_text")
     groups = posts.where(F.col("former_text").isNotNull()).groupBy(key)
@@ -61,31 +42,22 @@ def _family(column: str = "id") -> Column:
     return F.xxhash64("collection", F.substring_index(column, "~", 1))
 
 
-def families_of(posts: pa.RecordBatch) -> np.ndarray:
+def families_of(posts: pa.RecordBatch, column: str = "id") -> np.ndarray:
     """The same hashes (n,) as `_family` gives."""
-    names, ends = posts["collection"].dictionary_encode(), pc.find_substring(posts["id"], "~").to_numpy()
-    return hash_texts(posts["id"], hash_texts(names.dictionary)[names.indices.to_numpy()], ends)
+    names, ends = posts["collection"].dictionary_encode(), pc.find_substring(posts[column], "~").fill_null(-1)
+    return hash_texts(posts[column], hash_texts(names.dictionary)[names.indices.to_numpy()], ends.to_numpy())
 
 
-def _hashed(posts: DataFrame) -> DataFrame:
-    """Add `post_hash` as the column `purged`."""
-    return posts.withColumn(
-        "purged", _digest(F.col("collection"), F.regexp_replace("id", ID_ENDINGS, ""), F.col("text_key"))
-    )
+def _all_families(posts: pa.RecordBatch) -> np.ndarray:
+    keyed = posts.filter(posts["post_key"].is_valid())
+    return np.concatenate([families_of(posts), families_of(keyed, "post_key")]) if len(keyed) else families_of(posts)
 
 
-def _families(posts: DataFrame, others: Table | None, has_edits: bool, purged: DataFrame | None) -> DataFrame:
-    families = posts.select(_family().alias("family"))
-    if purged is not None:  # Counted twice, a purged post is looked at too.
-        for rows in (posts, others.frame) if others else (posts,):
-            families = families.union(
-                _hashed(rows.select(*_KEY, "text_key")).join(purged, "purged", "left_semi").select(_family())
-            )
-    if has_edits:
-        # An edit is always looked at, together with its first version.
-        edits = posts.where(F.col("version").isNotNull()).withColumn("first_id", F.coalesce("first_id", "id"))
-        families = families.union(edits.select(_family())).union(edits.select(_family("first_id")))
-    return families
+def _families(posts: DataFrame) -> DataFrame:
+    """An edit or a purged post is counted twice, so that it is always looked at. An edit's key is its first id."""
+    always = F.col("version").isNotNull() | F.col("purged")
+    families = F.array(_family(), F.when(F.col("post_key").isNotNull(), _family("post_key")), F.when(always, _family()))
+    return posts.select(F.explode(F.array_compact(families)).alias("family"))
 
 
 @dataclass(frozen=True)
@@ -94,70 +66,98 @@ class Repeats:
 
     table: DataFrame | None
     listed: list[int] | None
+    columns: Sequence[str]
+    """Those whose values may repeat."""
 
     def split(self, posts: DataFrame) -> tuple[DataFrame, DataFrame]:
         """The posts whose id is theirs alone, and the others."""
-        marked = posts.withColumn("family", _family())
-        if self.table is None:
-            # As one expression, since `isin` calls the JVM for each value.
-            repeats = F.expr(f"family IN ({'L, '.join(map(str, self.listed or ()))}L)")
-            return marked.where(~repeats).drop("family"), marked.where(repeats).drop("family")
-        alone, others = (marked.join(self.table, "family", how).drop("family") for how in ("left_anti", "left_semi"))
-        return alone, others
+        marked = posts.withColumn("repeats", F.lit(False))
+        for column in self.columns:
+            marked = marked.withColumn("family", _family(column))
+            if self.table is None:
+                # As one expression, since `isin` calls the JVM for each value.
+                found = F.expr(f"family IN ({'L, '.join(map(str, self.listed or ()))}L)")
+            else:
+                marked = marked.join(self.table.withColumn("found", F.lit(True)), "family", "left")
+                found = F.col("found").isNotNull()
+            marked = marked.withColumn("repeats", F.col("repeats") | found).drop("family", "found")
+        return marked.where("NOT repeats").drop("repeats"), marked.where("repeats").drop("repeats")
 
 
 def find_repeats(
-    posts: DataFrame,
-    others: Table | None,
-    n_posts: int,
-    has_edits: bool,
-    purged: DataFrame | None,
-    stored: Callable[[DataFrame, str], DataFrame],
+    posts: DataFrame, others: Table | None, n_posts: int, numbered: bool, stored: Callable[[DataFrame, str], DataFrame]
 ) -> Repeats | None:
-    """Among the staged `posts` and the `others`, which are no edits. None if no id repeats and no post is `purged`."""
+    """Among the staged `posts` and the `others`, some of which may be `numbered`. None if none needs settling."""
 
     def fetched(families: DataFrame) -> list[int]:
         return [row.family for row in families.collect()]
 
-    more = Hashed(others, _KEY, families_of) if others else None
-    repeated = repeated_values(_families(posts, others, has_edits, purged), n_posts, more)
+    more, columns = Hashed(others, [*_KEY, "post_key"], _all_families) if others else None, ["id", "post_key"]
+    repeated = repeated_values(_families(posts), n_posts, more)
     if len(listed := fetched(repeated.limit(_MAX_LISTED + 1))) <= _MAX_LISTED:
-        return Repeats(None, listed) if listed else None
+        return Repeats(None, listed, columns[: 1 + numbered]) if listed else None
     count = (table := stored(repeated, "repeated")).count()
     return Repeats(
         F.broadcast(table) if count <= _MAX_BROADCAST else table,
         fetched(table) if others and count <= _MAX_FETCHED else None,
+        columns[: 1 + numbered],
     )
 
 
-def settle(posts: DataFrame, role: str, has_edits: bool, tables: Sequence[int] = ()) -> DataFrame:
-    """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`.
+class Tables(NamedTuple):
+    """For each file: the number of the table that it is or is a part of, oldest first, and that table's posts."""
 
-    If some posts are bare, `tables` numbers the table that each file is, or is a part of.
-    """
-    posts = _number_bare_posts(posts, role, tables) if tables else posts
+    numbers: Sequence[int]
+    sizes: Sequence[int]
+    n_with_real_ids: int
+
+    def of_post(self, values: Sequence[int]) -> Column:
+        """One literal, however many files there are."""
+        return F.split(F.lit(" ".join(map(str, values))), " ")[F.col("file")].cast("long")
+
+
+def settle(posts: DataFrame, role: str, tables: Tables, has_bare: bool, numbered: bool, has_edits: bool) -> DataFrame:
+    """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`."""
+    posts = posts.withColumn("table", tables.of_post(tables.numbers))
+    posts = _number_bare_posts(posts, role) if has_bare else posts
+    posts = _join_renumbered_posts(posts) if numbered else posts
     posts = _mark_earlier_versions(posts) if has_edits else posts.withColumn("earlier", F.lit(False))
-    return _choose_copies(_split_shared_ids(posts), role)
+    # Sources are gathered from anywhere, so two of their files are no two exports of one feed.
+    if role == "targets" and tables.n_with_real_ids > 1:
+        posts = _mark_replaced_texts(posts, tables)
+    settled = _choose_copies(_split_shared_ids(posts, numbered), role)
+    outcome = F.when(F.col("purged") & F.col("outcome").isin(KEPT, CONFLICT), PURGED).otherwise(F.col("outcome"))
+    return settled.withColumn("outcome", outcome).drop("table")
 
 
-def without_purged(settled: DataFrame, purged: DataFrame) -> DataFrame:
-    """Change the outcome of the purged posts. Coming last, this leaves every other post the id that it had."""
-    marked = _hashed(settled).join(purged.distinct().withColumn("found", F.lit(True)), "purged", "left")
-    outcome = F.when(F.col("found") & F.col("outcome").isin(KEPT, CONFLICT), PURGED).otherwise(F.col("outcome"))
-    return marked.withColumn("outcome", outcome).select(settled.columns)
-
-
-def _number_bare_posts(posts: DataFrame, role: str, tables: Sequence[int]) -> DataFrame:
+def _number_bare_posts(posts: DataFrame, role: str) -> DataFrame:
     """Equal rows of one table are separate posts. The nth of them is the nth in an overlapping table too."""
-    table = F.split(F.lit(" ".join(map(str, tables))), " ")[F.col("file")]
     details = [name for name in posts.columns if name.startswith("kept_")]
     order = [*["label"] * (role == "sources"), "lang", *details, "file", "position"]
-    nth = F.row_number().over(Window.partitionBy(*_KEY, F.lower("subject"), table).orderBy(*order))
+    nth = F.row_number().over(Window.partitionBy(*_KEY, F.lower("subject"), "table").orderBy(*order))
     return _with_ending(posts, F.when(F.col("bare") & (nth > 1), _digest(nth)))
 
 
+def _is_numbered() -> Column:
+    return F.col("post_key").startswith(ROW_KEY).eqNullSafe(True)
+
+
+def _join_renumbered_posts(posts: DataFrame) -> DataFrame:
+    """The same for posts with row numbers. Copies take the least of their numbers, and are merged as any others."""
+    post = [F.col("collection"), F.when(_is_numbered(), F.col("post_key")).otherwise(F.col("id")), F.lower("subject")]
+    nth = F.dense_rank().over(Window.partitionBy(*post, "table").orderBy(F.length("id"), "id"))
+    posts = posts.withColumn(
+        "post_key", F.when(nth > 1, F.concat_ws("~", "post_key", _digest(nth))).otherwise(F.col("post_key"))
+    )
+    least = {
+        name: F.when(_is_numbered(), F.min(name).over(Window.partitionBy(*post))).otherwise(F.col(name))
+        for name in ("id", "source_id")
+    }
+    return posts.withColumns(least)
+
+
 def _with_ending(posts: DataFrame, ending: Column) -> DataFrame:
-    former = F.coalesce("former_id", F.when(F.col("ending").isNotNull(), F.col("id")))
+    former = F.coalesce("former_id", F.when(F.col("ending").isNotNull() & ~_is_numbered(), F.col("id")))
     renamed = posts.withColumn("ending", ending).withColumn("former_id", former)
     return renamed.withColumn("id", F.concat_ws("~", "id", "ending")).drop("ending")
 
@@ -170,7 +170,46 @@ def _mark_earlier_versions(posts: DataFrame) -> DataFrame:
     return posts.join(latest, ["collection", "first_id"], "left").withColumn("earlier", earlier).drop("latest")
 
 
-def _split_shared_ids(posts: DataFrame) -> DataFrame:
+def _mark_replaced_texts(posts: DataFrame, tables: Tables) -> DataFrame:
+    """Where each table has one text for a real id, the newest table's is the post, and the others were edited.
+
+    Short ids may be two tables' own. They count only if the times agree, and if most of a table is not at stake.
+    """
+    real, short = ~(F.col("earlier") | _is_numbered()), F.length("id") < LONG_ID
+    own = posts.where(real).withColumns({"digest": _digest(F.col("text")), "size": tables.of_post(tables.sizes)})
+    texts = own.groupBy(*_KEY, "table").agg(
+        F.min("digest").alias("digest"),
+        (F.min("digest") == F.max("digest")).alias("is_one"),
+        *(F.min(name).alias(name) for name in ("created_at", "size")),
+    )
+
+    def over_tables(summary: Callable[[str], Column], name: str) -> Column:
+        return summary(name).over(Window.partitionBy(*_KEY))
+
+    def differ(name: str) -> Column:
+        return ~over_tables(F.min, name).eqNullSafe(over_tables(F.max, name))
+
+    edited = over_tables(F.min, "is_one") & differ("digest") & ~(short & differ("created_at"))
+    versions = texts.withColumn("edited", edited).where("edited")
+    at_stake = F.count_if(short).over(Window.partitionBy("table")) > F.greatest(F.lit(_FEW_EDITS), F.col("size") / 2)
+    ends = (
+        versions.withColumn("doubtful", short & at_stake)
+        .groupBy(_KEY)
+        .agg(
+            F.max_by("digest", "table").alias("last"),
+            F.min_by("digest", "table").alias("first"),
+            F.max("doubtful").alias("doubtful"),
+        )
+        .where("NOT doubtful")
+    )
+    replaced = real & F.col("last").isNotNull() & (F.col("last") != _digest(F.col("text")))
+    # The second release kept each version, under an id with this ending.
+    former = F.coalesce("former_id", F.when(real, F.concat("id", F.lit("~"), "first")))
+    marked = posts.join(ends, _KEY, "left").withColumns({"earlier": F.col("earlier") | replaced, "former_id": former})
+    return marked.drop("first", "last", "doubtful")
+
+
+def _split_shared_ids(posts: DataFrame, numbered: bool) -> DataFrame:
     # An aggregate rather than a window, since millions of posts may share an id such as 0.
     parts = {"shared": F.col("text"), "several": F.lower("subject")}
     differs = [(F.min(F.xxhash64(part)) != F.max(F.xxhash64(part))).alias(name) for name, part in parts.items()]
@@ -178,7 +217,14 @@ def _split_shared_ids(posts: DataFrame) -> DataFrame:
     flags = {name: F.col(name).eqNullSafe(True) & ~F.col("earlier") & part.isNotNull() for name, part in parts.items()}
     by_text, by_subject = (F.when(F.col(name), _digest(part)) for name, part in parts.items())
     marked = posts.join(split, _KEY, "left").withColumns(flags)
-    return _with_ending(marked.withColumn("id", F.concat_ws("~", "id", by_text)), by_subject).drop("several")
+    posts = _with_ending(marked.withColumn("id", F.concat_ws("~", "id", by_text)), by_subject).drop("several")
+    if not numbered:
+        return posts
+    # Two exports can have one text in the same row, on different days.
+    copies = Window.partitionBy(*_KEY, "earlier")
+    apart = _is_numbered() & (F.min("post_key").over(copies) != F.max("post_key").over(copies))
+    shared = F.col("shared") & ~_is_numbered()  # Row numbers repeat as a rule, so that is no repair.
+    return _with_ending(posts.withColumn("shared", shared), F.when(apart, _digest(F.col("post_key"))))
 
 
 def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
@@ -198,12 +244,9 @@ def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
         "position",
     ]
     preference = ", ".join(f"{name} NULLS LAST" for name in order)
-    # Ordered within the window of all copies, which needs no second shuffle.
-    counted = posts.selectExpr(
-        "*",
-        f"count(label) OVER ({copies} ORDER BY label RANGE BETWEEN CURRENT ROW AND CURRENT ROW) AS votes",
-        f"row_number() OVER ({copies} ORDER BY {preference}) AS place",
-    )
+    # Spark can spill a window over a whole partition, but holds a sliding one in memory, with millions of copies.
+    placed = posts.selectExpr("*", f"row_number() OVER ({copies} ORDER BY {preference}) AS place")
+    counted = placed.selectExpr("*", f"count(label) OVER ({copies}, label) AS votes")
     # With a tie, the first and the last of the most frequent labels differ.
     voted = counted.selectExpr(
         "*",

@@ -1,17 +1,18 @@
 """Finding which target inputs are broken, after they failed together. It reads each input at most once."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tollspark.core.counts import FileSummary, Ingested
 from tollspark.core.errors import InputError
 from tollspark.execution.executor import Executor
 from tollspark.execution.readers import require_readable_files
 from tollspark.inputs.cleaning import Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, resolve
-from tollspark.inputs.planning import plan_files
-from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.planning import ANY_FIELD, plan_files
+from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.stages.ingest.cleaning import stage_files
 from tollspark.stages.ingest.counts import Count, RefusedAfterReading, summed_counts
@@ -19,6 +20,9 @@ from tollspark.stages.ingest.posts import digests_of
 
 # An input that these filters leave empty is not broken.
 _CHOICES = ("other_collection", "language", "outside_period")
+
+Check = Callable[[InputSpec, Sequence[FileSummary]], None]
+"""Raises InputError if an input, which was read as these files, must not be used."""
 
 
 @dataclass
@@ -36,8 +40,15 @@ def with_files(one: ResolvedInput) -> ResolvedInput:
     return one if one.files else resolve([one.spec])[0]
 
 
+def files_of(one: ResolvedInput, ingested: Ingested) -> list[FileSummary]:
+    """What an ingest says of this input's files, and of the members of those that are zips."""
+    paths = {file.path for file in one.files}
+    zips = tuple(f"{path}/" for path in paths - {file.path for file in ingested.files})
+    return [file for file in ingested.files if file.path in paths or file.path.startswith(zips)]
+
+
 def diagnose(
-    executor: Executor, inputs: Sequence[ResolvedInput], settings: InputSettings, failure: InputError
+    executor: Executor, inputs: Sequence[ResolvedInput], settings: InputSettings, failure: InputError, check: Check
 ) -> list[Diagnosis]:
     """Judge each input on its own, from the counts of the `failure` if it has any, or else from one pass over all."""
     found = [_planned(one, settings) for one in inputs]
@@ -53,7 +64,9 @@ def diagnose(
     for one in (one for one in found if one.cause is None):
         own = [count for place in range(len(one.plans)) for count in _unfiltered(place, by_file.get(next(numbers), ()))]
         try:
-            one.collections = frozenset(IngestStats(one.plans, rules, own).summary().collections)
+            ingested = IngestStats(one.plans, rules, own).summary()
+            check(one.input.spec, ingested.files)
+            one.collections = frozenset(ingested.collections)
         except InputError as error:
             one.cause = str(error)
     return found
@@ -63,7 +76,7 @@ def _planned(one: ResolvedInput, settings: InputSettings) -> Diagnosis:
     try:
         one = with_files(one)
         digests_of(one)  # Hadoop finds a bad checksum only by reading to the end.
-        plans = plan_files([one], "targets", settings, whole=False)
+        plans = plan_files([one], "targets", settings, ANY_FIELD)
         require_readable_files(plans)
     except InputError as error:
         return Diagnosis(one, cause=str(error))

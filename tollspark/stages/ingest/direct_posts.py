@@ -32,7 +32,11 @@ class DirectPosts:
         wanted = None if families is None else np.array(families, np.int64)
 
         def choose(posts: pa.RecordBatch) -> np.ndarray:
-            return np.ones(len(posts), bool) if wanted is None else among(families_of(posts), wanted)
+            return (
+                np.ones(len(posts), bool)
+                if wanted is None
+                else among(families_of(posts), wanted) | among(families_of(posts, "post_key"), wanted)
+            )
 
         rows = select(self.table, [*self._direct.schema.names, PART, ROW], choose)
         rows = rows.toDF(*self._direct.staged_names, "part", "position").drop("label_rank")

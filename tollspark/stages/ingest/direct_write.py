@@ -93,7 +93,7 @@ class DirectWrite:
         return (piece.weight if piece else plan.file.size) >= self.min_bytes
 
     def divert(self, file: int, piece: Piece | None, staged: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """Write the posts that are no edits and need no id derived, new or former, and pass on all other rows.
+        """Write the posts whose ids are final unless they repeat, and pass on all other rows.
 
         The staged rows come without their `text_key`, so that a text which is scored too is split into words once.
         """
@@ -113,8 +113,9 @@ class DirectWrite:
         with ExitStack() as stack:
             number, room = 0, 0
             for rows in staged:
-                edited = pc.coalesce(rows["version"], rows["first_id"], rows["former_origin"]).is_valid()
-                plain = pc.and_not(pc.and_(pc.equal(rows["kind"], POST), rows["id"].is_valid()), edited)
+                edited = pc.coalesce(rows["version"], rows["first_id"], rows["former_text"]).is_valid()
+                unsettled = pc.or_(edited, pc.or_kleene(rows["bare"], rows["purged"]).fill_null(False))
+                plain = pc.and_not(pc.equal(rows["kind"], POST), unsettled)
                 if plain.false_count:
                     yield rows.filter(pc.invert(plain))
                     rows = rows.filter(plain)

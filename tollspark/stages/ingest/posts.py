@@ -142,6 +142,11 @@ def _require_unchanged(inputs: Sequence[ResolvedInput], stamps: dict[str, object
             )
 
 
+def _oldest_first(one: ResolvedInput) -> list[str]:
+    """The newest file has the last word on an edited post."""
+    return [file.path for file in sorted(one.files, key=lambda file: (file.modified, file.path))]
+
+
 def _table_digests(cache: Cache, name: str) -> dict[str, str]:
     folder = f"{cache.folder}/{name}"
     paths = [file.path for file in walk(cache.files, folder)]
@@ -182,7 +187,7 @@ def load_posts(
     settings: InputSettings,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
-    whole: bool = True,
+    optional: Sequence[str] = (),
     purged: Purged | None = None,
     last_key: str | None = None,
     early: EarlyScoring | None = None,
@@ -199,23 +204,21 @@ def load_posts(
             role,
             secrets.token_hex(12),
             settings,
-            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded, purged),
+            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded, optional, purged),
         )
     stamps = _stamps(inputs)
     digests = {path: digest for one in inputs for path, digest in digests_of(one, stamps).items()}
-    described = [
-        (one.spec, one.collection, one.applied_label_maps, [file.path for file in one.files]) for one in inputs
-    ]
-    chosen = list(collections), sorted(excluded), whole, purged and purged.parts
+    described = [(one.spec, one.collection, one.applied_label_maps, _oldest_first(one)) for one in inputs]
+    chosen = list(collections), sorted(excluded), optional, purged and purged.parts
     key = fingerprint(role, described, digests, settings, chosen, code_version())
 
     def write(folder: str) -> Ingested:
-        last = LastIngest(digests, fingerprint(settings, list(collections), sorted(excluded), code_version()))
+        last = LastIngest(digests, fingerprint(settings, chosen[:2], chosen[3], code_version()))
         if last_key and (table := _cached(cache, last_key)):
             last = replace(last, folder=f"{cache.folder}/{table.folder}", names=list(table.digests))
         try:
             return ingest(
-                spark, inputs, role, settings, folder, collections, excluded, whole, purged, Shortcuts(last, early)
+                spark, inputs, role, settings, folder, collections, excluded, optional, purged, Shortcuts(last, early)
             )
         finally:  # A change also explains any failure to read.
             _require_unchanged(inputs, stamps)

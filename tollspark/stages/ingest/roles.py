@@ -6,10 +6,11 @@ from pyspark.sql import SparkSession
 
 from tollspark.core.errors import InputError
 from tollspark.execution.executor import Executor
+from tollspark.inputs.columns import find
 from tollspark.inputs.matching import matches
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.planning import require_subject_column
-from tollspark.stages.ingest.diagnosis import diagnose, with_files
+from tollspark.inputs.planning import ANY_FIELD, require_subject_column
+from tollspark.stages.ingest.diagnosis import Check, diagnose, files_of, with_files
 from tollspark.stages.ingest.posts import Posts, load_posts
 from tollspark.stages.request import Request
 from tollspark.stages.score.early import EarlyScoring
@@ -26,17 +27,20 @@ def read_targets(
     request: Request,
     previous: Manifest | None = None,
     early: EarlyScoring | None = None,
+    check: Check = lambda *_: None,
 ) -> tuple[Posts, dict[str, str]]:
     """The targets' posts, and the cause for each target whose input is unusable. Those do not stop the others."""
     inputs, settings, globs = request.targets, request.target_settings, request.target_collections
     purged, last = Purged.of(request.output), previous.inputs["targets"].fingerprint if previous else None
     try:
         found = [with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
-        posts = load_posts(spark, cache, found, "targets", settings, globs, (), True, purged, last, early)
+        posts = load_posts(spark, cache, found, "targets", settings, globs, (), (), purged, last, early)
+        for one, spec in enumerate(request.target_specs):
+            check(spec, files_of(found[one], posts.ingested) if isinstance(found, list) else posts.ingested.files)
     except InputError as error:
         if not isinstance(inputs, list) or len(inputs) < 2:
             raise
-        diagnoses = diagnose(Executor(spark), inputs, settings, error)
+        diagnoses = diagnose(Executor(spark), inputs, settings, error, check)
         usable = [one.input for one in diagnoses if one.cause is None]
         broken = [(one.input, one.cause) for one in diagnoses if one.cause is not None]
         present = {name for one in diagnoses for name in one.collections}
@@ -49,7 +53,7 @@ def read_targets(
         return _within_limit(posts, "target"), {}
     # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
     rest = load_posts(
-        spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), False, purged, last, early
+        spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), ANY_FIELD, purged, last, early
     )
     return _within_limit(rest, "target"), failed
 
@@ -82,8 +86,24 @@ def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: P
     elif request.sources is request.targets:
         excluded = chosen
     settings, globs = request.source_settings, request.source_collections
+    # A column that was named for the targets need not be in the sources.
+    wishes = settings.columns.by_name()
+    found = {
+        field
+        for file in targets.ingested.files
+        for field in wishes
+        if find([file.columns.get(field, "")], wishes[field])
+    }
     sources = load_posts(
-        spark, cache, request.sources, "sources", settings, globs, excluded, purged=Purged.of(request.output)
+        spark,
+        cache,
+        request.sources,
+        "sources",
+        settings,
+        globs,
+        excluded,
+        sorted(found - {"label"}),
+        Purged.of(request.output),
     )
     require_subject_column([*targets.ingested.files, *sources.ingested.files], settings)
     return _within_limit(sources, "source")

@@ -5,7 +5,7 @@ are found, Spark settles those posts, and the tables are written once every chec
 """
 
 import functools
-import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -21,13 +21,15 @@ from tollspark.execution.executor import Executor
 from tollspark.execution.scans import Table
 from tollspark.execution.tables import read_table, write_table
 from tollspark.fs.base import FileInfo
-from tollspark.fs.catalog import arrow_type
+from tollspark.fs.catalog import arrow_type, first_cells
 from tollspark.fs.files import file_system
 from tollspark.inputs.cleaning import POST, REJECT, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema
+from tollspark.inputs.ids import kind_of_ids
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.planning import check, plan_files
+from tollspark.inputs.purged import PurgedPosts
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.session import has_sql_settings, own_session
@@ -53,17 +55,17 @@ def ingest(
     folder: str,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
-    whole: bool = True,
+    optional: Sequence[str] = (),
     purged: Purged | None = None,
     shortcuts: Shortcuts | None = None,
 ) -> Ingested:
     """Write `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
-    plans = plan_files(inputs, role, settings, whole)
-    rules = Rules.of(plans, role, settings, collections, excluded)
+    plans = plan_files(inputs, role, settings, optional)
+    rules = Rules.of(plans, role, settings, collections, excluded, _recognised(purged))
     executor, folder = Executor(spark), file_system(folder).absolute(folder)
     direct = DirectWrite.into(executor, folder, plans, rules, shortcuts)
     return _publish(
-        spark, functools.partial(write_staged, executor, plans, rules, direct), plans, rules, folder, purged, direct
+        spark, functools.partial(write_staged, executor, plans, rules, direct), plans, rules, folder, direct
     )
 
 
@@ -75,6 +77,7 @@ def ingest_frame(
     folder: str,
     collections: Sequence[str] = (),
     excluded: Sequence[str] = (),
+    optional: Sequence[str] = (),
     purged: Purged | None = None,
 ) -> Ingested:
     """The same for a DataFrame. The spec's `path` names it in messages, and is its default collection."""
@@ -84,16 +87,21 @@ def ingest_frame(
         input_name=spec.name, default_collection=spec.path, day_first=options.day_first, scale=settings.scale,
     )  # fmt: skip
     describe_schema(plan, pa.schema(arrow_type(frame.schema)))
-    check([(spec, [plan])], role, settings)
-    rules = Rules.of([plan], role, settings, collections, excluded)
+    if "id" in plan.columns and "post_key" not in plan.columns:
+        plan.id_kind = kind_of_ids(first_cells(frame, plan.columns["id"]), 0)
+    check([(spec, [plan])], role, settings, optional)
+    rules = Rules.of([plan], role, settings, collections, excluded, _recognised(purged))
     return _publish(
         frame.sparkSession,
         functools.partial(write_table, stage_frame(frame, plan, rules)),
         [plan],
         rules,
         folder,
-        purged,
     )
+
+
+def _recognised(purged: Purged | None) -> PurgedPosts | None:
+    return PurgedPosts.of(*purged.read()) if purged else None
 
 
 def _publish(
@@ -102,7 +110,6 @@ def _publish(
     plans: Sequence[FilePlan],
     rules: Rules,
     folder: str,
-    purged: Purged | None,
     direct: DirectWrite | None = None,
 ) -> Ingested:
     """`stage` writes the staged rows as a table in the folder that it is given."""
@@ -120,20 +127,21 @@ def _publish(
         stats = judge(Table(spark, f"{scratch}/rows"), plans, rules)
         rows = rows.withColumn("part", F.lit(None).cast("string"))
         posts, rejects = rows.where(F.col("kind") == POST), rows.where(F.col("kind") == REJECT)
-        posts = deduplicate.with_ids(posts, stats.has_note("replaced_ids"))
-        rejects, settled = rejects.withColumn("bare", F.lit(False)).select(posts.columns), None
-        posts, rejects = _with_final_labels(posts, rejects, stats)
-        hashes = read_table(spark, purged.table, schema="purged string") if purged else None
-        written = DirectPosts(spark, direct) if direct and direct.parts.sizes() else None
+        posts = deduplicate.with_shared_former_ids(posts) if stats.has_note("replaced_ids") else posts
+        posts, rejects = _with_final_labels(posts.drop("former_text"), rejects.drop("former_text"), stats)
+        written, settled = DirectPosts(spark, direct) if direct and direct.parts.sizes() else None, None
+        # Learning counts each text once, so sources need no search for renumbered posts.
+        numbered = rules.role == "targets" and any(
+            plan.id_kind == "row numbers" or "post_key" in plan.columns for plan in plans
+        )
         table = written.table if written else None
-        if repeats := deduplicate.find_repeats(posts, table, stats.n_usable, stats.has_edits, hashes, stored):
+        if repeats := deduplicate.find_repeats(posts, table, stats.n_usable, numbered, stored):
             posts, contested = repeats.split(posts)
             if written:
-                theirs = _respelled(deduplicate.with_ids(written.as_staged(rows, repeats.listed), False), stats)
+                theirs = _respelled(written.as_staged(posts, repeats.listed), stats)
                 contested = contested.unionByName(stored(repeats.split(theirs)[1], "contested"))
-            tables = _table_numbers(plans) if stats.has_note("bare") else ()
-            settled = deduplicate.settle(contested, rules.role, stats.has_edits, tables)
-            settled = stored(settled if hashes is None else deduplicate.without_purged(settled, hashes), "settled")
+            facts = _tables_of(plans, stats), stats.has_note("bare"), numbered, stats.has_edits
+            settled = stored(deduplicate.settle(contested, rules.role, *facts), "settled")
             count_settled(settled, plans, stats)
         if settled is not None:
             posts = posts.unionByName(settled.where(F.col("outcome") == deduplicate.KEPT).select(posts.columns))
@@ -152,10 +160,13 @@ def _publish(
         files.delete(scratch)
 
 
-def _table_numbers(plans: Sequence[FilePlan]) -> list[int]:
-    """The parts that Spark wrote in one folder are one table, however many they are."""
-    numbers: dict[str, int] = {}
-    return [numbers.setdefault(re.sub(r"/part-[^/]*$", "", plan.name), len(numbers)) for plan in plans]
+def _tables_of(plans: Sequence[FilePlan], stats: IngestStats) -> deduplicate.Tables:
+    oldest_first = sorted(plans, key=lambda plan: (plan.file.modified, plan.name))
+    numbers, sizes = {plan.table: number for number, plan in enumerate(oldest_first)}, Counter[str]()
+    for plan, size in zip(plans, stats.usable_by_file, strict=True):
+        sizes[plan.table] += size
+    real = {plan.table for plan in plans if plan.id_kind != "row numbers"}
+    return deduplicate.Tables([numbers[plan.table] for plan in plans], [sizes[plan.table] for plan in plans], len(real))
 
 
 def _looked_up(key: str, values: Mapping[str, Any], otherwise: Column) -> Column:
@@ -206,7 +217,7 @@ def _posts_table(posts: DataFrame, stats: IngestStats, rules: Rules) -> DataFram
         "collection", "id", "source_id", "text", "label",
         _looked_up("label", ranks, F.lit(None)).cast("int").alias("label_rank"),
         F.timestamp_micros("created_at").alias("created_at"),
-        "lang", "is_repost", "former_id", *SUBJECT_COLUMNS * rules.has_subjects, "text_key",
+        "lang", "is_repost", "former_id", "post_key", *SUBJECT_COLUMNS * rules.has_subjects, "text_key",
         *(F.col(f"kept_{place}").alias(name) for place, name in enumerate(rules.kept_types)),
     )  # fmt: skip
 

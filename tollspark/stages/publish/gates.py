@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from tollspark.core.schemas import Row
-from tollspark.execution.tables import read_table
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.settings import Columns
 from tollspark.stages.job import Job
+from tollspark.stages.run_scores import link, named, scores_of
 from tollspark.store.manifest import Manifest
 
 
@@ -29,8 +29,11 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
     if job.previous is None:
         return
     if gates.require_new_posts:
-        now, before = (read_table(job.spark, run.path("scores")) for run in (job.run, job.previous))
-        fresh = now.join(before, ["collection", "id"], "left_anti").select("collection").distinct().collect()
+        now, before = (
+            named(scores_of(job.spark, [run])).select("collection", "id", link()) for run in (job.run, job.previous)
+        )
+        known = now.join(before, "link", "left_semi")
+        fresh = now.join(known, ["collection", "id"], "left_anti").select("collection").distinct().collect()
         for name in sorted({row["collection"] for row in summary if row["status"] == "ok"} - {row[0] for row in fresh}):
             yield f"gates.require_new_posts: {name} has no post that run {job.previous.id} lacks."
     if gates.require_same_layout:

@@ -1,7 +1,7 @@
 """Target labels that the user gives on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -15,7 +15,6 @@ from tollspark.core.messages import some
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
 from tollspark.execution.columns import quoted
-from tollspark.execution.tables import read_table
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
 from tollspark.labelling.labels import (
@@ -24,21 +23,32 @@ from tollspark.labelling.labels import (
     RANDOM,
     SEPARATOR,
     Label,
+    is_numbered,
     keys_of,
     label_columns,
     labels_in,
     match_labels,
     read_labels,
     require_few,
+    without_repeated,
 )
-from tollspark.labelling.scores import has_texts, naming_columns
-from tollspark.labelling.stored import POST_COLUMNS, StoredLabels, by_text, changed, text_of
+from tollspark.labelling.stored import (
+    POST_COLUMNS,
+    StoredLabels,
+    by_text,
+    changed,
+    corrections,
+    keeping_the_draw,
+    on_scale,
+    text_of,
+)
 from tollspark.learn.sample import Sample, UserLabels
 from tollspark.stages.ingest.posts import Posts
 from tollspark.stages.job import Job
+from tollspark.stages.run_scores import scores_of
 from tollspark.stages.sample.draw import first_posts_of, settle_votes
 from tollspark.store.cache import Ref
-from tollspark.store.run import RunFolder
+from tollspark.training.refit import last_holders
 
 # Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
 _EARLIER_RUNS = 31
@@ -57,8 +67,19 @@ class Gathered:
 
 def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
     """Put each target's labelled posts in the cache. Labels that the output folder lacks join `job.new_labels`."""
-    stored = StoredLabels(job.output).current()
+    (store := StoredLabels(job.output)).upgrade()
+    as_given = store.current()
+    inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})
+    stored = [on_scale(row, scale) for row in as_given]
     given, some_unknown = _given(job, targets, scale, stored)
+    texts = by_text(given)
+    given = [
+        *(row for row in (on_scale(row, scale) for row in inherited) if row["label"] and text_of(row) not in texts),
+        *given,
+    ]
+    given = [row | {"scale": list(map(str, scale.values))} for row in keeping_the_draw(given, stored)]
+    if changes := corrections(given, stored):
+        job.warnings.append(f"--labels changes {len(changes):,} stored labels: {some(changes, 10)}.")
     storable = given if job.config.output.text else [row | {"text": None} for row in given]
     job.new_labels = changed(storable, stored)
     require_few(len(by_text(stored) | by_text(given)))
@@ -69,10 +90,10 @@ def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
             textless[row["collection"]].add(row["text_key"])
     rows = chain.from_iterable((by_text(stored) | by_text(given)).values())
     labels = _with_texts([row for row in rows if row["collection"] in targets.ingested.collections], targets)
-    if lost := [row["label"] for row in labels if scale.rank_of(row["label"]) is None]:
+    if lost := [row for row in labels if row["label"] is None]:
         job.warnings.append(
-            f"{len(lost):,} stored labels, such as {lost[0]!r}, are not on the scale {list(scale.values)}, and were "
-            "not used. Give those posts new labels, or see `tollspark labels drop`."
+            f"{len(lost):,} stored labels were given on the scale {lost[0]['scale']}, have no sure place on "
+            f"{list(scale.values)}, and were not used. Give those posts new labels, or see `tollspark labels drop`."
         )
     labels += _from_targets(job, targets, scale) if job.config.labels.from_targets else []
 
@@ -97,7 +118,9 @@ def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tup
     if not labels:
         job.warnings.append("Every label in --labels is blank, so none was used.")
     posts, missing = _find_posts(job, targets, {label.key for label in labels}, stored)
-    matches, warnings = match_labels(labels, posts, scale, config.input)
+    if len(new := without_repeated(labels, posts, scale, config.input)) < len(labels):
+        job.warnings.append(f"{len(labels) - len(new):,} labels are stored already, for earlier posts in those rows.")
+    matches, warnings = match_labels(new, _each_once(posts), scale, config.input)
     job.warnings += warnings
     return [
         {name: match.post[name] for name in POST_COLUMNS}
@@ -108,26 +131,58 @@ def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tup
 
 
 def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row]) -> tuple[list[Row], set[str]]:
-    """The posts that these keys name, and the keys that name none.
+    """The posts that these keys name, tonight's first, and the keys that name none.
 
     Labelling takes days, so a post that has left the feed is looked for among the stored labels and in earlier runs.
+    So is a row number, which may have named another post there.
     """
-    runs = (job.output.run(run_id) for run_id in reversed(job.output.published()[-_EARLIER_RUNS:]))
-    at_hand: list[DataFrame | Sequence[Row]] = [targets.essentials, stored]
-    places = chain(at_hand, (_scores_of(job, run) for run in runs if run.parts("scores")))
-    found: dict[tuple[str, str], Row] = {}
-    while keys and (place := next(places, None)) is not None:
-        posts = _named_posts(place, keys) if isinstance(place, DataFrame) else place
-        posts = [post for post in posts if not keys.isdisjoint(keys_of(post))]
-        found = {(post["collection"], post["id"]): post for post in posts} | found
-        keys = keys.difference(*map(keys_of, posts))
-    return list(found.values()), keys
+    runs = map(job.output.run, job.output.published()[-_EARLIER_RUNS:])
+    places: list[Callable[[set[str]], Sequence[Row]]] = [
+        lambda wanted: _named_posts(targets.essentials, wanted),
+        lambda _: stored,
+        lambda wanted: _named_posts(scores_of(job.spark, runs, POST_COLUMNS), wanted),
+    ]
+    found, missing, numbers = list[Row](), set(keys), dict[str, set[str]]()
+    for place in (place for place in places if missing or numbers):
+        posts = [
+            post
+            for post in place(missing | numbers.keys())
+            if any(key in missing or post["collection"] in numbers.get(key, ()) for key in keys_of(post))
+        ]
+        for post in filter(is_numbered, posts):
+            for key in missing.intersection(keys_of(post | {"post_key": None})):
+                numbers.setdefault(key, set()).add(post["collection"])
+        found, missing = found + posts, missing.difference(*map(keys_of, posts))
+    return found, missing
 
 
-def _scores_of(job: Job, run: RunFolder) -> DataFrame:
-    scores = read_table(job.spark, run.path("scores"))
-    own = [*naming_columns(run), "source_id", "text_key", *["text"] * has_texts(run)]
-    return scores.select(*(name if name in own else F.lit(None).cast("string").alias(name) for name in POST_COLUMNS))
+def _each_once(posts: Sequence[Row]) -> list[Row]:
+    """The first of the rows that are one post under one id, or under the ids that a row number has had."""
+    names = [
+        (post["collection"], post["text_key"], post["source_id"] if is_numbered(post) else post["id"]) for post in posts
+    ]
+    return list(dict(zip(reversed(names), reversed(posts), strict=True)).values())
+
+
+def _of_first_release(job: Job, targets: Posts, labelled: Collection[str]) -> list[Row]:
+    """That release stored no labels, but its scores show those that a model was given."""
+    found = []
+    for name, run in last_holders(job.output, job.run.id, targets.ingested.collections.keys() - labelled).items():
+        settings = run.manifest.config["labels"]
+        if run.manifest.models[name].method_version > 1 or settings["from_targets"]:
+            continue
+        if any(row["n_given_labels"] for row in run.rows("summary") if row["collection"] == name):
+            own = scores_of(job.spark, [run], [*POST_COLUMNS, "scored_by", "label_rank"])
+            own = own.where((F.col("collection") == name) & (F.col("scored_by") == "given")).dropDuplicates(
+                ["text_key"]
+            )
+            scale = list(map(str, run.manifest.scale))
+            found += [
+                {column: row[column] for column in POST_COLUMNS}
+                | {"label": scale[row.label_rank], "scale": scale, "random": settings["random"]}
+                for row in own.collect()
+            ]
+    return found
 
 
 def _with_texts(labels: list[Row], targets: Posts) -> list[Row]:
@@ -159,7 +214,7 @@ def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
     columns = choose(frame.columns, Columns(subject="subject")) | choose(frame.columns, label_columns(settings))
     if not {"id", "label"} <= columns.keys():
         raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
-    fields = [field for field in ("collection", "id", "subject", "label") if field in columns]
+    fields = [field for field in ("collection", "id", "subject", "label", "text") if field in columns]
     texts = frame.select(*(quoted(columns[field]).cast("string").alias(field) for field in fields))
     rows = texts.where(F.trim("label") != "").limit(MAX_LABELS + 1).collect()
     require_few(len(rows))
@@ -174,17 +229,23 @@ def _post_keys() -> Column:
         reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", post_id), 256), 1, 16)
         return F.array(reference, F.concat_ws(SEPARATOR, collection, loose), F.concat(F.lit(SEPARATOR), loose))
 
-    ids = F.array(F.col("id"), F.regexp_replace("id", ID_ENDINGS, ""), F.coalesce("former_id", "id"))
+    ids = F.array(
+        F.col("id"),
+        F.regexp_replace("id", ID_ENDINGS, ""),
+        F.coalesce("former_id", "id"),
+        F.coalesce("post_key", "id"),
+        F.concat_ws("~", "id", "post_key"),
+    )
     return F.flatten(F.transform(F.array_distinct(ids), keys))
 
 
 def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
     keys = posts.sparkSession.createDataFrame([(key,) for key in wanted], "key string")
     keyed = posts.select(*POST_COLUMNS, F.explode(_post_keys()).alias("key"))
-    rows = keyed.join(F.broadcast(keys), "key", "left_semi").select(*POST_COLUMNS).limit(5 * MAX_LABELS + 1).collect()
+    rows = keyed.join(F.broadcast(keys), "key", "left_semi").drop("key").distinct().limit(5 * MAX_LABELS + 1).collect()
     if len(rows) > 5 * MAX_LABELS:
         raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
-    return list({(row.collection, row.id): row.asDict() for row in rows}.values())
+    return sorted((row.asDict() for row in rows), key=str)
 
 
 def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> UserLabels:

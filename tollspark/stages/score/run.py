@@ -11,6 +11,7 @@ from tollspark.stages.score.early import EarlyScoring
 from tollspark.stages.score.ready import ReadyScores, Written
 from tollspark.stages.score.scorer import ENCODING, Scorer, count_changed_labels, model_reader, scorer_of
 from tollspark.stages.train import Assignments
+from tollspark.store.manifest import RUN_VERSION
 from tollspark.training.saved_models import copy_models, has_whole_model
 
 
@@ -47,7 +48,7 @@ def _written_early(scorer: Scorer, early: EarlyScoring | None) -> Iterator[Writt
 
 
 def _written_before(job: Job, scorer: Scorer) -> Iterator[Written]:
-    if last := job.previous:
+    if (last := job.previous) and last.manifest.format_version == RUN_VERSION:
         theirs = scorer_of(last, scorer.read, {}, last.manifest.config["output"]["text"])
         yield Written.of(
             job.executor.parts(last.path("scores"), ENCODING), replace(theirs, kept_columns=scorer.kept_columns)

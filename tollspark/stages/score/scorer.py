@@ -16,6 +16,7 @@ from tollspark.core.schemas import SCORES, SUBJECT_COLUMNS, table_schema
 from tollspark.core.subjects import Subjects
 from tollspark.execution.executor import Executor, Transform
 from tollspark.execution.parts import Encoding
+from tollspark.inputs.settings import POST_COLUMNS
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.decisions import polarity
 from tollspark.model.target import Prediction
@@ -94,7 +95,7 @@ class Scorer:
     @property
     def transform(self) -> Transform:
         """This scorer as `Executor.transform` takes it."""
-        columns = ["collection", "id", "source_id", "former_id", "created_at", "lang", "text_key", "text"]
+        columns = [name for name in POST_COLUMNS if name not in ("label", "label_rank")]
         columns += [*self.kept_columns] + [*SUBJECT_COLUMNS] * (self.subjects is not None)
         return Transform(
             lambda: functools.partial(self, models=self.models()),
@@ -130,7 +131,7 @@ class Scorer:
 
     def agrees_with(self, other: "Scorer", collections: Iterable[str]) -> bool:
         """Whether the two give these collections' posts the same rows, `run_id` aside."""
-        return self.own_schema == other.own_schema and all(
+        return (self.scale, self.own_schema) == (other.scale, other.own_schema) and all(
             name in self.model_ids
             and (self.model_ids[name], self.theme_ids.get(name))
             == (other.model_ids.get(name), other.theme_ids.get(name))

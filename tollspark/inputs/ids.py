@@ -1,0 +1,100 @@
+"""What a post is called: its `id` in a run, and the `post_key` that finds it again on another night.
+
+Derived ids and keys are stored in users' folders, so they must never change by a byte.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.core.counts import IdKind
+from tollspark.core.schemas import LONG_ID, ROW_KEY
+from tollspark.inputs.arrays import NO_TEXT, as_mask, fits
+
+_SEPARATOR = "\x1f"
+# Fewer ids than this show no spacing, so only a 0 or a 1 gives them away.
+_MANY = 20
+# A table without a size in bytes is taken to have at most so many rows.
+_MOST_ROWS = 10**8
+
+
+def kind_of_ids(head: Iterable[str | None], n_bytes: int) -> IdKind | None:
+    """Judge a file's ids by its first ones. Row numbers may be shuffled, and some rows may have been left out."""
+    ids = [one.strip().removesuffix(".0") for one in head if one and one.strip()]
+    if not ids or sorted(map(len, ids))[len(ids) // 2] >= LONG_ID:
+        return None
+    numbers = sorted({int(one) for one in ids if one.isascii() and one.isdigit() and len(one) < LONG_ID})
+    if len(numbers) > len(set(ids)) / 2 and numbers[len(numbers) // 2] <= (n_bytes or _MOST_ROWS):
+        spacing = np.diff(numbers).mean() if len(numbers) >= _MANY else 0
+        if numbers[0] <= 1 + 5 * spacing:
+            return "row numbers"
+    return "short"
+
+
+def digests(*parts: pa.Array | pa.Scalar) -> pa.Array:
+    """Twenty hex digits for each row of these columns, in which null counts as empty."""
+    joined = pc.binary_join_element_wise(
+        *(part.cast(pa.string()) for part in parts), _SEPARATOR, null_handling="replace"
+    )
+    return pa.array([hashlib.sha256(one).hexdigest()[:20] for one in joined.cast(pa.binary()).to_pylist()], pa.string())
+
+
+def _derived(rows: np.ndarray, *parts: pa.Array) -> pa.Array:
+    """An id made of these columns in the marked rows, and null in the others."""
+    found = pa.nulls(len(rows), pa.string())
+    if not rows.any():
+        return found
+    ids = pc.binary_join_element_wise("h", digests(*(part.filter(rows) for part in parts)), "")
+    return pc.replace_with_mask(found, pa.array(rows), ids)
+
+
+def identified(posts: Mapping[str, pa.Array], kind: IdKind | None) -> dict[str, pa.Array]:
+    """Give the `id`, `former_id` and `post_key` of cleaned posts, and which are `bare`, with nothing but a text.
+
+    `written_at` is the time as the file spells it, so that naming its zone later makes no new post.
+    """
+    nothing = pa.nulls(len(posts["id"]), pa.string())
+    source, times, written, texts = (posts[name] for name in ("source_id", "created_at", "written_at", "text"))
+    missing, origins = as_mask(posts["id"].is_null()), nothing
+    if (missing.any() or kind == "row numbers") and posts.keys() & {"author", "url"}:
+        parts = [posts.get(name, nothing) for name in ("author", "url")]
+        origins = pc.binary_join_element_wise(*parts, _SEPARATOR, null_handling="replace")
+        origins = pc.if_else(pc.equal(origins, _SEPARATOR), NO_TEXT, origins)
+    placed, timed, legible = (as_mask(column.is_valid()) for column in (origins, times, written))
+
+    def derived(rows: np.ndarray, moments: pa.Array) -> pa.Array:
+        plain = _derived(rows & ~placed, source, moments, texts)
+        return pc.coalesce(plain, _derived(rows & placed, source, moments, texts, origins))
+
+    earlier = posts.get("former_origin", nothing)
+    former = pc.coalesce(
+        posts.get("former_id", nothing),
+        _derived(as_mask(earlier.is_valid()), earlier, posts.get("former_text", nothing)),
+        _derived(missing & placed, source, times, texts),
+        derived(missing & timed & ~legible, written),  # A zone such as CST left it without a time.
+    )
+    ids = pc.coalesce(posts["id"], derived(missing, times))
+    keys = [posts.get("post_key", nothing), posts["first_id"]]
+    keys.append(derived(missing & as_mask(pc.not_equal(times, written)), written))
+    if kind == "row numbers":
+        numbers = pc.if_else(placed | legible, NO_TEXT, source)
+        keys.append(pc.if_else(~missing & fits(source, r"^\d+$"), _row_keys(texts, written, origins, numbers), NO_TEXT))
+    return {
+        "id": ids,
+        "former_id": pc.if_else(as_mask(pc.equal(former, ids)), NO_TEXT, former),
+        "post_key": pc.coalesce(*keys),
+        "bare": pa.array(missing & ~placed & ~timed),
+    }
+
+
+def _row_keys(texts: pa.Array, times: pa.Array, origins: pa.Array, numbers: pa.Array) -> pa.Array:
+    """Millions of posts may need one, so this hash is a quicker one than that of derived ids."""
+    from tollspark.text.hashes import hash_texts
+
+    hashes = times.fill_null(0).to_numpy()
+    for part in (origins, numbers, texts):
+        hashes = hash_texts(part, hashes)
+    return pc.binary_join_element_wise(ROW_KEY, pa.array(hashes.view(np.uint64)).cast(pa.string()), "")
