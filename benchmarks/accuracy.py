@@ -15,17 +15,16 @@ from sklearn.pipeline import make_pipeline
 import tollspark
 from benchmarks.corpora import SUITES, Suite
 from tollspark.config import load_config
-from tollspark.evaluation.baselines import in_domain, vader
-from tollspark.labelling.choosing import choose_posts
+from tollspark.core.settings import Method
 from tollspark.learn import metrics
-from tollspark.learn.collection import Collection
-from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method
-from tollspark.learn.views.word_classifier import train_classifier
 from tollspark.model.batch import Batch
 from tollspark.model.decisions import decide
+from tollspark.pipeline.measures import in_domain, vader
 from tollspark.session import spark_session
 from tollspark.store.run import RunFolder
+from tollspark.training.label_sheet import choose_posts
+from tollspark.training.sample import Collection, Sample
+from tollspark.training.word_classifier import train_classifier
 
 _LARGE_COLLECTION = 500
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tollspark.analysis.tables import schemas
 from tollspark.config import Config
 from tollspark.core.schemas import LABEL
-from tollspark.inputs.layouts.registry import LAYOUTS
+from tollspark.inputs.layouts import LAYOUTS
 from tollspark.store.manifest import RUN_VERSION, Manifest
 
 ROOT = Path(__file__).parent.parent

@@ -10,7 +10,7 @@ import tempfile
 from types import SimpleNamespace
 
 from tollspark.cli import main
-from tollspark.commands.demo import SAMPLE
+from tollspark.cli.jobs import SAMPLE
 
 SOURCES, TARGETS, TRUTH = (SAMPLE / name for name in ("sources.csv", "targets.csv", "target_labels.csv"))
 QUICK = ("--set", "transfer.validate_on_sources=false", "--set", "selection.n_sources=1", "--set", "starter.join=false")

@@ -11,12 +11,12 @@ import pytest
 
 from tests.inputs.conftest import staged
 from tests.sample_run import tollspark
-from tollspark.collect.id_list import read_id_list
+from tollspark.collect.hydrate import read_id_list
 from tollspark.config import load_config
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import require_xlsx_room
-from tollspark.labelling.labels import require_few
-from tollspark.training.score_tables import read_scores
+from tollspark.training.labels import require_few
+from tollspark.training.outside import read_scores
 
 
 def saved(path, content, size=None):

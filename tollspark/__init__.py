@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from tollspark.api.runs import Model, Run, open_run
     from tollspark.api.transformer import SentimentTransformer
     from tollspark.core.errors import InputError
-    from tollspark.learn.algorithms.msida import MSIDA
-    from tollspark.learn.algorithms.scl import SCL
-    from tollspark.learn.algorithms.selection import SourceSelector
-    from tollspark.learn.algorithms.toll import TOLL
+    from tollspark.learn.msida import MSIDA
+    from tollspark.learn.scl import SCL
+    from tollspark.learn.selection import SourceSelector
+    from tollspark.learn.toll import TOLL
 
 __all__ = [
     "MSIDA",
@@ -34,14 +34,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "MSIDA": "learn.algorithms.msida",
-    "SCL": "learn.algorithms.scl",
-    "TOLL": "learn.algorithms.toll",
+    "MSIDA": "learn.msida",
+    "SCL": "learn.scl",
+    "TOLL": "learn.toll",
     "InputError": "core.errors",
     "Model": "api.runs",
     "Run": "api.runs",
     "SentimentTransformer": "api.transformer",
-    "SourceSelector": "learn.algorithms.selection",
+    "SourceSelector": "learn.selection",
     "open_run": "api.runs",
     "run": "api.jobs",
 }

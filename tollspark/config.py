@@ -12,11 +12,9 @@ from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
-from tollspark.core.settings import Settings
+from tollspark.core.settings import Method, RefitSettings, Settings, ThemeSettings
 from tollspark.fs.files import file_system
 from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.learn.settings import Method, RefitSettings
-from tollspark.learn.themes.settings import ThemeSettings
 
 
 class OutputSettings(Settings):

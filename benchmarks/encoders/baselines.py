@@ -6,10 +6,10 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.corpora import SUITES
 from benchmarks.encoders.common import cached_vectors, parser_for
+from tollspark.core.settings import EncoderSettings
 from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.settings import EncoderSettings
-from tollspark.learn.views.dense_classifier import Space
+from tollspark.training.encoder import Space
 
 _SAMPLE_CHARACTERS, _THRESHOLD_POSTS = 100_000, 200
 

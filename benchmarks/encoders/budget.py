@@ -18,8 +18,8 @@ from benchmarks.encoders.common import cached_vectors, parser_for
 from tollspark.model.batch import Batch, Spec
 from tollspark.model.predictor import Predictor
 from tollspark.session import spark_session
+from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
-from tollspark.training.saved_models import Models
 
 _MIN_JUDGED = 500
 BUDGETS = (0, 0.05, 0.2, 0.5, 1)

@@ -4,10 +4,10 @@ import argparse
 
 import numpy as np
 
-from tollspark.execution.tasks import OnDriver, TaskScheduler
 from tollspark.model.batch import Spec
 from tollspark.store.cache import Cache
 from tollspark.training.embedding import vectors_of
+from tollspark.training.tasks import OnDriver, TaskScheduler
 
 
 def parser_for(description: str) -> argparse.ArgumentParser:

@@ -14,10 +14,10 @@ from sklearn.model_selection import GroupKFold
 from threadpoolctl import threadpool_limits
 
 from benchmarks.corpora import tweets
+from tollspark.core.settings import EncoderSettings
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.settings import EncoderSettings
-from tollspark.learn.views.dense_classifier import Embedded, train_dense_pooled
-from tollspark.model.views.encoder import apply_head
+from tollspark.model.views import apply_head
+from tollspark.training.encoder import Embedded, train_dense_pooled
 
 _ROUNDS = 5
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.corpora import SUITES, Fold
+from benchmarks.in_memory import learn_in_memory
 from benchmarks.papers.protocol import Unit, paper_method
 from tollspark.config import load_config
-from tollspark.learn.settings import Method
+from tollspark.core.settings import Method
 from tollspark.model.batch import Batch
-from tollspark.training.in_memory import learn_in_memory
 
 ABLATED_SUITES = ("tweets-new", "tweets-sibling", "amazon4")
 ARMS = {

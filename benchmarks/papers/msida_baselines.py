@@ -9,14 +9,14 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 from sklearn.svm import SVC
 
-from tollspark.learn.algorithms.pivots import presence, terms_of
-from tollspark.learn.algorithms.scl import SCL
-from tollspark.learn.collection import Collection
-from tollspark.learn.settings import MemberSettings
-from tollspark.learn.views.word_classifier import scaled_columns
+from tollspark.core.settings import MemberSettings
+from tollspark.learn.pivots import presence, terms_of
+from tollspark.learn.scl import SCL
 from tollspark.model.decisions import centred
-from tollspark.text.columns import ColumnIndex, column_counts
 from tollspark.text.features import FIRST_GRAM, N_FEATURES
+from tollspark.text.product import ColumnIndex, column_counts
+from tollspark.training.sample import Collection
+from tollspark.training.word_classifier import scaled_columns
 
 # MSIDA's thresholds read probabilities. This puts a post on the margin of a two-class SVM at 0.95.
 _LOG_ODDS_PER_MARGIN = 1.5

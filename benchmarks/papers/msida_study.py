@@ -13,15 +13,14 @@ from scipy import sparse
 from benchmarks import corpora
 from benchmarks.papers.msida_baselines import Thesaurus, svm_log_odds
 from benchmarks.papers.protocol import MSIDA_ALONE, Unit, paper_method
-from tollspark.learn.algorithms.msida import MSIDA
-from tollspark.learn.collection import Collection
 from tollspark.learn.metrics import confusion, macro_f1
-from tollspark.learn.profiles import plan_members, profile_of
-from tollspark.learn.sample import Sample
-from tollspark.learn.views.word_classifier import scaled_columns, train_classifier
+from tollspark.learn.msida import MSIDA
 from tollspark.model.decisions import decide
-from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import N_FEATURES
+from tollspark.text.product import ColumnIndex
+from tollspark.training.profiles import plan_members, profile_of
+from tollspark.training.sample import Collection, Sample
+from tollspark.training.word_classifier import scaled_columns, train_classifier
 
 POOL_POSTS, MIN_TEST_POSTS, MAX_TEST_POSTS = 1600, 400, 2000
 RANDOM_DRAWS = 3

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from tollspark.config import load_config
-from tollspark.learn.settings import Method
+from tollspark.core.settings import Method
 
 PAPER_CONFIG = Path(__file__).resolve().parents[2] / "conf" / "paper.toml"
 MSIDA_ALONE = ("toll.enabled=false", "members.combinations=false", "members.classifier=multinomial")

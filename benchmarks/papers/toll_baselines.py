@@ -7,8 +7,8 @@ from scipy import linalg, sparse
 from scipy.stats import rankdata
 from sklearn.svm import LinearSVC
 
-from tollspark.learn.algorithms.multiple_kernels import solve_kernels
-from tollspark.learn.algorithms.ordinal import to_ranks, to_signs
+from tollspark.learn.logistic import to_ranks, to_signs
+from tollspark.learn.multiple_kernels import solve_kernels
 
 SVM_COST = 10.0
 TCA_COMPONENTS = 50

@@ -15,9 +15,9 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from benchmarks import corpora
 from benchmarks.papers import toll_baselines as baselines
 from benchmarks.papers.protocol import Unit, paper_method
-from tollspark.learn.algorithms.toll import TOLL
+from tollspark.core.settings import TollSettings
 from tollspark.learn.metrics import balanced_mae, confusion
-from tollspark.learn.settings import TollSettings
+from tollspark.learn.toll import TOLL
 
 SOURCE_RATIOS, TARGET_RATIOS = (0.2, 0.4, 0.6, 0.8), (0.3, 0.5)
 SOURCE_POSTS, TARGET_POSTS = 400, 300

@@ -10,12 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.corpora import load
 from benchmarks.speed.measure import measure, verdict
-from tollspark.learn.algorithms.pivots import words_of
-from tollspark.learn.algorithms.toll import TOLL
-from tollspark.learn.collection import Collection
-from tollspark.learn.settings import MemberSettings
-from tollspark.learn.views.word_classifier import train_classifier
+from tollspark.core.settings import MemberSettings
+from tollspark.learn.pivots import words_of
+from tollspark.learn.toll import TOLL
 from tollspark.model.decisions import expected_rank
+from tollspark.training.sample import Collection
+from tollspark.training.word_classifier import train_classifier
 
 
 def toll(data: Path, work: Path, scale: float) -> None:

@@ -6,10 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, Extent
-from tollspark.analysis.past import Past
-from tollspark.analysis.scored_target import SAMPLE_SCHEMA, ScoredTarget
-from tollspark.analysis.stored_rows import StoredRows
+from tollspark.analysis.scored_target import SAMPLE_SCHEMA, Past, ScoredTarget, StoredRows
+from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
 from tollspark.model.predictor import Predictor

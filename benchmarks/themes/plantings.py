@@ -10,17 +10,17 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.corpora import load
+from benchmarks.in_memory import learn_in_memory
 from benchmarks.themes.feed import RowsInMemory, in_memory_target
 from benchmarks.themes.quality import themes_of
-from tollspark.analysis.events.detection import THRESHOLDS
+from tollspark.analysis.events import THRESHOLDS
 from tollspark.analysis.scored_target import table_rows
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
-from tollspark.learn.settings import Method
+from tollspark.core.settings import Method
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.predictor import Predictor
 from tollspark.store.manifest import ModelEntry
-from tollspark.training.in_memory import learn_in_memory
 from tollspark.training.refit import Assignment
 
 N_DAYS, DAY_POSTS, PLANTED, PLANTINGS = 30, 300, 60, 10

@@ -8,14 +8,13 @@ import pandas as pd
 from sklearn.metrics import normalized_mutual_info_score
 
 from benchmarks.corpora import load
+from tollspark.core.settings import RECOMMENDED_MODEL, EncoderSettings, ThemeSettings
 from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.settings import RECOMMENDED_MODEL, EncoderSettings
-from tollspark.learn.sample import Sample
-from tollspark.learn.themes.fitting import fit_themes, keyword_themes
-from tollspark.learn.themes.settings import ThemeSettings
-from tollspark.learn.themes.terms import read_terms
+from tollspark.learn.terms import read_terms
+from tollspark.learn.themes import fit_themes, keyword_themes
 from tollspark.model.themes import Themes
 from tollspark.text.tokens import tokenize
+from tollspark.training.sample import Sample
 from tollspark.training.themes import themes_for
 
 SEEDS = range(5)

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.themes import plantings
 from tests.report import runs
 from tests.synthetic import posts_on_subjects, vocabulary
-from tollspark.analysis.partial_days import partial_days
+from tollspark.analysis.history import partial_days
 from tollspark.model.predictor import Predictor
 
 SUBJECTS = ["bags", "seats", "food", "wifi"]

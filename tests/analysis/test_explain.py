@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from tests import synthetic
 from tests.report import runs
 from tollspark.analysis.explain import explain_post, explain_text
-from tollspark.commands.explain import command
+from tollspark.cli.results import explain_command
 from tollspark.core.errors import InputError
 from tollspark.model.explanation import score_contributions, score_of
 from tollspark.text.features import text_keys
@@ -65,7 +65,7 @@ def test_a_post_that_an_encoder_scored_says_so(tmp_path):
     runs.rewrite(run, "scores", lambda rows: [rows[0] | {"scored_by": "encoder", "score": -0.5, "label": "negative"}])
     found = explain_post(run, str(runs.FIRST_ID))
     assert (found.label, total(found)) == ("negative", pytest.approx(-0.5))
-    assert "scored by `encoder`" in CliRunner().invoke(command, ["--run", run.folder, "--id", found.id]).output
+    assert "scored by `encoder`" in CliRunner().invoke(explain_command, ["--run", run.folder, "--id", found.id]).output
 
 
 def test_what_cannot_be_explained_is_refused_with_the_fix(run, tmp_path):
@@ -77,11 +77,11 @@ def test_what_cannot_be_explained_is_refused_with_the_fix(run, tmp_path):
         explain_text(run, GOOD, "phone")
     with pytest.raises(InputError, match=r"output\.text was off.*--text"):
         explain_post(runs.build(tmp_path, {"phones": [GOOD]}, text=False), str(runs.FIRST_ID))
-    assert CliRunner().invoke(command, ["--run", run.folder]).exit_code == 2
+    assert CliRunner().invoke(explain_command, ["--run", run.folder]).exit_code == 2
 
 
 def test_the_command_prints_a_sum_that_cannot_steer_a_terminal(run):
-    output = CliRunner().invoke(command, ["--run", run.folder, "--text", ODD[-1]], color=True).output
+    output = CliRunner().invoke(explain_command, ["--run", run.folder, "--text", ODD[-1]], color=True).output
     *amounts, score = [float(line[:6]) for line in output.splitlines() if line[2:3] == "."]
     assert sum(amounts) == pytest.approx(score, abs=0.005)
     assert "the pooled model read this" in output

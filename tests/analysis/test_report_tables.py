@@ -8,15 +8,14 @@ import pytest
 from benchmarks.themes.feed import aggregate_of
 from tests import synthetic
 from tests.report import runs
-from tollspark.analysis.scored_target import table_rows
-from tollspark.analysis.stored_rows import StoredRows
+from tollspark.analysis.scored_target import StoredRows, table_rows
 from tollspark.config import Config
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SMALL_TABLES
-from tollspark.execution import scans
 from tollspark.model.linear import Linear, fold
-from tollspark.stages.aggregate import sample
-from tollspark.stages.aggregate.tables import quotes_in
+from tollspark.spark import scans
+from tollspark.spark import sums as sample
+from tollspark.spark.results import quotes_in
 from tollspark.store.cache import Cache
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize

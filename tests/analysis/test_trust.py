@@ -3,8 +3,9 @@ import pytest
 
 from tests import synthetic
 from tests.report import runs
-from tollspark.analysis.copies import near_copies
-from tollspark.analysis.trust import LEVELS, verdict
+from tollspark.analysis.tables import SHARES, SUMMARY
+from tollspark.analysis.tables.shares import near_copies
+from tollspark.analysis.tables.summary import LEVELS, verdict
 from tollspark.core.scale import Scale
 from tollspark.model.trust import UNKNOWN, Trust
 from tollspark.text.features import text_keys
@@ -19,7 +20,7 @@ def tables(texts, days=1):
     target = runs.scored_target(
         list(runs._scores("a", texts, model, pooled, scale, days, runs.START)), model, pooled, scale
     )
-    return target.rows("summary")[0], target.rows("shares")[0]
+    return target.rows(SUMMARY)[0], target.rows(SHARES)[0]
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])

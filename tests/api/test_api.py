@@ -18,7 +18,7 @@ from pyspark.sql import SparkSession
 import tollspark
 from tests.sample_run import SOURCES, copy_of_run
 from tollspark.api.frames import as_table
-from tollspark.execution import tables
+from tollspark.spark import tables
 
 MANUAL = Path(__file__).parents[2] / "docs" / "python.md"
 

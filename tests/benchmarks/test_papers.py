@@ -9,9 +9,9 @@ from benchmarks.papers import toll_baselines as baselines
 from benchmarks.papers.msida_baselines import Thesaurus, svm_log_odds
 from benchmarks.papers.protocol import MSIDA_ALONE, paper_method, run_missing, saved_rows
 from benchmarks.papers.toll_grid import Domains
-from tollspark.learn.algorithms.pivots import terms_of
-from tollspark.learn.collection import Collection
-from tollspark.learn.settings import MemberSettings
+from tollspark.core.settings import MemberSettings
+from tollspark.learn.pivots import terms_of
+from tollspark.training.sample import Collection
 
 
 @pytest.fixture

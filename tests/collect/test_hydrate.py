@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from tollspark.collect.id_list import read_id_list
+from tollspark.collect.hydrate import read_id_list
 from tollspark.core.errors import InputError
 
 

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tollspark.collect.collector import collect
-from tollspark.collect.purge import purge_collected
-from tollspark.collect.storage import Folder
+from tollspark.collect.storage import Folder, purge_collected
 from tollspark.core.errors import InputError
 
 

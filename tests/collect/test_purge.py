@@ -2,7 +2,7 @@ from functools import partial
 
 import pytest
 
-from tollspark.collect.purge import purge_collected
+from tollspark.collect.storage import purge_collected
 from tollspark.core.errors import InputError
 
 

@@ -79,7 +79,7 @@ def as_a_client(folder, url):
     score = ["score", "--run", f"{folder}/api", "--targets", "table://mentions", "--output"]
     check((done := command(*score, f"{folder}/scored")).code == 0, f"`score` ends well{done.err * bool(done.code)}")
     # One machine always shares its disks, so the driver's mark is put where the executors will not find it.
-    with patch("tollspark.execution.preflight.marked", lambda path: nullcontext(f"{path}/missing")):
+    with patch("tollspark.spark.preflight.marked", lambda path: nullcontext(f"{path}/missing")):
         refused = command(*score, f"{folder}/unshared")
     check(refused.code == 2 and "must be shared" in refused.err, "an unshared folder is named before any work")
 

@@ -29,7 +29,7 @@ from tests.drills.common import (
     workplace,
 )
 from tests.sample_run import QUICK, tollspark
-from tollspark.stages.ingest.saved_pieces import identity
+from tollspark.spark.direct_write import identity
 
 KEY, SECRET, OUTPUT = "drill", "only-for-this-drill", "s3://drill/out"
 FILE_POSTS = 100_000

@@ -9,15 +9,14 @@ import pytest
 
 from tests.encoder import tiny
 from tollspark.core.errors import InputError
+from tollspark.core.settings import EncoderSettings
 from tollspark.encoder.checkpoint import find_checkpoint
 from tollspark.encoder.classifier import ClassifierSpec
-from tollspark.encoder.reading import BatchTokenizer, cleaned
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.settings import EncoderSettings
-from tollspark.execution.tasks import OnDriver, TaskScheduler
+from tollspark.encoder.runtime import BatchTokenizer, EncoderSpec, cleaned
 from tollspark.store.cache import Cache
-from tollspark.store.housekeeping import unused_entries
+from tollspark.store.history import unused_entries
 from tollspark.training.embedding import vectors_of
+from tollspark.training.tasks import OnDriver, TaskScheduler
 
 TEXTS = [" ".join(text.split()[: 1 + place % 9]) for place, text in enumerate(tiny.posts(60, "cars")[0])]
 TEXTS += ["", "https://example.com", "the " * 500]
@@ -124,5 +123,7 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
 
 
 def test_the_default_path_imports_none_of_the_extra():
-    code = "import sys, tollspark.pipeline; print({'torch', 'transformers', 'onnx', 'onnxruntime'} & set(sys.modules))"
+    code = (
+        "import sys, tollspark.pipeline.run; print({'torch', 'transformers', 'onnx', 'onnxruntime'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 import pytest
 from pyarrow import fs
 
-from tollspark.execution.tables import read_table, write_table
 from tollspark.fs.arrow import ArrowFiles
 from tollspark.fs.files import file_system
 from tollspark.fs.hadoop import has_connector
+from tollspark.spark.tables import read_table, write_table
 
 
 @pytest.fixture

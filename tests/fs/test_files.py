@@ -14,11 +14,11 @@ import pytest
 
 from tests.synthetic import posts
 from tollspark.core.errors import InputError
-from tollspark.execution.executor import Executor
 from tollspark.fs.files import file_system
-from tollspark.learn.sample import Sample
+from tollspark.spark.executor import Executor
 from tollspark.store.cache import Cache
 from tollspark.training.problems import Sampled, profile_task
+from tollspark.training.sample import Sample
 
 
 @pytest.fixture(params=["local", "hadoop"])

@@ -8,12 +8,12 @@ import click
 import pytest
 
 from tollspark import cli
-from tollspark.commands.startup import with_sql_settings
+from tollspark.cli.jobs import with_sql_settings
 from tollspark.fs.files import file_system
 from tollspark.fs.local import LocalFiles
 from tollspark.session import callers_session, has_sql_settings
 from tollspark.store.cache import Cache
-from tollspark.store.housekeeping import unused_entries
+from tollspark.store.history import unused_entries
 from tollspark.text.compiled import _private_folder
 
 

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.inputs.arrays import fits, fits_with
-from tollspark.inputs.fields import clean_ids, repair_texts
+from tollspark.inputs.fields import clean_ids, fits, fits_with, repair_texts
 from tollspark.inputs.settings import InputSpec
-from tollspark.inputs.summary import describe
+from tollspark.inputs.stats import describe
 from tollspark.inputs.times import parse_times
 
 NOON = int(datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp()) * 1_000_000

@@ -8,7 +8,7 @@ import pytest
 
 from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
-from tollspark.inputs.streams import zstd
+from tollspark.inputs.reading import zstd
 
 TIME = 1772648700_000000
 PROSE = "the kettle boils very fast"

@@ -5,8 +5,8 @@ import json
 import pandas as pd
 import pytest
 
-from tollspark.inputs.layouts.base import Layout
-from tollspark.inputs.layouts.registry import LAYOUTS
+from tollspark.inputs.file_plan import Layout
+from tollspark.inputs.layouts import LAYOUTS
 
 MICROS = 1583136900_000000
 ROWS = [

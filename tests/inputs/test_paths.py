@@ -5,8 +5,7 @@ from pydantic import ValidationError
 
 from tollspark.core.errors import InputError
 from tollspark.inputs.destination import Destination
-from tollspark.inputs.matching import matches
-from tollspark.inputs.paths import resolve
+from tollspark.inputs.paths import matches, resolve
 from tollspark.inputs.settings import InputSettings, InputSpec
 
 CSV = "id,text\n1,fine\n"

@@ -10,10 +10,10 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.subjects import Subjects, row_id
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings
-from tollspark.labelling.labels import Label, match_labels
-from tollspark.learn.sample import Sample
 from tollspark.store.codec import pack
 from tollspark.text.features import text_keys
+from tollspark.training.labels import Label, match_labels
+from tollspark.training.sample import Sample
 
 BRANDS = {"Orvale": ["@orvalehelp"], "Best Brew": [], "茶壶": []}
 

@@ -6,13 +6,13 @@ from benchmarks.themes.quality import names_of
 from tests.synthetic import posts_on_subjects, vocabulary
 from tollspark.config import load_config
 from tollspark.core.errors import InputError
-from tollspark.learn.sample import Sample
-from tollspark.learn.themes.clustering import cluster
-from tollspark.learn.themes.settings import ThemeSettings
-from tollspark.learn.themes.terms import read_terms, stem
+from tollspark.core.settings import ThemeSettings
+from tollspark.learn.terms import read_terms, stem
+from tollspark.learn.themes import cluster
 from tollspark.model.themes import Themes, unit_rows
 from tollspark.store.codec import pack, unpack
 from tollspark.text.tokens import tokenize
+from tollspark.training.sample import Sample
 from tollspark.training.themes import themes_for
 
 SUBJECTS = ["bags", "seats", "food", "wifi"]

@@ -10,8 +10,8 @@ import pytest
 
 from tests.pipeline.team import exit_code, scores, summary
 from tollspark.fs.local import LocalFiles
-from tollspark.model.target import TargetModel
-from tollspark.stages.publish import manifest as publishing
+from tollspark.model.predictor import TargetModel
+from tollspark.pipeline import publish as publishing
 from tollspark.training import steps as learning
 
 
@@ -169,7 +169,7 @@ def test_two_runs_at_once_both_publish_whole_results(team, monkeypatch):
         publish(*arguments)
 
     monkeypatch.setattr(publishing, "publish", publish_together)
-    monkeypatch.setattr("tollspark.commands.terminal.print_results_and_exit", lambda run: None)
+    monkeypatch.setattr("tollspark.cli.terminal.print_results_and_exit", lambda run: None)
     for entry in (team.out / "cache/v1").glob("storedtable-*"):
         entry.unlink()
     with ThreadPoolExecutor(2) as threads:

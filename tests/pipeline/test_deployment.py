@@ -10,10 +10,9 @@ from py4j.protocol import Py4JError
 from tests.pipeline.team import exit_code
 from tests.sample_run import TARGETS, tollspark
 from tollspark import packing
-from tollspark.core.errors import InputError
-from tollspark.execution.executor import Executor
-from tollspark.execution.failures import mendable_cause
-from tollspark.execution.preflight import check_executors, compare
+from tollspark.core.errors import InputError, mendable_cause
+from tollspark.spark.executor import Executor
+from tollspark.spark.preflight import check_executors, compare
 
 HEALTHY = {"host": "node1", "python": "python3", "code": "abc", "paths": {}, "libraries": {"numpy": "2.0"}}
 

@@ -11,8 +11,7 @@ import pytest
 from tests.encoder import tiny
 from tests.sample_run import tollspark
 from tollspark import cli, open_run
-from tollspark.encoder.checkpoint import find_checkpoint
-from tollspark.execution.shipping import write_archive
+from tollspark.encoder.checkpoint import find_checkpoint, write_archive
 from tollspark.store.output import find_run
 
 

@@ -4,9 +4,8 @@ import pytest
 
 from tests.pipeline.team import scores, summary
 from tests.sample_run import read_csv, tollspark, write_csv
-from tollspark.labelling.stored import StoredLabels
-from tollspark.stages.ingest import direct_write
-from tollspark.stages.score import early
+from tollspark.spark import direct_write, early_scores
+from tollspark.store.labels import StoredLabels
 
 
 def given(run):
@@ -66,7 +65,7 @@ def test_a_later_file_says_what_it_changes_and_keeps_the_draw(team):
 
 def test_a_renumbered_scale_changes_the_numbers_and_nothing_else(team, monkeypatch):
     monkeypatch.setattr(direct_write, "MIN_BYTES", 1)
-    monkeypatch.setattr(early, "MIN_BYTES", 0)
+    monkeypatch.setattr(early_scores, "MIN_BYTES", 0)
     before = night(team, "--labels", write_csv(team.folder / "labels.csv", [{"id": n, "label": 1} for n in range(4)]))
     after = night(team, "--set", "input.scale=[1, 2]", "--set", "input.label_map={0 = 1, 1 = 2}")
     assert {key: row["label"] + 1 for key, row in scores(before).items()} == {

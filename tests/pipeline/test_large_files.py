@@ -5,10 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.pipeline.team import exit_code, scores
-from tollspark.stages.ingest import direct_write
-from tollspark.stages.ingest.saved_pieces import identity
-from tollspark.stages.score import early, run
-from tollspark.stages.score.ready import ReadyScores
+from tollspark.spark import direct_write, early_scores, score
+from tollspark.spark.direct_write import identity
+from tollspark.spark.score import ReadyScores
 from tollspark.store.output import find_run
 
 
@@ -39,8 +38,8 @@ def night(team, feed, output, large=True):
     with pytest.MonkeyPatch.context() as patch:
         if large:
             patch.setattr(direct_write, "MIN_BYTES", 1)
-            patch.setattr(early, "MIN_BYTES", 0)
-            patch.setattr(run, "ReadyScores", insisting)
+            patch.setattr(early_scores, "MIN_BYTES", 0)
+            patch.setattr(score, "ReadyScores", insisting)
         assert exit_code("score", "--run", team.out, *arguments) == 0
     found = find_run(str(output))
     assert {row["run_id"] for row in found.rows("scores")} == {found.id}

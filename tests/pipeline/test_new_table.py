@@ -1,8 +1,7 @@
-"""A new table takes one module and one name in a list."""
+"""A new table takes one definition, and its name in the store's list."""
 
 import csv
 import json
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -10,31 +9,30 @@ import pytest
 
 from schemas.generate import ROOT, generated
 from tests.pipeline.team import exit_code, summary
-from tollspark.analysis import tables
-from tollspark.core.schemas import SMALL_TABLES
+from tollspark.analysis.scored_target import Table
+from tollspark.analysis.tables import TABLES
+from tollspark.core.schemas import LABEL, SMALL_TABLES, TEXT
 
 BOTH = ("--target-collections", "kettle", "--target-collections", "tram")
-MODULE = """
-from tollspark.analysis.tables import Table
-from tollspark.core.schemas import LABEL, TEXT
+
 
 def rows(target):
     posts = [post for post in target.sample().to_pylist() if post["id"] in ("3", "4")]
     return [{"id": post["id"], "label": target.scale.values[post["label_rank"]]} for post in posts]
 
-TABLE = Table({"id": TEXT, "label": LABEL}, rows)
-"""
-
 
 @pytest.fixture
-def toy(team, tmp_path, monkeypatch):
+def toy(team):
     """The team's first run is older than this table."""
-    (tmp_path / "toy.py").write_text(MODULE)
-    monkeypatch.setattr(tables, "__path__", [*tables.__path__, str(tmp_path)])
+    TABLES.append(Table("toy", {"id": TEXT, "label": LABEL}, rows))
     SMALL_TABLES.append("toy")
     yield
-    SMALL_TABLES.remove("toy")
-    sys.modules.pop(f"{tables.__name__}.toy", None)
+    TABLES.pop()
+    SMALL_TABLES.pop()
+
+
+def test_the_store_knows_every_table():
+    assert [table.name for table in TABLES] == SMALL_TABLES
 
 
 def labels(rows, collection):

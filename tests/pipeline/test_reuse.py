@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.pipeline.team import exit_code, scores, summary
-from tollspark.labelling.stored import StoredLabels
-from tollspark.model.target import TargetModel
+from tollspark.model.predictor import TargetModel
 from tollspark.store.codec import pack, unpack
+from tollspark.store.labels import StoredLabels
 from tollspark.store.output import find_run
 
 

@@ -13,11 +13,11 @@ import pytest
 from tests import synthetic
 from tests.sample_run import QUICK, SOURCES, TARGETS, tollspark
 from tollspark.analysis.tables import schemas
-from tollspark.execution.executor import transformed
-from tollspark.learn.sample import sample_order
-from tollspark.stages.sample.draw import order
-from tollspark.stages.score.scorer import Scorer
+from tollspark.spark.executor import transformed
+from tollspark.spark.sample import order
+from tollspark.spark.scorer import Scorer
 from tollspark.store.output import find_run
+from tollspark.training.sample import sample_order
 
 STARS = [1, 2, 4, 5]
 SETTINGS = (*QUICK, "--set", "sampling.collection_posts=80", "--set", "input.keep_columns=a.b", "--set", "seed=3")

@@ -8,7 +8,7 @@ import pytest
 import tollspark
 from tests.pipeline.feed import START, numbered, post, real_id, text_of, without
 from tests.store.nights import in_spark
-from tollspark.stages.ingest import direct_write
+from tollspark.spark import direct_write
 from tollspark.store.output import Output
 
 ZONE = ["input.time_zone=America/Los_Angeles"]

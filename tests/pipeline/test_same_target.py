@@ -4,7 +4,7 @@ import pytest
 
 from tests.pipeline.feed import post, without
 from tests.pipeline.team import summary
-from tollspark.stages.continuity import undated
+from tollspark.spark.continuity import undated
 
 POSTS, LATER = ([post(n) for n in numbers] for numbers in (range(20), range(20, 30)))
 

@@ -8,28 +8,27 @@ from datetime import UTC, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.in_memory import learn_in_memory
 from benchmarks.themes.feed import in_memory_target
 from tests import synthetic
-from tollspark.analysis.scored_target import table_rows
-from tollspark.analysis.stored_rows import StoredRows
+from tollspark.analysis.scored_target import StoredRows, table_rows
 from tollspark.analysis.tables import schemas, small_table
 from tollspark.config import Config
 from tollspark.core.counts import Counts
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SMALL_TABLES
-from tollspark.learn.settings import Method
-from tollspark.learn.views.words import pooled_model
+from tollspark.core.settings import Method
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.decisions import polarity
 from tollspark.model.predictor import Predictor
-from tollspark.model.transfer import TransferParams
-from tollspark.model.views.base import SCORERS
+from tollspark.model.trust import TransferParams
+from tollspark.model.views import SCORERS
 from tollspark.store.codec import pack
 from tollspark.store.manifest import Manifest, ModelEntry
 from tollspark.store.output import Output
 from tollspark.text.features import FEATURE_VERSION
-from tollspark.training.in_memory import learn_in_memory
 from tollspark.training.refit import Assignment
+from tollspark.training.words import pooled_model
 
 WORDS = ("negative", "neutral", "positive")
 START = datetime(2026, 3, 2, tzinfo=UTC)

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
 from tests.report import runs
-from tollspark.commands.export import command
+from tollspark.cli.results import export_command
 from tollspark.core.errors import InputError
 from tollspark.core.spreadsheets import guard, unguard, write_csv, write_xlsx
 from tollspark.report import export as exporting
-from tollspark.report.export import export, tables_of
-from tollspark.report.sorting import sorted_on_disk
+from tollspark.report.export import export, sorted_on_disk, tables_of
 
 FORMULAS = ["=1+1", "+1 to that", "-so bad", "@united hi", " =A1", "\tA1", "＝1"]
 TEXTS = [*FORMULAS, 'two\nlines, "quoted" 😍', "bell\x07 _x0041_", "#N/A", "'tis"]
@@ -67,7 +66,7 @@ def test_every_table_exports_through_the_command(run, tmp_path):
     assert {"scores", "trends", "rejects", "diagnostics/members"} <= set(tables_of(run))
     for table in tables_of(run):
         arguments = ["--run", run.folder, "--table", table, "--output", str(tmp_path / "a.csv")]
-        assert CliRunner().invoke(command, arguments).exit_code == 0
+        assert CliRunner().invoke(export_command, arguments).exit_code == 0
         assert len(read_csv(tmp_path / "a.csv")) == len(run.rows(table))
 
 

@@ -13,13 +13,13 @@ import tollspark
 from benchmarks.themes.quality import themes_of
 from tests.report import runs
 from tests.synthetic import posts_on_subjects
-from tollspark.commands.report import command
-from tollspark.learn.settings import Method
-from tollspark.learn.views.words import pooled_model
-from tollspark.model.transfer import TransferParams
+from tollspark.cli.results import report_command
+from tollspark.core.settings import Method
+from tollspark.model.trust import TransferParams
 from tollspark.report import wording
 from tollspark.report.page import render_report, write_report
 from tollspark.report.targets import read_targets
+from tollspark.training.words import pooled_model
 
 HAPPY, SAD = runs.texts(150, (0.1, 0.1, 0.8)), runs.texts(150, (0.8, 0.1, 0.1))
 MARKUP = """</p></style><script>document.title="ran"</script><img src=x> {{ 7 * 7 }} &amp; "'"""
@@ -226,9 +226,9 @@ def test_trust(accuracy, n_classes, caps, expected):
 def test_the_command_leaves_the_run_as_it_is(run, tmp_path):
     output, before = tmp_path / "page.html", sorted(Path(run.folder).rglob("*"))
     for flags, has_texts in (([], True), (["--no-texts"], False)):
-        result = CliRunner().invoke(command, ["--run", run.folder, "--output", str(output), *flags])
+        result = CliRunner().invoke(report_command, ["--run", run.folder, "--output", str(output), *flags])
         assert result.exit_code == 0
         assert any(text in output.read_text() for text in HAPPY) == has_texts
-    result = CliRunner().invoke(command, ["--run", run.folder, "--output", run.path("copy.html")])
+    result = CliRunner().invoke(report_command, ["--run", run.folder, "--output", run.path("copy.html")])
     assert "inside a run" in str(result.exception)
     assert sorted(Path(run.folder).rglob("*")) == before

@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tollspark.learn.settings import Method
-from tollspark.model.transfer import TransferParams
+from tollspark.core.settings import Method
+from tollspark.model.trust import TransferParams
 from tollspark.store.cache import Cache, Ref, fingerprint
 
 PARAMS = TransferParams(1, 3, 0.15)

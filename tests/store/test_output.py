@@ -17,7 +17,7 @@ from tollspark.core.errors import InputError
 from tollspark.fs import lease
 from tollspark.fs.local import LocalFiles
 from tollspark.store import history
-from tollspark.store.housekeeping import unused_weights
+from tollspark.store.history import unused_weights
 from tollspark.store.output import Output
 
 POSTS = {("tram", "1"): 0, ("tram", "2"): 2}

@@ -13,10 +13,9 @@ from tollspark.core.errors import InputError
 from tollspark.fs import lease
 from tollspark.fs.local import LocalFiles
 from tollspark.inputs.destination import Destination
-from tollspark.purging.folders import RunsFolder
-from tollspark.purging.purge import purge_folders
-from tollspark.purging.tables import PostMatcher
-from tollspark.stages import prune
+from tollspark.pipeline import prune
+from tollspark.pipeline.purge import RunsFolder, purge_folders
+from tollspark.pipeline.purge_search import PostMatcher
 from tollspark.store.output import Output
 
 POSTS = {("tram", str(number)): 0 for number in range(4)}

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from tests.sample_run import tollspark
 from tests.store.nights import day, in_duckdb, night, unfinished_night
-from tollspark.stages import prune
+from tollspark.pipeline import prune
 from tollspark.store.output import Output
 
 IDS = st.sampled_from("abcd")

@@ -9,7 +9,7 @@ from tests.pipeline.feed import Feed, holders, real_id, text_of
 from tests.pipeline.team import QUICK, Team, summary
 from tests.sample_run import tollspark
 from tests.stored.nights import exports
-from tollspark.labelling.stored import StoredLabels
+from tollspark.store.labels import StoredLabels
 
 
 @pytest.fixture

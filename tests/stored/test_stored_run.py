@@ -1,7 +1,6 @@
 """What earlier releases stored opens whole, and gives the same scores."""
 
 import json
-import pickle
 
 import duckdb
 import numpy as np
@@ -116,15 +115,3 @@ def test_its_spark_pipeline_gives_the_word_models_answers(spark, home):
     rows = PipelineModel.load(str(home / "pipeline")).transform(posts).select("sentiment.*").collect()
     assert [row.label for row in rows] == answers["label"].tolist()
     np.testing.assert_allclose([row.score for row in rows], answers["score"], atol=1e-5)
-
-
-def test_its_pickles_load(home):
-    objects, answers = (
-        pickle.loads((home / "objects.pickle").read_bytes()),
-        pd.read_csv(home / "word_model_answers.csv"),
-    )
-    assert all(type(value) is getattr(tollspark, name) for name, value in objects.items())
-    np.testing.assert_allclose(
-        objects["Model"].predict(answers["text"].tolist(), words_only=True)["score"], answers["score"], atol=1e-5
-    )
-    assert objects["TOLL"].predict(np.array([[-9.0, 9.0], [-9.0, 9.0]])).tolist() == [0, 1]

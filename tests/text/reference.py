@@ -6,8 +6,8 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
-from tollspark.text.characters import DIGIT, IGNORED, LETTER, SPACE, TABLE_SIZE, class_of, fold
 from tollspark.text.lexicon import CLAUSE_ENDS, NEGATORS, valences
+from tollspark.text.tokens import DIGIT, IGNORED, LETTER, SPACE, TABLE_SIZE, class_of, fold
 
 # The pattern reads a post's shape, where `L` stands for any letter or digit outside ASCII.
 TOKEN = re.compile(

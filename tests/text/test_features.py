@@ -6,8 +6,8 @@ from scipy import sparse
 
 from tests.text import reference, reference_2
 from tollspark.model.linear import Linear
-from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import FIRST_WORD, keys_of, read, term_names, text_keys, vectorize
+from tollspark.text.product import ColumnIndex
 from tollspark.text.tokens import tokenize
 
 

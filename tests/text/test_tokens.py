@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 from tests.text import reference
-from tollspark.text.characters import TABLE_SIZE, character_table, class_of, fold
-from tollspark.text.tokens import tokenize
+from tollspark.text.tokens import TABLE_SIZE, character_table, class_of, fold, tokenize
 
 
 def spelt(texts):

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tollspark.core.stored import stored
-from tollspark.execution.tasks import Call
-from tollspark.learn.views.base import ViewFit
-from tollspark.model.views.base import View
-from tollspark.training.views.base import ViewPlan
+from tollspark.model.views import View
+from tollspark.training.targets import ViewFit, ViewPlan
+from tollspark.training.tasks import Call
 
 
 @stored("length_view", "usual")
@@ -28,14 +27,9 @@ class LengthTrainer:
 
 
 class LengthPlan(ViewPlan):
-    view = LengthView
-
     @staticmethod
     def is_on(method):
         return True
 
     def trainers(self, training, posts):
         return {name: [Call("length", LengthTrainer, ())] for name in posts}
-
-
-PLAN = LengthPlan

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from tollspark.learn.sample import Sample
 from tollspark.store.cache import Cache
 from tollspark.training.problems import Sampled
-from tollspark.training.source_sketch import SourceSketch
+from tollspark.training.refit import SourceSketch
+from tollspark.training.sample import Sample
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from benchmarks.in_memory import learn_in_memory
 from tests import synthetic
 from tests.sample_run import SOURCES, read_csv
 from tollspark.core.scale import STARTER_SCALE
-from tollspark.learn.settings import Method
-from tollspark.training.in_memory import learn_in_memory
+from tollspark.core.settings import Method
 from tollspark.training.starter import starter_posts
 
 ROWS = read_csv(SOURCES)

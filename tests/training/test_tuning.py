@@ -4,25 +4,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from benchmarks.in_memory import learn_in_memory
 from tests.encoder import tiny
 from tollspark import cli
-from tollspark.commands import options
-from tollspark.encoder.reading import BatchTokenizer, cleaned
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.settings import RECOMMENDED_MODEL, EncoderSettings
-from tollspark.encoder.tuned import id_of, serialise
-from tollspark.learn.calibration import best_f1_labels
-from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method
-from tollspark.learn.views.tuning_set import TOKENS_PER_POST, choose_posts, left_out_sources, reserved_posts
+from tollspark.cli import options
+from tollspark.core.settings import RECOMMENDED_MODEL, EncoderSettings, Method
+from tollspark.encoder.checkpoint import id_of, serialise
+from tollspark.encoder.runtime import BatchTokenizer, EncoderSpec, cleaned
 from tollspark.model.batch import OK, UNSUPPORTED_LANGUAGE, Batch
-from tollspark.model.views.base import ENCODER, WORDS
-from tollspark.model.views.encoder import apply_head
+from tollspark.model.views import ENCODER, WORDS, apply_head
 from tollspark.store.cache import Cache
-from tollspark.text.language_marks import FUNCTION_WORDS
+from tollspark.text.language import FUNCTION_WORDS
 from tollspark.training import tuning
-from tollspark.training.in_memory import learn_in_memory
+from tollspark.training.calibration import best_f1_labels
 from tollspark.training.problems import Sampled
+from tollspark.training.sample import Sample
+from tollspark.training.tuning import TOKENS_PER_POST, choose_posts, left_out_sources, reserved_posts
 
 SOURCES = {topic: tiny.posts(250, topic) for topic in tiny.TOPICS[:3]}
 TEXTS, LABELS = tiny.posts(200, "phones")

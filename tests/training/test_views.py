@@ -1,26 +1,22 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from benchmarks.in_memory import learn_in_memory
 from tests.encoder import tiny
+from tests.training.length_view import LengthPlan
 from tollspark.core.errors import InputError
-from tollspark.learn.combine import combine_views
-from tollspark.learn.profiles import Selection
-from tollspark.learn.sample import Sample, UserLabels
-from tollspark.learn.settings import Method
-from tollspark.learn.views.dense_classifier import Space, fit_dense
-from tollspark.learn.views.external import Exported, ExportedTrainer, TableTrainer, on_scale
+from tollspark.core.settings import Method
 from tollspark.model.batch import OK, UNSUPPORTED_LANGUAGE, Batch
 from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear
 from tollspark.model.predictor import Predictor
-from tollspark.model.views.base import SCORERS
-from tollspark.model.views.encoder import apply_head
-from tollspark.training import views
-from tollspark.training.in_memory import learn_in_memory
-from tollspark.training.score_tables import read_scores, score_table
+from tollspark.model.views import SCORERS, apply_head
+from tollspark.training.combine import combine_views
+from tollspark.training.encoder import Space, fit_dense
+from tollspark.training.outside import Exported, ExportedTrainer, TableTrainer, on_scale, read_scores, score_table
+from tollspark.training.profiles import Selection
+from tollspark.training.sample import Sample, UserLabels
 
 SOURCES = {topic: tiny.posts(150, topic) for topic in tiny.TOPICS[:3]}
 TEXTS, LABELS = tiny.posts(500, "phones")
@@ -61,13 +57,9 @@ def table(scores, n_posts=None):
 
 
 def test_a_view_takes_one_file_and_a_line_of_registration(learn, monkeypatch):
-    monkeypatch.setattr(views, "__path__", [*views.__path__, str(Path(__file__).parent)])
-    views.VIEWS.append("length_view")
-    try:
-        texts = [text + " the" * label for text, label in zip(TEXTS, LABELS, strict=True)]
-        found, scorers = predict(learn(texts), texts)
-    finally:
-        views.VIEWS.remove("length_view")
+    monkeypatch.setattr("tollspark.training.steps.PLANS", [LengthPlan])
+    texts = [text + " the" * label for text, label in zip(TEXTS, LABELS, strict=True)]
+    found, scorers = predict(learn(texts), texts)
     assert (found.ranks == LABELS)[LABELS != 1].all()
     assert (set(scorers[LABELS != 1]), set(scorers[LABELS == 1])) == ({"outside"}, {"words"})
 

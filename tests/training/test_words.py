@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
+from benchmarks.in_memory import learn_in_memory
 from tests import synthetic
-from tollspark.learn.algorithms import toll
-from tollspark.learn.sample import Sample, UserLabels
-from tollspark.learn.settings import Method
-from tollspark.learn.warm_up import warm_up
+from tollspark.core.settings import Method
+from tollspark.learn import toll
 from tollspark.model.batch import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
-from tollspark.model.views.base import GIVEN
-from tollspark.training.in_memory import learn_in_memory
+from tollspark.model.views import GIVEN
+from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.warm_up import warm_up
 
 THIRDS = (1 / 3,) * 3
 TEXTS, LABELS = synthetic.posts(300, "phones", THIRDS)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tollspark.analysis.aggregates import class_signs
+from tollspark.analysis.sums import class_signs
 from tollspark.core.schemas import Row
 
 

@@ -12,11 +12,10 @@ from tollspark.core.subjects import row_id
 from tollspark.model.batch import NO_KNOWN_WORDS, STATUSES, Batch
 from tollspark.model.decisions import polarity
 from tollspark.model.explanation import score_contributions, score_of, token_log_odds
-from tollspark.model.views.base import SCORERS, WORDS
-from tollspark.store.lookup import chosen_target, find_posts, require_collections, score_columns
-from tollspark.store.run import RunFolder
+from tollspark.model.views import SCORERS, WORDS
+from tollspark.store.models import Models
+from tollspark.store.run import RunFolder, chosen_target, find_posts, require_collections, score_columns
 from tollspark.text.features import BREVITY, INTERCEPT
-from tollspark.training.saved_models import Models
 
 _STORED = ("label", "score", "confidence", "status", "scored_by")
 

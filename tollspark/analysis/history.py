@@ -1,26 +1,59 @@
 """A target's days over all runs: this run's, joined to those that the last one stored."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from datetime import date, datetime
-from typing import TYPE_CHECKING
+from datetime import date, datetime, time, timedelta
+from typing import Protocol
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from tollspark.analysis.aggregates import Aggregate, CollectionAggregate, Extent, class_signs
-from tollspark.analysis.partial_days import partial_days
+from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent, class_signs
 from tollspark.core.schemas import Row
 from tollspark.model.shares import ShareEstimator
 from tollspark.store.cache import fingerprint
 from tollspark.store.manifest import ModelEntry
-from tollspark.training.saved_models import Models
+from tollspark.store.models import Models
 
-if TYPE_CHECKING:
-    from tollspark.analysis.scored_target import ScoredTarget
+# The silence that marks a day as partial is so many hours, and so many mean gaps between its posts, longer than is
+# usual. Within the history it takes more, since nights are quiet.
+_AT_AN_END, _WITHIN = (1.5, 7), (6, 20)
+_USUAL_POSTS = 20
 
-_ESTIMATES = ("share", "low", "high", "change", "change_low", "change_high")
+
+class Dated(Protocol):
+    """A day, with the number and the first and last time of its posts."""
+
+    day: date | None
+    n_posts: int
+    first_post: datetime | None
+    last_post: datetime | None
+
+
+def partial_days(days: Sequence[Dated], zone: str) -> list[bool]:
+    """For days in order: whether each is today, or its posts start much later or end much earlier than the others'."""
+    place, found = ZoneInfo(zone), []
+    silences = np.array([_silences(one, place) for one in days]).reshape(-1, 2)
+    usual = np.flatnonzero([one.n_posts >= _USUAL_POSTS for one in days])
+    for number, one in enumerate(days):
+        others = usual[(usual != number) & (np.abs(usual - number) <= 14)]
+        if len(others):
+            excess = silences[number] - np.quantile(silences[others], 0.5, axis=0, method="lower")
+        else:  # Posts that carry a date alone all have the same time.
+            excess = silences[number] * (one.first_post != one.last_post)
+        limits = [_AT_AN_END if number == end else _WITHIN for end in (0, len(days) - 1)]
+        longest = [max(hours, gaps * 24 / one.n_posts) for hours, gaps in limits]
+        found.append(bool((excess > longest).any()) or one.day == datetime.now(place).date())
+    return found
+
+
+def _silences(one: Dated, place: ZoneInfo) -> tuple[float, float]:
+    """The hours before a day's first post, and after its last."""
+    assert one.day and one.first_post and one.last_post
+    start, hour = datetime.combine(one.day, time.min, place), timedelta(hours=1)
+    return (one.first_post - start) / hour, 24 - (one.last_post - start) / hour
 
 
 @dataclass
@@ -86,7 +119,7 @@ class Day:
         return {one.name: getattr(self, one.name) for one in fields(self)}
 
 
-def joined_days(target: "ScoredTarget") -> list[Day]:
+def joined_days(target: ScoredTarget) -> list[Day]:
     """The target's days in order, and then any posts without a time. Their words are still the earlier runs'."""
     past, own = target.past, target.aggregate
     rows = past.stored.rows("history/days", target.name)
@@ -115,7 +148,7 @@ def joined_days(target: "ScoredTarget") -> list[Day]:
 
 
 def _day(
-    target: "ScoredTarget",
+    target: ScoredTarget,
     day: date | None,
     aggregate: CollectionAggregate,
     runs: list[str],
@@ -124,11 +157,8 @@ def _day(
 ) -> Day:
     nothing, extent, themed = Aggregate.empty(len(target.scale)), aggregate.extents[day], aggregate.daily_themes[day]
     sums = aggregate.days.get(day, nothing) if day else aggregate.whole - sum(aggregate.days.values(), nothing)
-    if day and aggregate is target.aggregate and (rows := target.once(_trends).get(day)):
-        estimates = [[row[name] for row in rows] for name in _ESTIMATES]
-    else:
-        own = sums.informative, sums.probabilities
-        estimates = [part.tolist() for part in (*estimator.estimate(*own), *estimator.change(*own))]
+    own = sums.informative, sums.probabilities
+    estimates = [part.tolist() for part in (*estimator.estimate(*own), *estimator.change(*own))]
     shares, low, high, change, change_low, change_high = estimates
     themes = target.themes if day in target.aggregate.extents else None
     names = list(dict.fromkeys([*(themes.labels if themes else ()), *sorted(name for name, _ in themed)]))
@@ -146,11 +176,7 @@ def _day(
     )
 
 
-def _trends(target: "ScoredTarget") -> dict[date, list[Row]]:
-    return {day: list(rows) for day, rows in itertools.groupby(target.rows("trends"), lambda row: row["day"])}
-
-
-def shares_of(days: Sequence[Day], target: "ScoredTarget") -> tuple[np.ndarray, ...]:
+def shares_of(days: Sequence[Day], target: ScoredTarget) -> tuple[np.ndarray, ...]:
     """The class shares (K,) of several days together, and the ends of their intervals."""
     sizes, sums = [day.n_counted for day in days], sum((day.sums for day in days), Aggregate.empty(len(target.scale)))
     if not sum(sizes) or all(day.model_id == target.assignment.entry.model_id for day in days):

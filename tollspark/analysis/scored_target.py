@@ -1,21 +1,20 @@
 """What a run knows of a target once it is scored, from which every small table takes its rows."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tollspark.analysis.aggregates import CollectionAggregate
-from tollspark.analysis.past import Past
-from tollspark.analysis.stored_rows import StoredRows
-from tollspark.analysis.tables import small_table
+from tollspark.analysis.sums import CollectionAggregate
 from tollspark.config import OutputSettings
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import SCORES, Row, table_schema
-from tollspark.model.predictor import Predictor
-from tollspark.model.target import TargetModel
+from tollspark.core.schemas import EXAMPLE_IDS, SCORES, Columns, Row, table_schema
+from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.themes import Themes
+from tollspark.store.run import RunFolder, opened_part
 from tollspark.training.refit import Assignment
 
 Result = TypeVar("Result")
@@ -25,6 +24,68 @@ SAMPLED_COLUMNS = (
     *("label_rank", "score", "probabilities", "confidence", "status", "scored_by"),
 )
 SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
+
+
+def read_table(run: RunFolder, table: str, columns: list[str] | None = None) -> pa.Table:
+    """Read a small table whole. One that the run lacks has no rows and no columns."""
+    parts = []
+    for part in run.parts(table):
+        with opened_part(run, part) as file:
+            parts.append(file.read(columns))
+    return pa.concat_tables(parts) if parts else pa.table({})
+
+
+class StoredRows:
+    """A run's small tables by target, each read once, without the rows about the `purged` post ids."""
+
+    def __init__(self, run: RunFolder | None = None, purged: Collection[str] = ()) -> None:
+        self._run, self._purged = run, set(purged)
+        self._tables: dict[str, tuple[pa.Table, dict[str, list[int]]]] = {}
+
+    def rows(self, table: str, collection: str, columns: Sequence[str] | None = None) -> list[Row]:
+        """Give one target's rows. There are none if the run is older than the table, or if there is no run."""
+        if table not in self._tables:
+            whole, places = read_table(self._run, table) if self._run else pa.table({}), defaultdict(list)
+            for place, name in enumerate(whole["collection"].to_pylist() if len(whole) else ()):
+                places[name].append(place)
+            self._tables[table] = whole, places
+        whole, found = self._tables[table]
+        if collection not in found:
+            return []
+        rows = (whole.select(columns) if columns else whole).take(found[collection]).to_pylist()
+        for row in rows:
+            if row.get(EXAMPLE_IDS):
+                row[EXAMPLE_IDS] = [post for post in row[EXAMPLE_IDS] if post not in self._purged]
+        return [row for row in rows if row.get("id") not in self._purged]
+
+
+@dataclass(frozen=True)
+class Past:
+    """The history as the target's last run left it, and the days whose posts lie in several runs."""
+
+    stored: StoredRows = field(default_factory=StoredRows)
+    holders: dict[date | None, list[RunFolder]] = field(default_factory=dict)
+    """For each day that was counted again: the earlier runs that still have a current post of it, oldest first."""
+    recounted: CollectionAggregate | None = None
+    """The sums of those days over the distinct posts of those runs and this one."""
+    pruned: set[date | None] = field(default_factory=set)
+    """Those of these days that had posts in a run which is gone."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The definition of a small table. A row names posts in `id` or `example_ids`, where `purge` finds them."""
+
+    name: str
+    columns: Columns
+    """Those after `run_id` and `collection`."""
+    rows: Callable[["ScoredTarget"], Iterable[Row]]
+    """Gives one target's rows. A column that a row leaves out is null, and a key that is no column is not stored.
+
+    The key `quotes` gives the report the texts of a row's posts, by id.
+    """
+    for_report: bool = False
+    """Whether it is written only with a report. It is then computed afresh for a stale target, not carried over."""
 
 
 @dataclass
@@ -72,21 +133,20 @@ class ScoredTarget:
             self._results[compute] = compute(self)
         return self._results[compute]
 
-    def rows(self, name: str) -> list[Row]:
+    def rows(self, table: Table) -> list[Row]:
         """Give the target's rows of a small table, so that one table can build on another."""
-        table = small_table(name)
         if self.carried_from and not table.for_report:
-            return [dict.fromkeys(table.columns) | row for row in self.carried_from.rows(name, self.name)]
+            return [dict.fromkeys(table.columns) | row for row in self.carried_from.rows(table.name, self.name)]
         if table.rows not in self._results:
             self._results[table.rows] = [row | {"collection": self.name} for row in table.rows(self)]
         return self._results[table.rows]
 
 
-def table_rows(targets: Iterable[ScoredTarget], names: Sequence[str]) -> dict[str, list[Row]]:
-    """Gather all the targets' rows of the named tables, holding the working data of one target at a time."""
-    tables: dict[str, list[Row]] = {name: [] for name in names}
+def table_rows(targets: Iterable[ScoredTarget], tables: Sequence[Table]) -> dict[str, list[Row]]:
+    """Gather all the targets' rows of these tables, by name, holding the working data of one target at a time."""
+    rows: dict[str, list[Row]] = {table.name: [] for table in tables}
     for target in targets:
-        for name in names:
-            tables[name] += target.rows(name)
+        for table in tables:
+            rows[table.name] += target.rows(table)
         target._results.clear()
-    return tables
+    return rows

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from tollspark import pipeline
 from tollspark.api.frames import as_table, is_table
 from tollspark.api.runs import PathLike, Run
 from tollspark.config import Config, load_config
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
-from tollspark.execution.tables import read_table
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
+from tollspark.pipeline.run import run_job
 from tollspark.session import borrowed, spark_session
-from tollspark.stages.request import Request
+from tollspark.spark.request import Request
+from tollspark.spark.tables import read_table
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.run import parquet_bytes
 
@@ -76,7 +76,7 @@ def run(
             # By way of Parquet, since Spark 3.5 takes no Arrow table and guesses the types of a pandas one.
             scratch = stack.enter_context(scratch_cache(request.output))
             request = replace(request, **{role: _frame(spark, scratch, role, one) for role, one in tables.items()})
-        return Run(pipeline.run(spark, request, Progress()))
+        return Run(run_job(spark, request, Progress()))
 
 
 def _frame(spark: SparkSession, scratch: Cache, role: str, table: pa.Table) -> Any:

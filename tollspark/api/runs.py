@@ -14,9 +14,8 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import HISTORY_TABLES
 from tollspark.core.subjects import Subjects
-from tollspark.store.lookup import chosen_target, opened_part, require_collections
 from tollspark.store.output import Output, find_run
-from tollspark.store.run import RunFolder
+from tollspark.store.run import RunFolder, chosen_target, opened_part, require_collections
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -92,7 +91,7 @@ class Run:
 
     def dataframe(self, spark: "SparkSession", name: str = "scores") -> "DataFrame":
         """A table of any size, as a Spark DataFrame."""
-        from tollspark.execution.tables import read_table
+        from tollspark.spark.tables import read_table
 
         self._parts(name)
         return read_table(spark, self._folder.path(name))
@@ -118,9 +117,7 @@ class Run:
 class Model:
     """A saved model, from `Run.model`. It needs the run no longer, and can be sent to other processes."""
 
-    _subjects = Subjects()  # For a model that an earlier release pickled.
-
-    def __init__(self, model_id: str, files: dict[str, bytes], scale: Scale, subjects: Subjects = _subjects) -> None:
+    def __init__(self, model_id: str, files: dict[str, bytes], scale: Scale, subjects: Subjects) -> None:
         self.id: str = model_id
         self._subjects = subjects
         self.scale: list[Any] = list(scale.values)
@@ -161,7 +158,7 @@ class Model:
         return pa.concat_tables(parts) if parts else self._predict([("", "")], True).slice(0, 0)
 
     def _predictor(self) -> "Predictor":
-        from tollspark.training.saved_models import Models
+        from tollspark.store.models import Models
 
         self._opened = self._opened or Models(self._files.__getitem__).open(self.id)
         return self._opened

@@ -19,9 +19,8 @@ from tollspark.api.runs import Model, PathLike, open_run
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.scale import Scale
 from tollspark.core.subjects import Subjects
-from tollspark.execution.columns import quoted
-from tollspark.execution.executor import Executor
-from tollspark.execution.tables import read_files, write_files
+from tollspark.spark.executor import Executor
+from tollspark.spark.tables import quoted, read_files, write_files
 
 STAGE_VERSION = 2
 """Version 1 named a run, and held neither its model nor a version."""

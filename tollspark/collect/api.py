@@ -3,16 +3,15 @@
 import logging
 import os
 import re
-from typing import Any, Self
+from decimal import Decimal
+from typing import Any, Protocol, Self
 
 import requests
 import tenacity
 import tweepy
 
-from tollspark.collect.budget import Budget, BudgetSpent
-from tollspark.collect.clock import Clock
-from tollspark.collect.pages import Page, all_posts, results
 from tollspark.collect.settings import CollectSettings, QuerySettings
+from tollspark.collect.storage import Page, all_posts, results
 from tollspark.core.errors import InputError
 
 TOKEN_VARIABLE = "X_BEARER_TOKEN"
@@ -24,6 +23,45 @@ _TWEET_NAMING = re.compile(r"tweet\.fields|note_tweet|referenced_tweets|edit_his
 _ARCHIVE_PAUSE = 1.05
 
 log = logging.getLogger(__name__)
+
+
+class Clock(Protocol):
+    """The part of the `time` module that collecting uses."""
+
+    def time(self) -> float:
+        """Return the seconds since 1970."""
+
+    def sleep(self, seconds: float, /) -> None:
+        """Return once this many seconds have passed."""
+
+
+class BudgetSpent(Exception):
+    """The smallest possible request might cost more than is left."""
+
+
+def worst_cost_of_result(query: QuerySettings) -> int:
+    """Give the most posts that one result is billed as: it can bring the post it quotes and the one it answers."""
+    return 3 if query.buys_originals else 1
+
+
+class Budget:
+    """A run's spending, which is counted in whole posts so that rounding cannot overspend."""
+
+    def __init__(self, settings: CollectSettings) -> None:
+        self._limit = int(Decimal(str(settings.budget_usd)) / Decimal(str(settings.usd_per_post)))
+        self.spent = 0
+
+    @property
+    def left(self) -> int:
+        """The number of posts that the run may still be billed for."""
+        return self._limit - self.spent
+
+    def page_size(self, query: QuerySettings, smallest: int, largest: int) -> int:
+        """Choose the largest page that is affordable at its dearest. Raise BudgetSpent if `smallest` is not."""
+        size = min(largest, self.left // worst_cost_of_result(query))
+        if size < smallest:
+            raise BudgetSpent
+        return size
 
 
 class ApiFailure(Exception):

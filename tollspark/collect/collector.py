@@ -3,13 +3,10 @@
 import time
 from collections import deque
 
-from tollspark.collect.api import AccountStopped, Api, ApiFailure, Refused, has_token, read_token
-from tollspark.collect.budget import BudgetSpent
-from tollspark.collect.clock import Clock
+from tollspark.collect.api import AccountStopped, Api, ApiFailure, BudgetSpent, Clock, Refused, has_token, read_token
 from tollspark.collect.hydrate import Hydration
-from tollspark.collect.outcome import Outcome
 from tollspark.collect.search import Search
-from tollspark.collect.settings import CollectSettings
+from tollspark.collect.settings import CollectSettings, Outcome
 from tollspark.collect.storage import Folder
 from tollspark.core.errors import InputError
 

@@ -8,13 +8,9 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from tollspark.collect.api import Api, ApiFailure, Refused, content_parameters
-from tollspark.collect.budget import worst_cost_of_result
-from tollspark.collect.clock import Clock
-from tollspark.collect.outcome import Outcome
-from tollspark.collect.pages import Page, first_id_at, results, time_of
-from tollspark.collect.settings import QuerySettings
-from tollspark.collect.storage import Collection, Folder
+from tollspark.collect.api import Api, ApiFailure, Clock, Refused, content_parameters, worst_cost_of_result
+from tollspark.collect.settings import Outcome, QuerySettings
+from tollspark.collect.storage import Collection, Folder, Page, first_id_at, results, time_of
 
 _WEEK = 7 * 86400
 # X searches up to 30 seconds ago; the rest allows for clocks that differ.

@@ -1,8 +1,9 @@
-"""The `[collect]` section."""
+"""The `[collect]` section, and what a run did with each of its queries."""
 
 import re
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Self
+from typing import Literal, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -106,3 +107,18 @@ class CollectSettings(Settings):
         if not parts.hostname or "@" in parts.netloc or not (parts.scheme == "https" or loopback):
             raise ValueError("use an https:// address without a user or password (http:// only for loopback)")
         return url.rstrip("/")
+
+
+@dataclass
+class Outcome:
+    """One collection's status and counts. `reason` says why it is not up to date."""
+
+    collection: str
+    status: Literal["up to date", "budget spent", "failed", "refused"] = "up to date"
+    reason: str = ""
+    posts: int = 0
+    """Results stored by this run, or in a dry run still to be fetched."""
+    counted: bool = True
+    """False where a dry run could not learn the number of posts."""
+    partial_errors: int = 0
+    warnings: list[str] = field(default_factory=list)

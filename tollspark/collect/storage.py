@@ -1,21 +1,89 @@
-"""The folder that `collect` writes: pages, each collection's state, and the ids of purged posts."""
+"""The folder that `collect` writes: API v2 pages, each collection's state, and the ids that were purged."""
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from tollspark.collect.pages import Page, related_ids, results, without
 from tollspark.collect.settings import folder_name
 from tollspark.core.errors import InputError, require_readable
-from tollspark.fs.base import FileSystem
+from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.fs.files import file_system
 from tollspark.fs.lease import Lock
 
+Page = dict[str, Any]
+Post = dict[str, Any]
+
+_INCLUDED = ("tweets", "posts")
+_ID_EPOCH_MS = 1288834974657
+
 FORMAT_VERSION = 1
 STATE = "_state.json"
+
+
+def time_of(post_id: int) -> float:
+    """Tell from a post's id when it was written, in seconds since 1970."""
+    return ((post_id >> 22) + _ID_EPOCH_MS) / 1000
+
+
+def first_id_at(time: float) -> int:
+    """Give the lowest id that a post written at this time, in seconds since 1970, can have."""
+    return (round(time * 1000) - _ID_EPOCH_MS) << 22
+
+
+def results(page: Page) -> list[Post]:
+    """List the posts that answer the request, without those that they refer to."""
+    return page.get("data") or []
+
+
+def all_posts(page: Page) -> list[Post]:
+    """List the results and the posts that they refer to, which is everything that is billed."""
+    includes = page.get("includes") or {}
+    return results(page) + [post for key in _INCLUDED for post in includes.get(key, [])]
+
+
+def error_id(error: dict[str, Any]) -> str:
+    """Give the id of the post that one of a page's `errors` is about."""
+    return str(error.get("resource_id") or error.get("value"))
+
+
+def _versions(post: Post) -> set[str]:
+    return {post["id"], *post.get("edit_history_tweet_ids", []), *post.get("edit_history_post_ids", [])}
+
+
+def _retweeted(post: Post) -> set[str]:
+    references = post.get("referenced_tweets", []) + post.get("referenced_posts", [])
+    return {reference["id"] for reference in references if reference.get("type") in ("retweeted", "reposted")}
+
+
+def related_ids(page: Page, ids: set[str]) -> set[str]:
+    """Find the ids not yet in `ids` that this page shows to be other versions of those posts, or retweets of them."""
+    posts = all_posts(page)
+    related = {version for post in posts if not ids.isdisjoint(_versions(post)) for version in _versions(post)}
+    for post in posts:
+        if any(original in ids or original in related for original in _retweeted(post)):
+            related |= _versions(post)
+    return related - ids
+
+
+def without(page: Page, ids: set[str]) -> Page:
+    """Copy the page without these posts, their labels and the errors about them."""
+
+    def kept(posts: list[Post]) -> list[Post]:
+        return [post for post in posts if post["id"] not in ids]
+
+    page = dict(page)
+    if page.get("data"):
+        page["data"] = kept(page["data"])
+    if page.get("includes"):
+        page["includes"] = {key: kept(value) if key in _INCLUDED else value for key, value in page["includes"].items()}
+    if page.get("errors"):
+        page["errors"] = [error for error in page["errors"] if error_id(error) not in ids]
+    if labels := page.get("tollspark", {}).get("labels"):
+        page["tollspark"] = page["tollspark"] | {"labels": {key: labels[key] for key in labels if key not in ids}}
+    return page
 
 
 def _parse(content: bytes, path: str) -> dict[str, Any]:
@@ -141,3 +209,56 @@ class Collection:
 
     def _write_state(self) -> None:
         self.folder.write(f"{self.path}/{STATE}", json.dumps(self.state).encode())
+
+
+def purge_collected(folder: str, ids: set[str]) -> int:
+    """Remove these posts, their other versions and retweets of them from the output folder of `collect`.
+
+    They are never stored there again. Returns the number of distinct posts removed. If interrupted, call it again.
+    """
+    store = Folder(folder)
+    if store.files.info(store.path) is None:
+        raise InputError(f"{folder} does not exist. Give the folder that `tollspark collect` wrote.")
+    with store.locked():
+        collections = [
+            Collection(store, child.path)
+            for child in store.files.children(store.path)
+            if child.is_folder and not child.name.startswith((".", "_"))
+        ]
+        for collection in collections:
+            collection.finish_saving()
+            delete_partial_files(store.files, store.files.children(collection.path))
+        # The ban comes first: the pages about to change are the only evidence of which posts belong together.
+        store.ban(ids)
+        while related := _related_posts(store, _page_files(collections)):
+            store.ban(related)
+        return len({post_id for path in _page_files(collections) for post_id in _rewrite(store, path)})
+
+
+def _page_files(collections: list[Collection]) -> Iterator[str]:
+    for collection in collections:
+        yield from collection.page_files()
+
+
+def delete_partial_files(files: FileSystem, found: Iterable[FileInfo]) -> None:
+    """Delete those of these files that a killed write left behind, since they can hold posts."""
+    for file in [file for file in found if file.name.startswith(".") and ".partial" in file.name]:
+        files.delete(file.path)
+
+
+def _related_posts(store: Folder, paths: Iterator[str]) -> set[str]:
+    return {post_id for path in paths for page in store.read_pages(path) for post_id in related_ids(page, store.purged)}
+
+
+def _rewrite(store: Folder, path: str) -> set[str]:
+    pages = store.read_pages(path)
+    cleaned = [without(page, store.purged) for page in pages]
+    if cleaned == pages:
+        return set()
+    # A page that lost its last result goes too, since readers refuse a file without posts.
+    kept = [new for old, new in zip(pages, cleaned, strict=True) if results(new) or not results(old)]
+    if kept:
+        store.write_pages(path, kept)
+    else:
+        store.files.delete(path)
+    return {post["id"] for page in pages for post in all_posts(page)} & store.purged

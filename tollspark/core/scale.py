@@ -11,8 +11,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from tollspark.core.errors import InputError
-from tollspark.core.messages import some
+from tollspark.core.errors import InputError, some
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -1,4 +1,4 @@
-"""The tables of a run: the columns of the two that Spark writes, and the names of the small ones."""
+"""What an output folder holds: the columns of the two tables that Spark writes, and the names of the rest."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -26,8 +26,7 @@ SMALL_TABLES = [
     "diagnostics/examples",
     "diagnostics/previous_shares",
 ]
-"""Each is a folder of a run, and is defined by the module of `analysis/tables/` that has its name, with
-`history/` as `history_` and without `diagnostics/`."""
+"""Each is a folder of a run, and is defined in `analysis/tables/`."""
 
 HISTORY_TABLES = {
     "shares": "history/shares",
@@ -93,6 +92,11 @@ _SQL_TYPES = {
     pa.date32(): "DATE",
     pa.timestamp("us"): "TIMESTAMP_NTZ",
 }
+
+PURGES = "_purges"
+"""The records of purges, in an output or ingested folder."""
+STAGING = "_staging"
+"""The scratch folder of an ingest in progress."""
 
 
 def table_schema(columns: Columns, label: pa.DataType = LABEL) -> pa.Schema:

@@ -1,15 +1,21 @@
-"""Finding a pretrained model's files, on the driver and on executors."""
+"""A pretrained model's files and its tuned weights: finding them, checking them, and sending them to executors."""
 
 import functools
 import hashlib
 import importlib.util
 import json
 import sys
+import tarfile
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Settings
+from tollspark.core.stored import stored
 
 _EXTRA = ("torch", "transformers", "tokenizers", "safetensors", "huggingface_hub", "onnx", "onnxruntime")
 # Weights come as safetensors only, since opening the older format can run code.
@@ -129,3 +135,61 @@ def _sent_by_spark(archive_name: str) -> Path | None:
         return None
     folder = Path(files.get(archive_name))
     return folder if folder.is_dir() else None
+
+
+@stored("tuned")
+@dataclass(frozen=True)
+class TunedWeights:
+    """The bytes of a safetensors file."""
+
+    content: np.ndarray
+
+    def read(self, tuned_id: str) -> bytes:
+        """Its bytes, for a spec that asks for the file of this id."""
+        return self.content.tobytes()
+
+
+def id_of(content: bytes) -> str:
+    """The id under which a run stores the file of this content, among its models."""
+    return f"tuned-{hashlib.sha256(content).hexdigest()[:24]}"
+
+
+def serialise(weights: dict[str, np.ndarray], base: Checkpoint) -> bytes:
+    """A file of these tensors, which records the digest and revision of the model that they change."""
+    from safetensors.numpy import save
+
+    return save(weights, {"base": json.dumps(base.model_dump(exclude={"name"}))})
+
+
+def checked(content: bytes, tuned_id: str) -> bytes:
+    """The same bytes. Raises InputError if they do not match their id."""
+    if id_of(content) != tuned_id:
+        raise InputError(f"models/{tuned_id}.safetensors is damaged. Restore it, or use another run.")
+    return content
+
+
+def deserialise(content: bytes, tuned_id: str) -> dict[str, np.ndarray]:
+    """A file's tensors by name, among them the `head`."""
+    from safetensors.numpy import load
+
+    return load(checked(content, tuned_id))
+
+
+def archive_uri(checkpoint: Checkpoint) -> str:
+    """Packs a checkpoint into a temporary file, for Spark to send."""
+    return write_archive(checkpoint, Path(_scratch().name)).as_uri()
+
+
+def write_archive(checkpoint: Checkpoint, folder: Path) -> Path:
+    """Writes a checkpoint's files as one tar file in the folder, and gives its path."""
+    # The hub's cache holds links to its files.
+    with tarfile.open(folder / checkpoint.archive_name, "w", dereference=True) as archive:
+        for path in model_files(checkpoint.folder()):
+            archive.add(path, path.name)
+    return folder / checkpoint.archive_name
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    """Lasts as long as the process, since executors that start late fetch from it too."""
+    return tempfile.TemporaryDirectory(prefix="tollspark-models-")

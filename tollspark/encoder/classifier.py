@@ -11,8 +11,14 @@ from scipy.special import logsumexp
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Settings
 from tollspark.encoder.checkpoint import Checkpoint, find_checkpoint, read_config, require_extra
-from tollspark.encoder.reading import BatchTokenizer
-from tollspark.encoder.runtime import READING_VERSION, batch_tokens, best_device, load_with_torch, token_limit
+from tollspark.encoder.runtime import (
+    READING_VERSION,
+    BatchTokenizer,
+    batch_tokens,
+    best_device,
+    load_with_torch,
+    token_limit,
+)
 
 _SENTIMENTS = {"negative": -1, "neg": -1, "neutral": 0, "neu": 0, "positive": 1, "pos": 1}
 

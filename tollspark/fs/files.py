@@ -11,8 +11,6 @@ from tollspark.fs.local import LocalFiles
 if TYPE_CHECKING:
     from tollspark.fs.catalog import Catalog
 
-__all__ = ["FileInfo", "FileSystem", "catalog_of", "file_system", "file_systems", "is_local", "literal_uri", "walk"]
-
 _ARROW_SCHEMES = ("s3", "gs", "abfs", "abfss")
 _SCHEME = re.compile(r"^([A-Za-z][A-Za-z0-9+.-]+):/")
 

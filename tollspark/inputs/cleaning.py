@@ -13,12 +13,16 @@ import pyarrow.compute as pc
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
 from tollspark.core.subjects import keys_with_subjects
-from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, distinct
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER, KEPT
 from tollspark.inputs.fields import (
+    NO_TEXT,
+    as_mask,
+    as_strings,
+    by_value,
     clean_ids,
     cut_texts,
+    distinct,
     is_blank,
     is_withdrawn,
     language_code,
@@ -29,9 +33,8 @@ from tollspark.inputs.fields import (
     with_titles,
 )
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.former_ids import former_cells, former_parts
-from tollspark.inputs.ids import digests, identified
-from tollspark.inputs.matching import matches
+from tollspark.inputs.ids import digests, former_cells, former_parts, identified
+from tollspark.inputs.paths import matches
 from tollspark.inputs.planning import kept_types
 from tollspark.inputs.purged import PurgedPosts
 from tollspark.inputs.settings import InputSettings

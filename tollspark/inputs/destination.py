@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.folders import PURGES, STAGING
+from tollspark.core.schemas import PURGES, STAGING
 from tollspark.core.version import __version__
 from tollspark.fs.files import file_system
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock

@@ -4,7 +4,9 @@ Derived ids and keys are stored in users' folders, so they must never change by 
 """
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,11 @@ import pyarrow.compute as pc
 
 from tollspark.core.counts import IdKind
 from tollspark.core.schemas import LONG_ID, ROW_KEY
-from tollspark.inputs.arrays import NO_TEXT, as_mask, fits
+from tollspark.inputs.batches import RawBatch
+from tollspark.inputs.columns import FORMER
+from tollspark.inputs.fields import NO_TEXT, as_mask, as_strings, clean_ids, cut_texts, fits, repair_texts
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.times import AmbiguousDate, parse_times
 
 _SEPARATOR = "\x1f"
 # Fewer ids than this show no spacing, so only a 0 or a 1 gives them away.
@@ -98,3 +104,35 @@ def _row_keys(texts: pa.Array, times: pa.Array, origins: pa.Array, numbers: pa.A
     for part in (origins, numbers, texts):
         hashes = hash_texts(part, hashes)
     return pc.binary_join_element_wise(ROW_KEY, pa.array(hashes.view(np.uint64)).cast(pa.string()), "")
+
+
+def former_cells(plan: FilePlan, batch: RawBatch) -> dict[str, pa.Array]:
+    """Give the id, text and time of a batch's records, as the columns with the usual names hold them."""
+    nothing = pa.nulls(len(batch.positions), pa.string())
+    return {
+        FORMER + field: batch.fields.get(FORMER * (field in plan.former) + field, nothing)
+        for field in ("id", "text", "created_at")
+    }
+
+
+def former_parts(plan: FilePlan, posts: dict[str, pa.Array], max_length: int) -> dict[str, pa.Array]:
+    """Give the staged columns from which the old ids follow, for cleaned posts with their `former_cells`.
+
+    All are null for a post that has kept the file's own id. Otherwise `former_id` is the file's id that was used
+    before; where there was none, the old id is a hash of `former_origin` and `former_text`.
+    """
+    source_ids, ruined = clean_ids(as_strings(posts[FORMER + "id"]))
+    ids = pc.if_else(ruined, NO_TEXT, source_ids)
+    kept = pc.equal(ids, posts["id"]).fill_null(False)
+    if not kept.false_count:
+        return {}
+    texts = cut_texts(repair_texts(as_strings(posts[FORMER + "text"]), Counter()), max_length, Counter())
+    times, micros = posts[FORMER + "created_at"], pa.nulls(len(ids), pa.int64())
+    if pa.types.is_string(times.type):
+        times = pc.replace_substring_regex(times, r"\bCST\b", "-0600")
+    if ids.null_count:
+        with suppress(AmbiguousDate):  # Such a file was refused, so it has no old ids.
+            micros = parse_times(times, plan.options.time_zone, plan.day_first)
+    origins = pc.binary_join_element_wise(source_ids, micros.cast(pa.string()), "\x1f", null_handling="replace")
+    parts = {"former_id": ids, "former_origin": origins, "former_text": texts}
+    return {name: pc.if_else(kept, NO_TEXT, values) for name, values in parts.items()}

@@ -1,4 +1,4 @@
-"""From a path as typed to its files, and what the path says about them."""
+"""From a path as typed to its files and their collection, and choosing collections by name."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import unquote
@@ -13,8 +14,9 @@ from urllib.parse import unquote
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.files import file_system, is_local, walk
-from tollspark.inputs.matching import alternatives
 from tollspark.inputs.settings import InputSpec
+
+_ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
 MANIFEST, MANIFEST_KIND, MANIFEST_VERSION = "_manifest.json", "tollspark ingest", 1
 
@@ -24,6 +26,20 @@ _DATA = re.compile(r"\.(parquet|csv|tsv|json|jsonl|ndjson)$", re.IGNORECASE)
 _ARCHIVED_POSTS = re.compile(r"(^|/)data/(tweets?|note-tweet)(-part\d+)?\.js$")
 # What Windows and Office leave beside a user's files.
 _LITTER = re.compile(r"~\$.*|thumbs\.db|desktop\.ini", re.IGNORECASE)
+
+
+def alternatives(pattern: str) -> list[str]:
+    """Expand every `{a,b}` in a glob, and give the plain globs that it stands for."""
+    found = _ALTERNATIVES.search(pattern)
+    if found is None:
+        return [pattern]
+    before, after = pattern[: found.start()], pattern[found.end() :]
+    return [expanded for option in found[1].split(",") for expanded in alternatives(before + option + after)]
+
+
+def matches(name: str, globs: Sequence[str]) -> bool:
+    """Say whether a name is one of the globs or fits one, case-sensitively. Without globs, every name does."""
+    return not globs or name in globs or any(fnmatchcase(name, one) for glob in globs for one in alternatives(glob))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.core.schemas import ID_ENDINGS, LONG_ID, ROW_KEY, Row
-from tollspark.inputs.arrays import as_mask, changed
 from tollspark.inputs.batches import MAX_RAW
+from tollspark.inputs.fields import as_mask, changed
 from tollspark.inputs.ids import digests
 
 # What a hash stands for. These are the seeds of stored hashes.

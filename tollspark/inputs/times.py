@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
-from tollspark.inputs.arrays import NO_TEXT, as_mask, as_strings, by_value, changed, fits
+from tollspark.inputs.fields import NO_TEXT, as_mask, as_strings, by_value, changed, fits
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.encoder.checkpoint import Checkpoint
-from tollspark.encoder.reading import with_subjects
-from tollspark.model.pooled import Pooled, meaningful
+from tollspark.encoder.runtime import with_subjects
+from tollspark.model.linear import Pooled, meaningful
 from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
 from tollspark.text.language import PostLanguages
 from tollspark.text.product import holds_marked

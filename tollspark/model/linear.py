@@ -1,4 +1,4 @@
-"""Linear models over one feature space. Any weighted sum of them is again one."""
+"""Linear models over one feature space, and the pooled classifier as it is stored. A sum of them is again one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.core.stored import stored
-from tollspark.text.columns import ColumnIndex
 from tollspark.text.features import N_FEATURES, Reading
-from tollspark.text.product import multiply
+from tollspark.text.lexicon import WordTable, valence_table
+from tollspark.text.product import ColumnIndex, multiply
+from tollspark.text.tokens import WORD, Tokens
 
 
 @stored("linear", "columns weights")
@@ -60,3 +61,32 @@ def fold(terms: Sequence[tuple[float, Linear]]) -> Linear:
     for share, model in terms:
         weights[np.searchsorted(columns, model.columns)] += np.float32(share) * model.weights
     return Linear(columns, weights)
+
+
+@stored("pooled", "linear class_mix vocabulary languages common_columns common_shares feature_version")
+@dataclass(frozen=True)
+class Pooled:
+    """The classifier on all sources, and what else a target's model needs to know about them."""
+
+    linear: Linear
+    class_mix: np.ndarray
+    vocabulary: np.ndarray
+    """Sorted hashes of the words that the sources use."""
+    languages: list[str]
+    common_columns: np.ndarray
+    common_shares: np.ndarray
+    """The share of source posts that hold each of `common_columns`; all other columns are rare."""
+    feature_version: int = 1
+
+    def knows(self, tokens: Tokens) -> np.ndarray:
+        """For each distinct word, whether the sources or the lexicon have it."""
+        return self._words.look_up(tokens) | (valence_table(self.feature_version).look_up(tokens) != 0)
+
+    @cached_property
+    def _words(self) -> WordTable:
+        return WordTable(self.vocabulary, np.ones(len(self.vocabulary), bool))
+
+
+def meaningful(tokens: Tokens) -> np.ndarray:
+    """For each distinct word, whether it is more than a link, a handle or plain punctuation."""
+    return (tokens.kinds == WORD) | (tokens.spellings[tokens.spelling_starts[:-1]] >= 0x2100)

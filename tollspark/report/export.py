@@ -1,10 +1,14 @@
 """A run's table as a CSV or xlsx file, written a batch at a time."""
 
+import heapq
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import itertools
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,12 +17,33 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import has_own
 from tollspark.core.spreadsheets import XLSX_MAX_ROWS, write_csv, write_xlsx
 from tollspark.fs.files import file_system, is_local, walk
-from tollspark.report.sorting import sorted_on_disk
-from tollspark.store.lookup import opened_part, require_collections
-from tollspark.store.run import RunFolder
+from tollspark.store.run import RunFolder, opened_part, require_collections
+
+Item = TypeVar("Item")
+
+_HELD, _BLOCK = 200_000, 200
 
 _BATCH_ROWS = 4096
 _PER_CLASS = {"probabilities": "probability", "shares": "share", "low": "low", "high": "high"}
+
+
+def sorted_on_disk(items: Iterable[Item], key: Callable[[Item], Any], held: int = _HELD) -> Iterator[Item]:
+    """A stable merge sort that holds about `held` items at once. Its temporary files have no names."""
+    remaining, parts = iter(items), []
+    with ExitStack() as files:
+        while part := sorted(itertools.islice(remaining, held), key=key):
+            file = files.enter_context(tempfile.TemporaryFile())
+            for start in range(0, len(part), _BLOCK):
+                pickle.dump(part[start : start + _BLOCK], file)
+            parts.append(_read(file))
+        yield from heapq.merge(*parts, key=key)
+
+
+def _read(file: IO[bytes]) -> Iterator[Any]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield from pickle.load(file)
 
 
 def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = ()) -> int:

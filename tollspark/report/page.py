@@ -10,9 +10,8 @@ import jinja2
 
 from tollspark.report import wording
 from tollspark.report.targets import Target, read_targets
-from tollspark.store.lookup import PostId, find_posts
 from tollspark.store.manifest import Manifest
-from tollspark.store.run import RunFolder
+from tollspark.store.run import PostId, RunFolder, find_posts
 
 Quotes = Mapping[PostId, str]
 

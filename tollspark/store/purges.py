@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.core.folders import PURGES
+from tollspark.core.schemas import PURGES
 from tollspark.fs.files import file_system, walk
 from tollspark.store.run import parquet_bytes
 

@@ -14,13 +14,10 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
-from tollspark.text.idioms import with_idioms
-from tollspark.text.lexicon import lexicon
-from tollspark.text.names import with_placeholders
-from tollspark.text.scope import read_scopes
-from tollspark.text.spelling import respelt, unstyled
+from tollspark.text.lexicon import lexicon, read_scopes
+from tollspark.text.names import BEFORE, N_ZONES, NEAR_BEFORE, focus_on_subjects, with_placeholders
+from tollspark.text.spelling import respelt, unstyled, with_idioms
 from tollspark.text.strings import Texts, as_arrow
-from tollspark.text.subjects import BEFORE, N_ZONES, NEAR_BEFORE, focus_on_subjects
 from tollspark.text.tokens import WORD, Tokens, post_keys, tokenize
 
 FEATURE_VERSION = 2

@@ -1,16 +1,16 @@
-"""Plain words from decorated ones: styled letters, stretched words and hashtags that run words together."""
+"""Normalising tokens: idioms become one token each, and styled letters, stretched words and hashtags plain words."""
 
 import functools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tollspark.text.characters import TABLE_SIZE, character_table, unstyled_table
-from tollspark.text.compiled import compiled
-from tollspark.text.lexicon import WordTable, data_lines, entries
-from tollspark.text.spans import replace_spans
-from tollspark.text.strings import take
-from tollspark.text.tokens import LONGEST_WORD, WORD, Tokens, tokenize
+from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
+from tollspark.text.lexicon import WordTable, data_lines, entries, find, lexicon, sequence_hashes
+from tollspark.text.strings import as_arrow, take
+from tollspark.text.tokens import LONGEST_WORD, TABLE_SIZE, WORD, Tokens, character_table, tokenize, unstyled_table
 
 # A hashtag's cheapest split wins. At these costs a known word needs four letters to leave an unknown rest.
 WORD_COST, SHORT_WORD_COST, UNKNOWN_COST, LETTER_COST, SHORTEST_UNKNOWN = 10, 12, 15, 3, 4
@@ -18,6 +18,147 @@ MOST_DOUBLES = 4
 COMMON, IN_LEXICON, HAS_VALENCE = 1, 2, 3
 _HASH, _SPACE, _A = map(ord, "# a")
 _ROOT, _CODE = 1, 27
+
+
+def single_tokens(spellings: Sequence[str], kind: int) -> Tokens:
+    """A post of one token for each of these distinct spellings, which the tokeniser would have split."""
+    numbers, starts = np.arange(len(spellings) + 1), np.cumsum([0, *map(len, spellings)])
+    codes = np.frombuffer("".join(spellings).encode("utf-32-le"), np.int32)
+    hashes, kinds = sequence_hashes(starts, codes.astype(np.uint64)), np.full(len(spellings), kind, np.int8)
+    return Tokens(numbers, numbers[:-1].astype(np.int32), hashes, kinds, starts, codes, as_arrow(spellings))
+
+
+def replace_spans(tokens: Tokens, starts: np.ndarray, ends: np.ndarray, others: Tokens, choices: np.ndarray) -> Tokens:
+    """Put post `choices[i]` of `others` in place of the tokens from `starts[i]` up to `ends[i]`.
+
+    The three arrays are (spans,). Spans are in order, not empty, and each within one post. Words keep their
+    numbers, and new ones follow them.
+    """
+    if not len(starts):
+        return tokens
+    order = np.argsort(others.hashes)
+    places = WordTable(others.hashes[order], order).places(tokens)
+    shared, numbers = np.flatnonzero(places >= 0), np.full(len(order), -1, np.int32)
+    numbers[order[places[shared]]] = shared
+    new, lengths = numbers < 0, np.diff(others.spelling_starts)
+    numbers[new] = len(tokens.hashes) + np.arange(new.sum())
+    firsts, lasts = others.post_starts[choices], others.post_starts[choices + 1]
+    post_starts, words = _splice(tokens.post_starts, tokens.words, starts, ends, firsts, lasts, numbers[others.words])
+    return Tokens(
+        post_starts,
+        words,
+        np.append(tokens.hashes, others.hashes[new]),
+        np.append(tokens.kinds, others.kinds[new]),
+        np.append(tokens.spelling_starts, len(tokens.spellings) + np.cumsum(lengths[new])),
+        np.append(tokens.spellings, others.spellings[np.repeat(new, lengths)]),
+        tokens.texts,
+    )
+
+
+@compiled
+def _splice(
+    post_starts: np.ndarray,
+    words: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    firsts: np.ndarray,
+    lasts: np.ndarray,
+    inserted: np.ndarray,
+) -> tuple:
+    new_starts, growth, span = np.empty(len(post_starts), np.int64), 0, 0
+    for post in range(len(post_starts)):
+        while span < len(starts) and starts[span] < post_starts[post]:
+            growth += lasts[span] - firsts[span] - ends[span] + starts[span]
+            span += 1
+        new_starts[post] = post_starts[post] + growth
+    new_words, size, done = np.empty(new_starts[-1], np.int32), np.uint64(0), 0
+    for span in range(len(starts) + 1):
+        for token in range(np.uint64(done), np.uint64(starts[span] if span < len(starts) else len(words))):
+            new_words[size] = words[token]
+            size += np.uint64(1)
+        if span < len(starts):
+            for token in range(firsts[span], lasts[span]):
+                new_words[size] = inserted[token]
+                size += np.uint64(1)
+            done = ends[span]
+    return new_starts, new_words
+
+
+class _Idioms(NamedTuple):
+    table: WordTable
+    tokens: Tokens
+    """One post of one token per idiom, in the order of `table`."""
+    followers: WordTable
+    """Per word, a small Bloom filter of the words that follow it at the start of an idiom."""
+    positions: WordTable
+    """Per word, a bit for each position that it has in some idiom."""
+
+
+@functools.cache
+def _idioms(version: int) -> _Idioms:
+    known = lexicon(version)
+    spelt, lengths = known.spelt, np.diff(known.spelt.post_starts)
+    chosen = np.flatnonzero(lengths > 1)
+    spellings = [" ".join(spelt.of_post(entry)) for entry in chosen.tolist()]
+    tokens = single_tokens(spellings, WORD)._replace(hashes=known.table.hashes[chosen])
+
+    followers, positions = np.zeros(len(spelt.hashes), np.uint64), np.zeros(len(spelt.hashes), np.int32)
+    firsts = spelt.post_starts[chosen]
+    np.bitwise_or.at(
+        followers, spelt.words[firsts], np.uint64(1) << (spelt.hashes[spelt.words[firsts + 1]] & np.uint64(63))
+    )
+    for position in range(1, lengths.max()):
+        positions[spelt.words[spelt.post_starts[:-1][lengths > position] + position]] |= 1 << position
+    order = np.flatnonzero((followers != 0) | (positions != 0))
+    order = order[np.argsort(spelt.hashes[order])]
+    tables = (WordTable(spelt.hashes[order], values[order]) for values in (followers, positions))
+    return _Idioms(WordTable(tokens.hashes, chosen), tokens, *tables)
+
+
+def with_idioms(tokens: Tokens, version: int) -> Tokens:
+    """Join each idiom's tokens into one, reading from the left and taking the longest idiom that starts there."""
+    idioms = _idioms(version)
+    places = idioms.followers.places(tokens)
+    followers, positions = idioms.followers.values[places], idioms.positions.values[places]
+    seconds = ((positions >> 1) & 1).astype(np.uint64) << (tokens.hashes & np.uint64(63))
+    starts, ends, choices = _match(*tokens[:3], followers, seconds, positions, *idioms.table.index)
+    return replace_spans(tokens, starts, ends, idioms.tokens, choices)
+
+
+@compiled
+def _match(
+    post_starts: np.ndarray,
+    words: np.ndarray,
+    hashes: np.ndarray,
+    followers: np.ndarray,
+    seconds: np.ndarray,
+    positions: np.ndarray,
+    known: np.ndarray,
+    buckets: np.ndarray,
+    shift: np.uint64,
+) -> tuple:
+    # Listing the few candidates first keeps branches out of the loop over all tokens.
+    candidates, n_candidates = np.empty(len(words), np.int32), np.uint64(0)
+    for token in range(np.uint64(1), np.uint64(len(words))):
+        candidates[n_candidates] = token - np.uint64(1)
+        n_candidates += np.uint64(
+            followers[np.uint32(words[token - np.uint64(1)])] & seconds[np.uint32(words[token])] != 0
+        )
+    found, size, post, free = np.empty((3, np.int64(n_candidates)), np.int64), 0, 0, 0
+    for start in candidates[:n_candidates]:
+        if start < free:
+            continue
+        while post_starts[post + 1] <= start:
+            post += 1
+        state, end = extend_hash(HASH_START, hashes[words[start]]), start + 1
+        while end < post_starts[post + 1] and positions[words[end]] >> (end - start) & 1:
+            state = extend_hash(state, hashes[words[end]])
+            end += 1
+            idiom = find(known, buckets, shift, mix(state))
+            if idiom >= 0:
+                found[0, size], found[1, size], found[2, size], free = start, end, idiom, end
+        size += free > start
+    return found[0, :size], found[1, :size], found[2, :size]
 
 
 def unstyled(tokens: Tokens, with_handles: np.ndarray | None = None) -> Tokens:

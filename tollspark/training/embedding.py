@@ -9,17 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from tollspark.core.stored import stored
-from tollspark.encoder.reading import reading_keys, with_subjects
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.tuned import TunedWeights
-from tollspark.execution.tasks import Task, TaskScheduler
-from tollspark.learn.sample import Sample
-from tollspark.learn.views.dense_classifier import Embedded
+from tollspark.encoder.checkpoint import TunedWeights
+from tollspark.encoder.runtime import EncoderSpec, reading_keys, with_subjects
 from tollspark.model.batch import Spec
-from tollspark.model.views.base import places_of
+from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
+from tollspark.training.encoder import Embedded
 from tollspark.training.problems import Sampled
+from tollspark.training.sample import Sample
+from tollspark.training.tasks import Task, TaskScheduler
 from tollspark.training.tuning import weights_ref
 
 _SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")

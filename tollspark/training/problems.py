@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tollspark.execution.tasks import Call, Task, TaskScheduler
-from tollspark.learn.profiles import Selection, plan_members, profile_of
-from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method
-from tollspark.learn.views.search_terms import named_source
-from tollspark.learn.views.word_members import train_member, train_pooled
-from tollspark.model.views.base import places_of
+from tollspark.core.settings import Method
+from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
+from tollspark.training.profiles import Selection, plan_members, profile_of
+from tollspark.training.sample import Sample
+from tollspark.training.search_terms import named_source
+from tollspark.training.tasks import Call, Task, TaskScheduler
+from tollspark.training.word_classifier import train_member, train_pooled
 
 
 @dataclass(frozen=True)

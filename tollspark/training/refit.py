@@ -5,23 +5,88 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tollspark.learn.algorithms.similarity import HSimilarity
-from tollspark.learn.profiles import similarity_words
-from tollspark.learn.quantification import Anchor
-from tollspark.learn.sample import UserLabels
-from tollspark.learn.settings import RefitSettings
-from tollspark.learn.views.search_terms import masks_grammar
+from tollspark.core.scale import Scale
+from tollspark.core.settings import RefitSettings
+from tollspark.core.stored import stored
+from tollspark.learn.similarity import HSimilarity
 from tollspark.model.batch import OK
-from tollspark.store.cache import Cache, Ref
+from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.manifest import ModelEntry
+from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR
-from tollspark.training.saved_models import Models, has_whole_model
-from tollspark.training.targets import Target
+from tollspark.training.calibration import Anchor
+from tollspark.training.problems import Sources
+from tollspark.training.profiles import similarity_words
+from tollspark.training.sample import UserLabels, sample_order
+from tollspark.training.search_terms import masks_grammar
+from tollspark.training.targets import Target, Training
+
+# Part of every stored basis: another value would refit all models.
+_BASIS_VERSION = 1
+
+_SKETCH_POSTS = 256
+# A smaller source counts as this large, so that a handful of labels is always a small change.
+_SMALLEST_SOURCE = 100
 
 # With fewer posts, chance alone can look like drift.
 _MIN_DRIFT_POSTS = 60
+
+
+def sources_fingerprint(sources: Sources, scale: Scale) -> str:
+    """A hash of the sources' samples and their scale."""
+    return fingerprint({name: source.ref for name, source in sources.items()}, scale.values)
+
+
+def fingerprints_of(training: Training, name: str, scale: Scale) -> dict[str, str]:
+    """A target's fingerprints, each under the name of the reason to refit when it changes. Code is not one."""
+    target, views = training.targets[name], training.views
+    shared, own = ({key: source.ref for key, source in group.items()} for group in (training.sources, target.sources))
+    # A pretrained model's or a table's content can change while its name stays.
+    members = (
+        [spec.checkpoint.digest for view in views for spec in view.specs],
+        [ref for view in views for ref in view.inputs],
+    )
+    return {
+        "settings_changed": fingerprint(training.method.model_dump(exclude_defaults=True), _BASIS_VERSION),
+        "sources_changed": sources_fingerprint(training.sources, scale),
+        "labels_changed": fingerprint(target.user_labels),
+        "overlap_changed": fingerprint(own) if own != shared else "",
+    } | ({"members_changed": fingerprint(members, target.tables)} if views else {})
+
+
+@stored("sourcesketch", "names sizes hashes")
+@dataclass(frozen=True)
+class SourceSketch:
+    """A bottom-k sketch of each source: the lowest hashes of its texts with their labels, `sizes` (sources,) each."""
+
+    names: list[str]
+    sizes: np.ndarray
+    hashes: np.ndarray
+
+    @classmethod
+    def of(cls, sources: Sources, cache: Cache) -> "SourceSketch":
+        """Reads the samples one at a time."""
+        samples = (cache.load(source.ref) for source in sources.values())
+        lowest = [np.sort(sample_order(one.keys ^ one.labels.astype(np.int64), 0))[:_SKETCH_POSTS] for one in samples]
+        return cls(list(sources), np.array(list(map(len, lowest)), np.int64), np.concatenate(lowest))
+
+    def change_to(self, other: "SourceSketch") -> float:
+        """The largest share of any one source's posts that were added, removed or relabelled."""
+        before, after, nothing = self._by_source(), other._by_source(), np.zeros(0, np.int64)
+        return max(_change(before.get(name, nothing), after.get(name, nothing)) for name in before | after)
+
+    def _by_source(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, np.split(self.hashes, np.cumsum(self.sizes)[:-1]), strict=True))
+
+
+def _change(*both: np.ndarray) -> float:
+    # Above the last hash of a full sketch, nothing is known of that side.
+    highest = min((one[-1] for one in both if len(one) == _SKETCH_POSTS), default=np.iinfo(np.int64).max)
+    old, new = (one[one <= highest] for one in both)
+    larger = max(len(old), len(new))
+    return (larger - len(np.intersect1d(old, new))) / max(larger, _SMALLEST_SOURCE)
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ import numpy as np
 
 from tollspark.core.scale import STARTER_SCALE
 from tollspark.core.stored import stored
-from tollspark.execution.tasks import Task
-from tollspark.learn.profiles import STARTER_PREFIX
-from tollspark.learn.sample import Sample, pool
-from tollspark.learn.views.word_members import vocabulary_of
 from tollspark.model.batch import OK
 from tollspark.model.decisions import expected_rank
-from tollspark.model.pooled import Pooled
+from tollspark.model.linear import Pooled
 from tollspark.training.problems import Sampled, Sources, pooled_task
+from tollspark.training.profiles import STARTER_PREFIX
+from tollspark.training.sample import Sample, pool
 from tollspark.training.targets import Training
+from tollspark.training.tasks import Task
+from tollspark.training.word_classifier import vocabulary_of
 
 # Sentiment labels correlate 0.4 or more with the starter set's scores, and other labels about 0.
 _MIN_AGREEMENT = 0.3

@@ -8,24 +8,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from tollspark.execution.tasks import Task
-from tollspark.learn.combine import combine_views
-from tollspark.learn.profiles import Selection
-from tollspark.learn.sample import Sample
-from tollspark.learn.views.word_members import Member
-from tollspark.learn.views.words import fit_target_model, pooled_model
-from tollspark.model.transfer import TransferParams
+from tollspark.core.settings import Method
+from tollspark.model.trust import TransferParams
+from tollspark.model.views import view_class
 from tollspark.store.cache import Cache, Ref
+from tollspark.training.combine import combine_views
 from tollspark.training.embedding import first_posts
+from tollspark.training.encoder_plan import EncoderPlan
+from tollspark.training.outside import ClassifierPlan, ExportedPlan, TablePlan
 from tollspark.training.problems import Sampled, build_members, build_profiles, build_selections, pooled_task
+from tollspark.training.profiles import Selection
+from tollspark.training.sample import Sample
 from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
-from tollspark.training.targets import ModelRefs, Target, Training
+from tollspark.training.targets import ModelRefs, Target, Training, ViewPlan
+from tollspark.training.tasks import Task
 from tollspark.training.validation import validate_words
-from tollspark.training.views import view_class
+from tollspark.training.word_classifier import Member
+from tollspark.training.words import fit_target_model, pooled_model
 
 # How many of the posts that a table scores are added to the sample, to judge it and to learn from it.
 _TABLE_POSTS = 2000
+PLANS: list[type[ViewPlan]] = [ExportedPlan, EncoderPlan, ClassifierPlan, TablePlan]
+"""The views beyond words, in the order of fitting."""
+
+
+def plan_views(method: Method, n_classes: int, cache: Cache) -> list[ViewPlan]:
+    """The plans of the views that the settings ask for."""
+    return [plan(method, n_classes, cache) for plan in PLANS if plan.is_on(method)]
 
 
 def profile(training: Training) -> None:

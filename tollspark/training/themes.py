@@ -2,17 +2,16 @@
 
 import numpy as np
 
+from tollspark.core.settings import ThemeSettings
 from tollspark.core.subjects import SEPARATOR
-from tollspark.encoder.reading import with_subjects
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.execution.tasks import TaskScheduler
-from tollspark.learn.sample import Sample
-from tollspark.learn.themes.fitting import POSTS_PER_THEME, fit_themes, keyword_themes, with_new_themes
-from tollspark.learn.themes.settings import ThemeSettings
-from tollspark.learn.themes.terms import read_terms
+from tollspark.encoder.runtime import EncoderSpec, with_subjects
+from tollspark.learn.terms import read_terms
+from tollspark.learn.themes import POSTS_PER_THEME, fit_themes, keyword_themes, with_new_themes
 from tollspark.model.themes import Themes
 from tollspark.store.cache import fingerprint
 from tollspark.training.embedding import first_posts, vectors_of
+from tollspark.training.sample import Sample
+from tollspark.training.tasks import TaskScheduler
 
 MAX_POSTS = 10_000
 # Themes from too few posts to have their full number are fitted again, once the sample is so many times as large.

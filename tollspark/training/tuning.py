@@ -1,7 +1,8 @@
-"""Tuning an encoder once per set of sources: on the driver, cached, and resumed after a kill."""
+"""Tuning an encoder once per set of sources: on which posts, and on the driver, cached and resumable."""
 
 import logging
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,22 +10,107 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from tollspark.core.stored import stored
-from tollspark.encoder.reading import BatchTokenizer
-from tollspark.encoder.runtime import EncoderSpec
-from tollspark.encoder.tuned import TunedWeights, id_of, serialise
-from tollspark.learn.views.tuning_set import TuningSet, choose_posts
+from tollspark.encoder.checkpoint import TunedWeights, id_of, serialise
+from tollspark.encoder.runtime import BatchTokenizer, EncoderSpec, with_subjects
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
+from tollspark.training.encoder import mix_offsets
 from tollspark.training.problems import Sources
+from tollspark.training.sample import Sample, sample_order
+from tollspark.training.transfer import MIN_SOURCES
+from tollspark.training.word_classifier import class_mix
 
 if TYPE_CHECKING:
     from tollspark.encoder.tuning import Tuner
+
+TOKENS_PER_POST = 28
+"""Tuning takes at most this many tokens for each post that it may take, so that reviews cost no more than tweets."""
+_MAX_LEFT_OUT, _LEFT_OUT_SHARE, _MIN_LEFT_OUT_POSTS = 10, 0.08, 50
+_RESERVED_SHARE, VALIDATION_POSTS = 0.1, 300
+# A post of a small source, or of a rare class, teaches more than another.
+_SIZE_POWER, _CLASS_POWER = -0.2, -0.5
 
 log = logging.getLogger(__name__)
 
 TUNING_VERSION = 1
 """Rises when the same posts would give other weights. An upgrade that leaves it alone costs no tuning."""
 _REPORT_SECONDS, _CHECKPOINT_SECONDS = 30.0, 90.0
+
+
+@dataclass(frozen=True)
+class TuningSet:
+    """The n chosen posts: their text `keys` (n,), token `ids`, `labels` (n,) and class-mix `offsets` (n, K)."""
+
+    keys: np.ndarray
+    ids: list[list[int]]
+    labels: np.ndarray
+    offsets: np.ndarray
+    passes: int
+    """Two where the sources fill at most half of what tuning may cost, and otherwise one."""
+
+
+def left_out_sources(sizes: Mapping[str, int], seed: int) -> list[str]:
+    """Whole sources that tuning does without, so that validation has unseen ones. Few sources can spare none."""
+    names, room = sorted(name for name in sizes if sizes[name] >= _MIN_LEFT_OUT_POSTS), sum(sizes.values())
+    room, found = int(_LEFT_OUT_SHARE * room), list[str]()
+    draws = np.random.default_rng(seed).exponential(size=len(names)) / [sizes[name] for name in names]
+    for name in (names[place] for place in np.argsort(draws)):
+        if sizes[name] <= room / max(1, MIN_SOURCES - len(found)) and len(found) < _MAX_LEFT_OUT:
+            found.append(name)
+            room -= sizes[name]
+    return found if len(found) >= MIN_SOURCES else []
+
+
+def reserved_posts(sizes: Mapping[str, int], seed: int) -> dict[str, int]:
+    """For each source, how many of its first posts tuning leaves alone: all, a few, or none."""
+    if left_out := left_out_sources(sizes, seed):
+        return {name: size if name in left_out else 0 for name, size in sizes.items()}
+    return {name: min(int(_RESERVED_SHARE * size), VALIDATION_POSTS) for name, size in sizes.items()}
+
+
+def choose_posts(
+    sizes: Mapping[str, int],
+    load: Callable[[str], Sample],
+    tokenize: Callable[[str], list[int]],
+    n_posts: int,
+    n_classes: int,
+    seed: int,
+) -> TuningSet:
+    """A weighted draw of distinct posts from the sources of these sizes, which `load` gives one at a time."""
+    names, reserved = sorted(sizes), reserved_posts(sizes, seed)
+    parts = [(sample.keys, sample.labels) for sample in map(load, names)]
+    keys, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
+    lengths = np.array([sizes[name] for name in names])
+    sources, places = np.repeat(np.arange(len(names)), lengths), np.concatenate([np.arange(size) for size in lengths])
+    is_reserved = places < np.array([reserved[name] for name in names])[sources]
+    # A copy in another source would give a reserved post away. Sources that are all copies still need some posts.
+    free = ~is_reserved if (shared := np.isin(keys, keys[is_reserved])).all() else ~shared
+
+    mix = class_mix(np.bincount(labels, minlength=n_classes))
+    weights = lengths[sources] ** _SIZE_POWER * mix[labels] ** _CLASS_POWER
+    # Each post arrives after an exponential time that its text decides, and the first to arrive are chosen.
+    arrivals = -np.log(0.5 + sample_order(keys, seed + 1) / 2.0**64) / weights
+    order = np.flatnonzero(free)[np.argsort(arrivals[free], kind="stable")]
+    chosen = order[np.sort(np.unique(keys[order], return_index=True)[1])][:n_posts]
+
+    texts = np.empty(len(chosen), object)
+    for source in np.unique(sources[chosen]):
+        own = sources[chosen] == source
+        posts = load(names[source]).take(places[chosen[own]])
+        texts[own] = with_subjects(posts.texts.to_pylist(), posts.subject_list)
+    ids, room = list[list[int]](), TOKENS_PER_POST * n_posts
+    while room > 0 and len(ids) < len(texts):
+        ids.append(tokenize(texts[len(ids)]))
+        room -= len(ids[-1])
+    chosen = chosen[: len(ids)]
+
+    # Expected counts, since the drawn ones would tell a small source's posts their own labels.
+    counts = np.zeros((len(names), n_classes))
+    np.add.at(counts, (sources[free], labels[free]), -np.expm1(-arrivals[chosen[-1]] * weights[free]))
+    overall = class_mix(counts.sum(axis=0))
+    offsets = mix_offsets(counts * (lengths / np.maximum(counts.sum(axis=1), 1e-9))[:, None], overall)
+    passes = 2 if 2 * len(ids) <= n_posts and 2 * room >= TOKENS_PER_POST * n_posts else 1
+    return TuningSet(keys[chosen], ids, labels[chosen], offsets[sources[chosen]].round(3), passes)
 
 
 @stored("tunedid")

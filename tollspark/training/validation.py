@@ -4,19 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tollspark.execution.tasks import Task, TaskScheduler
-from tollspark.learn.adaptation import MIN_POSTS
-from tollspark.learn.profiles import SIBLING_SIMILARITY, STARTER_PREFIX, Selection
-from tollspark.learn.sample import Sample
-from tollspark.learn.settings import Method, TransferSettings
-from tollspark.learn.validation import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
-from tollspark.learn.views.search_terms import names_of
-from tollspark.learn.views.word_adaptation import adapt_words
-from tollspark.learn.views.word_members import Member
-from tollspark.model.pooled import Pooled
-from tollspark.model.transfer import TransferParams
+from tollspark.core.settings import Method, TransferSettings
+from tollspark.model.linear import Pooled
+from tollspark.model.trust import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
+from tollspark.training.adaptation import MIN_POSTS
 from tollspark.training.problems import (
     Problem,
     Sampled,
@@ -26,6 +19,13 @@ from tollspark.training.problems import (
     build_selections,
     without_texts_of,
 )
+from tollspark.training.profiles import SIBLING_SIMILARITY, STARTER_PREFIX, Selection
+from tollspark.training.sample import Sample
+from tollspark.training.search_terms import names_of
+from tollspark.training.tasks import Task, TaskScheduler
+from tollspark.training.transfer import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
+from tollspark.training.word_classifier import Member
+from tollspark.training.words import adapt_words
 
 _HELD_OUT_SOURCES, _HELD_OUT_POSTS, _POOLED_POSTS = 15, 1500, 60_000
 

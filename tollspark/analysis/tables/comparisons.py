@@ -1,4 +1,4 @@
-"""A target's latest days against those before them: a row per class, and one for the net sentiment."""
+"""Shares against other shares: the latest days against those before, and each group of posts against the rest."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -6,16 +6,16 @@ from datetime import timedelta
 import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.aggregates import Aggregate, class_signs
 from tollspark.analysis.comparisons import Difference, between_targets, net_of
 from tollspark.analysis.history import Day, joined_days, shares_of
-from tollspark.analysis.scored_target import ScoredTarget
-from tollspark.analysis.tables import Table
-from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, Row
+from tollspark.analysis.scored_target import ScoredTarget, Table
+from tollspark.analysis.sums import Aggregate, class_signs
+from tollspark.analysis.tables.history import CLASS_COLUMNS, class_rows
+from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, TEXT, Row
 
 DIFFERENCE_COLUMNS = {**dict.fromkeys(("difference", "difference_low", "difference_high"), NUMBER), "clear": pa.bool_()}
 _MIN_POSTS = 20
-_COLUMNS = {
+_COMPARISONS_COLUMNS = {
     **dict.fromkeys(("first_day", "last_day", "previous_first_day", "previous_last_day"), pa.date32()),
     **dict.fromkeys(("n_posts", "previous_n_posts"), COUNT),
     "label": LABEL,
@@ -26,7 +26,7 @@ _COLUMNS = {
 }
 
 
-def _rows(target: ScoredTarget) -> Iterator[Row]:
+def _comparisons(target: ScoredTarget) -> Iterator[Row]:
     whole = {one.day: one for one in target.once(joined_days) if one.day and one.n_counted and not one.partial}
     if not whole:
         return
@@ -68,4 +68,22 @@ def _as_rows(estimate: tuple[np.ndarray, ...]) -> list[Row]:
     return [{"share": share, "low": low, "high": high} for share, low, high in zip(*estimate, strict=True)]
 
 
-TABLE = Table(_COLUMNS, _rows)
+COMPARISONS = Table("comparisons", _COMPARISONS_COLUMNS, _comparisons)
+"""A target's latest days against those before them: a row per class, and one for the net sentiment."""
+
+
+def _group_shares(target: ScoredTarget) -> Iterator[Row]:
+    groups, estimator = target.aggregate.groups, target.model.estimator
+    for column, value in sorted(groups, key=lambda key: (key[0], -groups[key].counts.sum(), key[1])):
+        posts, rest = groups[column, value], target.aggregate.whole - groups[column, value]
+        own = posts.informative, posts.probabilities
+        apart = estimator.difference(own, (rest.informative.clip(0), rest.probabilities))
+        rows = class_rows(target, posts.counts, estimator.estimate(*own))
+        for row, difference in zip(rows, map(Difference, *(part.tolist() for part in apart)), strict=True):
+            yield row | {"column": column, "value": value} | difference.row()
+
+
+GROUP_SHARES = Table(
+    "group_shares", {"column": TEXT, "value": TEXT, **CLASS_COLUMNS, **DIFFERENCE_COLUMNS}, _group_shares
+)
+"""One row per target, value of a kept column and class: the shares among those posts, against all the others."""

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.aggregates import Aggregate, class_signs
-from tollspark.analysis.scored_target import ScoredTarget
-from tollspark.analysis.tables import Table
+from tollspark.analysis.scored_target import ScoredTarget, Table
+from tollspark.analysis.sums import Aggregate, class_signs
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, TEXT, Row
 from tollspark.model.shares import Z_90, arcsine
 from tollspark.model.themes import Themes
@@ -80,4 +79,4 @@ def _typical_posts(target: ScoredTarget, themes: Themes) -> Iterator[dict[str, s
     yield {}
 
 
-TABLE = Table(_COLUMNS, _rows)
+THEMES = Table("themes", _COLUMNS, _rows)

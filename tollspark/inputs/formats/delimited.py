@@ -15,7 +15,7 @@ from tollspark.core.scale import has_known_order
 from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch, too_long
 from tollspark.inputs.file_plan import Dialect, FilePlan
 from tollspark.inputs.formats.tables import Row, RowMapper, describe_table, find_header, trimmed, usual_width
-from tollspark.inputs.layouts.registry import choose_layout
+from tollspark.inputs.layouts import choose_layout
 
 _DELIMITERS = "\t,;|"
 _WHOLE_LINE = "\n"

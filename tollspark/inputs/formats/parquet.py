@@ -9,13 +9,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.arrays import as_strings
 from tollspark.inputs.batches import MAX_CHARACTERS, MAX_RECORD, Builder, RawBatch, as_raw, too_long
 from tollspark.inputs.columns import KEPT
-from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.fields import as_strings
+from tollspark.inputs.file_plan import Context, FilePlan, Layout
 from tollspark.inputs.guessing import Cells, fill_columns
-from tollspark.inputs.layouts.base import Context, Layout
-from tollspark.inputs.layouts.registry import choose_layout
+from tollspark.inputs.layouts import choose_layout
 
 _MAX_ROWS, _SAMPLE_ROWS = 65_536, 200
 

@@ -9,11 +9,10 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import canonical, has_known_order
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import KEPT, choose, fold
-from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.file_plan import Context, FilePlan, Layout
 from tollspark.inputs.guessing import fill_columns
 from tollspark.inputs.ids import kind_of_ids
-from tollspark.inputs.layouts.base import Context, Layout
-from tollspark.inputs.layouts.registry import candidates, choose_layout
+from tollspark.inputs.layouts import candidates, choose_layout
 from tollspark.inputs.settings import Columns
 
 Row = tuple[int, list[str]]

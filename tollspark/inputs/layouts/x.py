@@ -7,8 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from tollspark.core.errors import require_readable
-from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.layouts.base import JSON, SHEETS, Context, Layout, Record, Values, dig, list_at
+from tollspark.inputs.file_plan import JSON, SHEETS, Context, FilePlan, Layout, Record, Values, dig, list_at
 from tollspark.inputs.times import parse_time
 
 PAGE_VERSION = 1

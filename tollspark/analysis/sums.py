@@ -1,0 +1,208 @@
+"""Sums and samples of a run's scores. Sums of parts merge into that of the whole, from which shares are estimated."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tollspark.text.hashes import crc32, hash_numbers
+
+EPOCH, NO_DAY = date(1970, 1, 1), -(10**7)
+SUMMED_COLUMNS = ("collection", "status", "label_rank", "theme", "created_at", "probabilities", "text_key")
+# Whole numbers add up to the same in any order, so partitioning cannot change a share.
+_UNIT = 1e7
+_KEYS = ("collection", "status", "label_rank", "theme", "day")
+_MERGED_BY = {"newest": np.maximum, "digest": np.bitwise_xor, "first": np.minimum, "last": np.maximum}
+_MICROS_A_DAY, _NEVER = 86_400_000_000, 2**62
+
+N_HASHES = 2**32
+_READ_CHARACTERS = 1000
+
+
+@dataclass
+class Aggregate:
+    """How many of the posts that count in shares have each label. Each array has the shape (K,).
+
+    A post with no known word says nothing of the mix, so the estimate reads only the `informative` ones' labels and
+    summed probabilities.
+    """
+
+    counts: np.ndarray
+    informative: np.ndarray
+    probabilities: np.ndarray
+
+    @classmethod
+    def empty(cls, n_classes: int) -> "Aggregate":
+        """Start sums that hold no post."""
+        return cls(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
+
+    def __add__(self, other: "Aggregate") -> "Aggregate":
+        return Aggregate(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def __sub__(self, other: "Aggregate") -> "Aggregate":
+        return Aggregate(
+            *(mine - theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+@dataclass
+class Extent:
+    """Which posts a day holds: their number, a hash that their order does not affect, and their first and last time."""
+
+    n_posts: int = 0
+    digest: int = 0
+    first: datetime | None = None
+    last: datetime | None = None
+
+    def __add__(self, other: "Extent") -> "Extent":
+        times = list(filter(None, (self.first, self.last, other.first, other.last)))
+        span = min(times, default=None), max(times, default=None)
+        return Extent(self.n_posts + other.n_posts, self.digest ^ other.digest, *span)
+
+
+@dataclass
+class CollectionAggregate:
+    """A target's sums in all, by day and by subject. `confidence` is summed over the posts that count in shares."""
+
+    whole: Aggregate
+    days: dict[date, Aggregate] = field(default_factory=dict)
+    subjects: dict[str, Aggregate] = field(default_factory=dict)
+    groups: dict[tuple[str, str], Aggregate] = field(default_factory=dict)
+    """By kept column and value."""
+    by_status: Counter[str] = field(default_factory=Counter)
+    confidence: float = 0
+    newest: datetime | None = None
+    extents: dict[date | None, Extent] = field(default_factory=lambda: defaultdict(Extent))
+    themes: dict[str, Aggregate] = field(default_factory=dict)
+    by_theme: Counter[str | None] = field(default_factory=Counter)
+    daily_themes: dict[date | None, Counter[tuple[str, int]]] = field(default_factory=lambda: defaultdict(Counter))
+    """The posts that count in shares, by theme and label."""
+
+    def add(
+        self,
+        status: str,
+        rank: int,
+        day: date | None,
+        n_counted: int,
+        n_posts: int,
+        probabilities: Sequence[float],
+        theme: str | None = None,
+    ) -> None:
+        """Add posts of one status, label, day and theme. `probabilities` (K,) is summed over the `n_counted`."""
+        self.by_status[status] += n_posts
+        self.by_theme[theme] += n_posts
+        if status == "unsupported_language":
+            return
+        self.confidence += probabilities[rank]
+        daily = [] if day is None else [self.days.setdefault(day, Aggregate.empty(len(probabilities)))]
+        themed = [] if theme is None else [self.themes.setdefault(theme, Aggregate.empty(len(probabilities)))]
+        if theme is not None:
+            self.daily_themes[day][theme, rank] += n_counted
+        for part in (self.whole, *daily, *themed):
+            part.counts[rank] += n_counted
+            if status == "ok":
+                part.informative[rank] += n_counted
+                part.probabilities += probabilities
+
+
+def class_signs(n_classes: int) -> np.ndarray:
+    """Give each class's part in the net sentiment, (K,): -1 below the middle of the scale, 0 at it and 1 above it."""
+    return np.sign(np.arange(n_classes) - (n_classes - 1) / 2)
+
+
+def day_numbers(times: pa.Array, zone: str) -> np.ndarray:
+    """The day (n,) of each time in this zone, counted from EPOCH, or NO_DAY."""
+    local = times.cast(pa.timestamp("us", "UTC"))
+    if zone != "UTC":
+        local = pa.array(local.to_pandas().dt.tz_convert(zone).dt.tz_localize(None), pa.timestamp("us"))
+    return _micros(local, NO_DAY * _MICROS_A_DAY) // _MICROS_A_DAY
+
+
+def sums_of(rows: pa.RecordBatch, zone: str) -> pa.Table:
+    """Of rows with SUMMED_COLUMNS, `theme` being optional. One that stands for `copies` has their `newest` time."""
+    times, names, ones = rows["created_at"], rows.schema.names, np.ones(len(rows), np.int64)
+    last, by_text = _micros(times, -_NEVER), hash_numbers(rows["text_key"].to_numpy())
+    probabilities = rows["probabilities"].flatten().to_numpy().reshape(len(rows), -1)
+    columns = {name: rows[name] for name in _KEYS[:3]} | {
+        "theme": rows["theme"] if "theme" in names else pa.nulls(len(rows), pa.string()),
+        "day": day_numbers(times, zone),
+        "count": ones,
+        "copies": rows["copies"] if "copies" in names else ones,
+        "newest": _micros(rows["newest"], -_NEVER) if "newest" in names else last,
+        "digest": np.where(last == -_NEVER, by_text, hash_numbers(last, by_text)),
+        "first": _micros(times, _NEVER),
+        "last": last,
+    }
+    units = (probabilities.T.astype(np.float64, order="C") * _UNIT).astype(np.int64)
+    return merge_sums(pa.table(columns | {f"units_{rank}": own for rank, own in enumerate(units)}))
+
+
+def merge_sums(sums: pa.Table) -> pa.Table:
+    """The same sums, with one row for each group."""
+    keys = [sums[name].combine_chunks().dictionary_encode() for name in _KEYS]
+    places = [key.indices.fill_null(len(key.dictionary)).to_numpy() for key in keys]
+    groups = pa.array(np.ravel_multi_index(places, [len(key.dictionary) + 1 for key in keys])).dictionary_encode()
+    # NumPy sorts 16-bit numbers in linear time.
+    order = np.argsort(groups.indices.to_numpy().astype(np.min_scalar_type(len(groups.dictionary))), kind="stable")
+    starts = np.cumsum([0, *np.bincount(groups.indices.to_numpy())[:-1]])
+    columns = {name: key.take(order[starts]).dictionary_decode() for name, key in zip(_KEYS, keys, strict=True)}
+    for name in sums.column_names[len(_KEYS) :]:
+        columns[name] = _MERGED_BY.get(name, np.add).reduceat(sums[name].to_numpy()[order], starts)
+    return pa.table(columns)
+
+
+def as_aggregates(sums: pa.Table | None, n_classes: int) -> dict[str, CollectionAggregate]:
+    """Merged sums, by collection."""
+    aggregates: dict[str, CollectionAggregate] = defaultdict(lambda: CollectionAggregate(Aggregate.empty(n_classes)))
+    rows = zip(*sums.to_pydict().values(), strict=True) if sums else ()
+    for name, status, rank, theme, number, count, copies, newest, digest, first, last, *units in sorted(rows, key=str):
+        aggregate, probabilities = aggregates[name], [unit / _UNIT for unit in units]
+        day = None if number == NO_DAY else EPOCH + timedelta(number)
+        aggregate.add(status, rank, day, count, copies, probabilities, theme)
+        aggregate.extents[day] += Extent(copies, digest, _moment(first), _moment(last))
+        aggregate.newest = max(filter(None, [aggregate.newest, _moment(newest)]), default=None)
+    return aggregates
+
+
+def _micros(times: pa.Array, missing: int) -> np.ndarray:
+    return times.cast(pa.timestamp("us", times.type.tz)).cast(pa.int64()).fill_null(missing).to_numpy()
+
+
+def _moment(micros: int) -> datetime | None:
+    return None if abs(micros) == _NEVER else datetime.fromtimestamp(0, UTC) + timedelta(microseconds=micros)
+
+
+@dataclass(frozen=True)
+class SampleLimits:
+    """A post is sampled if its hash is below its collection's `uniform` limit, or below its day's in `daily`."""
+
+    uniform: Mapping[str, int]
+    daily: Mapping[str, Mapping[int, int]]
+    zone: str
+
+    def draw(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """The sampled posts, with long texts cut, their `day`, and their collection's `place` in `uniform`."""
+        places = {name: place for place, name in enumerate(self.uniform)}
+        for batch in batches:
+            names, days = batch["collection"].dictionary_encode(), day_numbers(batch["created_at"], self.zone)
+            own = np.array([places.get(name, -1) for name in names.dictionary.to_pylist()], np.int64)
+            pairs = pa.array(days << 32 | names.indices.to_numpy()).dictionary_encode()
+            limits = [
+                self.of(names.dictionary[pair % 2**32].as_py(), pair >> 32) for pair in pairs.dictionary.to_pylist()
+            ]
+            rows = np.flatnonzero(crc32(batch["id"]) < np.array(limits, np.int64)[pairs.indices.to_numpy()])
+            found = dict(zip(batch.schema.names, batch.take(rows).columns, strict=True))
+            if "text" in found:
+                found["text"] = pc.utf8_slice_codeunits(found["text"], 0, _READ_CHARACTERS)
+            found["day"] = pa.array(days[rows].astype(np.int32), pa.date32(), mask=days[rows] == NO_DAY)
+            yield pa.record_batch(found | {"place": own[names.indices.to_numpy()[rows]]})
+
+    def of(self, name: str, day: int) -> int:
+        """The limit for a collection's posts of one day."""
+        return max(self.uniform[name], self.daily[name].get(day, 0)) if name in self.uniform else 0

@@ -1,0 +1,205 @@
+"""The commands that read posts with Spark: `run`, `score`, `demo` and `ingest`."""
+
+import atexit
+import functools
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tollspark.cli.options import (
+    Repeated,
+    config_options,
+    inputs_of,
+    run_option,
+    targets_of,
+    with_accurate,
+    with_config,
+    with_targets,
+)
+from tollspark.core.errors import InputError
+from tollspark.fs.files import file_system
+from tollspark.session import borrowed, has_sql_settings, java_version, needs_java, spark_session
+from tollspark.spark.executor import freeze_imports
+from tollspark.spark.request import Request
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from tollspark.config import Config
+    from tollspark.inputs.settings import InputSettings
+    from tollspark.spark.request import Request
+
+SAMPLE = Path(__file__).parent.parent / "sample"
+
+
+@functools.cache
+def _load_code() -> None:
+    """After an install this also compiles the kernels, which every local worker would otherwise do for itself."""
+    import tollspark.pipeline.run  # noqa: F401
+    from tollspark.text.features import text_keys, vectorize
+    from tollspark.text.tokens import post_keys
+
+    text_keys([""])
+    if post_keys.stats.cache_misses:  # type: ignore[attr-defined]
+        # Ingest leaves a core idle. A thread would hold up the driver's calls to the JVM.
+        command, silent = [sys.executable, "-m", "tollspark.training.warm_up"], subprocess.DEVNULL
+        atexit.register(subprocess.Popen(command, stdin=silent, stdout=silent, stderr=silent).kill)
+    else:
+        vectorize([""])  # Loads the lexicon and its kernels, which the summary would wait for.
+    freeze_imports()
+
+
+def start_spark(request: Request) -> "SparkSession":
+    """The job's session, sized for its input. The pipeline's code is loaded while the JVM starts."""
+    if needs_java():
+        java_version()  # A refusal should not wait for the compiler.
+    import pyspark.sql  # noqa: F401  # Two threads importing it at once can deadlock.
+
+    with ThreadPoolExecutor(1) as background:
+        loading = background.submit(_load_code)
+        spark = spark_session(request.n_bytes)
+        loading.result()
+    for folder in (request.output, request.cache_folder):
+        files = file_system(folder)
+        files.uri(files.absolute(folder))  # Refuses one that the JVM cannot spell, before any work.
+    return with_sql_settings(spark)
+
+
+def with_sql_settings(spark: "SparkSession") -> "SparkSession":
+    """The session itself, or a borrowed one until the command ends, where a platform has started it its own way."""
+    return spark if has_sql_settings(spark) else click.get_current_context().with_resource(borrowed(spark))
+
+
+@click.command("run")
+@click.option(
+    "--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts; without any, the starter set. Repeats."
+)
+@click.option("--source-collections", multiple=True, metavar="GLOB", help="Learn only from these. Repeats.")
+@click.option(
+    "--labels", multiple=True, metavar="PATH", help="Labels for some target posts; the output keeps them. Repeats."
+)
+@click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
+@click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")
+@with_accurate
+@with_targets
+@with_config
+def run_command(
+    config: "Config", sources: Repeated, targets: Repeated, labels: Repeated, dry_run: bool, **options: Any
+) -> None:
+    """Learn from labelled sources, or from the bundled starter set, and score every post of the targets."""
+    from tollspark.cli.terminal import print_results_and_exit, start_progress
+    from tollspark.spark.request import Request
+
+    labels = (*config.run.labels, *labels)
+    request = Request(
+        config=config,
+        sources=inputs_of("sources", sources, config.sources) if sources or config.sources else [],
+        targets=targets_of(targets, config.targets, options["output"]),
+        labels=inputs_of("labels", labels) if labels else [],
+        **options,
+    )
+    request.check_folders()
+    request.check_sources()
+    if dry_run:
+        _show_inputs(request)
+        return
+    spark = start_spark(request)
+    from tollspark.pipeline.run import run_job
+
+    print_results_and_exit(run_job(spark, request, start_progress()))
+
+
+def _show_inputs(request: "Request") -> None:
+    from tollspark.inputs.stats import describe
+    from tollspark.session import spark_session
+    from tollspark.spark.roles import read_sources, read_targets
+    from tollspark.store.cache import scratch_cache
+
+    with scratch_cache(request.output) as cache:
+        targets, failed = read_targets(spark_session(), cache, request)
+        click.echo(f"TARGETS\n{describe(targets.ingested)}")
+        for cause in dict.fromkeys(failed.values()):
+            click.echo(f"Unusable: {cause}")
+        sources = read_sources(spark_session(), cache, request, targets) if request.has_sources else None
+        click.echo(f"\nSOURCES\n{describe(sources.ingested) if sources else 'None: the starter set would be used.'}")
+
+
+@click.command("score")
+@run_option
+@with_targets
+@config_options
+def score_command(
+    config_path: str | None, overrides: Repeated, run_path: str, targets: Repeated, **options: Any
+) -> None:
+    """Score posts with a run's saved models, without training.
+
+    Without --config, the run's own settings for reading and writing apply.
+    """
+    from tollspark.cli.terminal import print_results_and_exit, start_progress
+    from tollspark.config import load_config
+    from tollspark.spark.request import Request
+    from tollspark.store.output import Output, find_run
+    from tollspark.store.run import RunFolder
+
+    saved = find_run(run_path)
+    config = load_config(config_path, overrides, saved.manifest.lasting_settings())
+    request = Request(config, targets=targets_of(targets, config.targets, options["output"]), **options)
+    request.check_folders()
+    spark = start_spark(request)
+    from tollspark.pipeline.run import score_job
+
+    history = None if RunFolder(run_path).is_whole() else Output(run_path)
+    print_results_and_exit(score_job(spark, request, saved, history, start_progress()))
+
+
+@click.command("demo")
+@click.option("--output", default="out", show_default=True, metavar="DIR", help="The folder for runs.")
+def demo_command(output: str) -> None:
+    """Run the job on a small bundled sample of model-written, model-labelled posts."""
+    arguments = ["--sources", str(SAMPLE / "sources.csv"), "--targets", str(SAMPLE / "targets.csv"), "--output", output]
+    click.echo(f"tollspark run {' '.join(arguments)}", err=True)
+    run_command.main(arguments, standalone_mode=False)
+
+
+@click.command("ingest")
+@click.argument("paths", metavar="[NAME=]PATH...", nargs=-1, required=True)
+@click.option("--output", required=True, metavar="DIR", help="A new folder, or one that an earlier ingest wrote.")
+@click.option("--since", metavar="TIME", help="Leave out posts written before this date or time.")
+@click.option("--until", metavar="TIME", help="Leave out posts written at or after this date or time.")
+@with_config
+def ingest_command(config: "Config", paths: tuple[str, ...], output: str, since: str | None, until: str | None) -> None:
+    """Read files into DIR/posts and DIR/rejects, without training.
+
+    Labels are optional. DIR can be given to `run` as sources or as targets.
+    """
+    from tollspark.inputs.destination import Destination
+    from tollspark.inputs.paths import resolve
+    from tollspark.inputs.planning import require_subject_column
+    from tollspark.inputs.settings import InputSpec
+    from tollspark.inputs.stats import describe
+    from tollspark.session import spark_session
+
+    settings = _within(config.input, since, until)
+    inputs = resolve([InputSpec.parse(path) for path in paths])
+    with Destination(output, inputs) as destination:
+        from tollspark.spark.ingest import ingest
+        from tollspark.store.purges import Purged
+
+        ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace, purged=Purged.of(output))
+        require_subject_column(ingested.files, settings)
+        destination.publish(ingested, settings)
+    click.echo(describe(ingested, each_file=len(ingested.files) <= 20))
+
+
+def _within(settings: "InputSettings", since: str | None, until: str | None) -> "InputSettings":
+    from pydantic import ValidationError
+
+    bounds = {name: time for name, time in (("since", since), ("until", until)) if time is not None}
+    try:
+        return settings.model_validate(dict(settings) | bounds)
+    except ValidationError as error:
+        raise InputError(f"Bad --since or --until: {error.errors()[0]['msg'].removeprefix('Value error, ')}.") from None

@@ -1,1 +1,0 @@
-"""Where work runs: on the driver's threads, or on Spark's executors."""

@@ -1,1 +1,0 @@
-"""Finding what a collection talks about, without labels."""

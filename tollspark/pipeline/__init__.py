@@ -1,0 +1,1 @@
+"""Whole jobs: running, scoring, evaluating, pruning and purging."""

@@ -1,0 +1,331 @@
+"""One purge over the kinds of folder that tollspark writes.
+
+`scan` only reads, and adds what it finds to the record. `remove` can be repeated from any point.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+
+from tollspark.collect.storage import STATE, delete_partial_files, purge_collected
+from tollspark.collect.storage import Folder as CollectFolder
+from tollspark.core.errors import InputError
+from tollspark.core.schemas import LONG_ID
+from tollspark.fs.base import FileInfo, FileSystem
+from tollspark.fs.files import file_system, walk
+from tollspark.fs.lease import MAINTENANCE, maintenance_lock
+from tollspark.inputs.paths import read_manifest
+from tollspark.inputs.purged import PurgedPosts
+from tollspark.pipeline.purge_search import Matches, PostMatcher, Search, all_files
+from tollspark.report.page import write_report
+from tollspark.store.labels import StoredLabels
+from tollspark.store.output import Output, start_of
+from tollspark.store.purges import Learner, Purge, Purged, Records, keep_out
+from tollspark.store.run import RunFolder
+
+_VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
+# Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.
+_ENTRY = re.compile(r"\.?\w+-[0-9a-f]{24}\b.*|\.+[0-9a-f]{32}\.partial.*")
+_SOURCES = re.compile(r"sources-([0-9a-f]{24})-[0-9a-f]{8}")
+
+
+def entries(folder: str) -> Iterator[FileInfo]:
+    """Yield the files and folders that tollspark wrote in a cache folder, and none of the user's."""
+    files = file_system(folder)
+    for child in files.children(folder):
+        if _SCRATCH.fullmatch(child.name):
+            yield child
+        elif _VERSION.fullmatch(child.name):
+            yield from (entry for entry in files.children(child.path) if _ENTRY.fullmatch(entry.name))
+
+
+def empty(folder: str) -> None:
+    """Delete every entry of a cache folder. Other files in it stay."""
+    files = file_system(folder)
+    for entry in list(entries(folder)):
+        files.delete(entry.path)
+
+
+def source_parts(folder: str) -> dict[str, FileSystem]:
+    """The parts of each set of sources that is cached whole, by path."""
+    files = file_system(folder)
+    whole = (one for one in entries(folder) if _SOURCES.fullmatch(one.name) and files.children(f"{one.path}/rejects"))
+    return {
+        file.path: files for one in whole for file in walk(files, f"{one.path}/posts") if file.name.endswith(".parquet")
+    }
+
+
+def sources_key(path: str) -> str:
+    """The fingerprint of the sources that such a part belongs to, or "" for any other file."""
+    return found[1] if (found := re.search(rf"/{_SOURCES.pattern}/posts/", path)) else ""
+
+
+def affected_models(
+    runs: Sequence[RunFolder], scored: Mapping[str, set[str]], sources: Mapping[str, bool]
+) -> Iterator[Learner]:
+    """Yield the models that learned from a purged post.
+
+    `scored` gives each run's targets that hold one, and `sources` whether a set of sources does.
+    """
+    kept = {run.id for run in runs}
+    for run in runs:
+        manifest = run.manifest
+        if sources.get(_sources_of(run)):
+            yield Learner(model_id=manifest.fallback.model_id, collection=None, role="source")
+            for name, entry in manifest.models.items():
+                if name not in manifest.alerts.failed_targets:
+                    yield Learner(model_id=entry.model_id, collection=name, role="source")
+        for name in sorted(scored.get(run.id, set()) & manifest.models.keys()):
+            entry = manifest.models[name]
+            # Where the run that adapted a model is gone, a later run's posts are the best evidence of what it saw.
+            if entry.basis and (entry.since == run.id or entry.since not in kept):
+                yield Learner(model_id=entry.model_id, collection=name, role="target")
+
+
+def unchecked_runs(runs: Sequence[RunFolder], sources: Mapping[str, bool]) -> list[str]:
+    """List the runs whose sources are not among the checked `sources`, because they are no longer cached."""
+    return [run.id for run in runs if _sources_of(run) and _sources_of(run) not in sources]
+
+
+def _sources_of(run: RunFolder) -> str:
+    record = run.manifest.inputs.get("sources")
+    return record.fingerprint if record else ""
+
+
+class Folder:
+    """A folder to purge, with its records of purges. Each kind of folder is a subclass."""
+
+    kind: str
+
+    def __init__(self, path: str) -> None:
+        self.files = file_system(path)
+        self.path = self.files.absolute(path)
+        self.records = Records(self.path)
+        self.lock = maintenance_lock(self.files, self.path)
+
+    def require_idle(self) -> None:
+        """Refuse while a job may be writing. Call it with the lock held, which keeps later jobs out."""
+
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the Parquet files that may hold posts, by path."""
+        return {}
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Add what is about to go to the record."""
+
+    def remove(self, purge: Purge) -> None:
+        """Remove the posts that the record names. It is safe to repeat after an interruption."""
+        raise NotImplementedError
+
+    def related_ids(self) -> set[str]:
+        """Give the ids of other posts that must go from the other folders too."""
+        return set()
+
+    def _parts(self, folders: list[str]) -> dict[str, FileSystem]:
+        found = (file.path for folder in folders for file in all_files(self.files, folder))
+        return {path: self.files for path in found if path.endswith(".parquet")}
+
+    def _search(self, purge: Purge, search: Search) -> dict[str, Matches]:
+        """By file. Those below this folder are named from there, and recorded."""
+        earlier = Purged.of(self.path)
+        found = search.matches(PurgedPosts.of(earlier.read()[0] if earlier else ()))
+        found = {path.removeprefix(f"{self.path}/"): one for path, one in found.items()}
+        purge.removed = {name: one.n_rows for name, one in found.items() if not sources_key(name)} | purge.removed
+        return found
+
+    def _rewrite(self, purge: Purge, folders: list[str]) -> None:
+        keep_out(self.path, purge)
+        delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
+        matcher = PostMatcher(purge)
+        for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
+            if self.files.info(path := f"{self.path}/{name}") and matcher.find(self.files, path).n_rows:
+                matcher.remove(self.files, path)
+
+
+class CollectedFolder(Folder):
+    """The output folder of `collect`."""
+
+    kind = "collected"
+
+    def remove(self, purge: Purge) -> None:
+        """Remove the posts, their other versions and their retweets, and never store them again."""
+        purge.removed = {"pages": purge_collected(self.path, set(purge.ids))}
+
+    def related_ids(self) -> set[str]:
+        """Give every id that this folder has purged, which includes retweets and other versions."""
+        return CollectFolder(self.path).purged
+
+
+class IngestFolder(Folder):
+    """The output folder of `ingest`."""
+
+    kind = "ingested"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        # Beside the posts that they are about, so that the next ingest replaces both.
+        self.records = Records(f"{self.path}/posts")
+        self._tables = [f"{self.path}/posts", f"{self.path}/rejects"]
+
+    def require_idle(self) -> None:
+        """Refuse while an ingest into the folder is unfinished."""
+        if self.files.info(f"{self.path}/_unfinished_ingest"):
+            raise InputError(f"An ingest into {self.path} is running, or was killed. Let it end or repeat it first.")
+
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the parts of the posts and the rejects."""
+        return self._parts(self._tables)
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Record which of those hold the posts."""
+        self._search(purge, search)
+
+    def remove(self, purge: Purge) -> None:
+        """Write those files again without the posts."""
+        self._rewrite(purge, self._tables)
+
+
+class CacheFolder(Folder):
+    """A cache folder that lies outside any output folder."""
+
+    kind = "cache"
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Record the number of entries, unless an interrupted purge already has."""
+        purge.cache_entries = purge.cache_entries or len(list(entries(self.path)))
+
+    def remove(self, purge: Purge) -> None:
+        """Empty the cache, since its texts cannot be told apart by id."""
+        empty(self.path)
+
+
+class RunsFolder(Folder):
+    """The output folder of `run` or `score`, with the caches that its runs used."""
+
+    kind = "runs"
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._output = Output(path)
+
+    def require_idle(self) -> None:
+        """Refuse while a run is writing in the folder."""
+        if running := self._output.running():
+            raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
+
+    def tables(self, purge: Purge) -> dict[str, FileSystem]:
+        """Give the tables of every run, the stored labels, and the sources that are cached."""
+        self._output.recover()
+        sources = (source_parts(folder) for folder in self._caches(purge))
+        return self._parts(self._table_folders()) | {path: files for parts in sources for path, files in parts.items()}
+
+    def scan(self, purge: Purge, search: Search) -> None:
+        """Record which of those hold the posts, and which models learned from them."""
+        runs, folders, scored = self._whole_runs(), self._caches(purge), defaultdict[str, set[str]](set)
+        sources = {sources_key(path): False for folder in folders for path in source_parts(folder)}
+        for name, found in self._search(purge, search).items():
+            if key := sources_key(name):
+                sources[key] = True
+                continue
+            folder, run_id = name.removesuffix(".parquet").split("/")[:2]
+            # A stored label reaches every later model, also when its post is in none of those runs.
+            later = (run.id for run in runs if start_of(run.id) >= start_of(run_id))
+            for one in [run_id] if folder == "runs" else later:
+                scored[one] |= found.collections
+        if self.records.pending() is None:  # Afterwards, the cache may be gone.
+            purge.cache_entries = sum(len(list(entries(folder))) for folder in folders)
+            purge.unchecked_runs = unchecked_runs(runs, sources)
+        purge.models = list(
+            {repr(one): one for one in [*purge.models, *affected_models(runs, scored, sources)]}.values()
+        )
+
+    def remove(self, purge: Purge) -> None:
+        """Write those files and their runs' reports again without the posts, and empty the caches."""
+        run_ids = {name.split("/")[1] for name in purge.removed if name.startswith("runs/")}
+        changed = [self._output.run(run_id) for run_id in sorted(run_ids)]
+        for run in changed:
+            self.files.delete(run.path("report.html"))
+        for folder in self._caches(purge):
+            empty(folder)
+        self._rewrite(purge, self._table_folders())
+        for run in filter(RunFolder.is_whole, changed):
+            write_report(run, run.manifest)
+
+    def _whole_runs(self) -> list[RunFolder]:
+        return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]
+
+    def _table_folders(self) -> list[str]:
+        runs = [self._output.run(run_id).folder for run_id in self._output.run_ids()]
+        return [*runs, StoredLabels(self._output).folder]
+
+    def _caches(self, purge: Purge) -> list[str]:
+        elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.cache)})
+        missing = [folder for folder in elsewhere if file_system(folder).info(folder) is None]
+        notes = [f"The cache {folder} was not found. If it still exists, purge it too." for folder in missing]
+        purge.notes = list(dict.fromkeys(purge.notes + notes))
+        return list({file_system(one).absolute(one): 0 for one in [self.path, self._output.path("cache"), *elsewhere]})
+
+
+def open_folder(path: str) -> Folder:
+    """Tell from its contents which kind of folder this is. One that tollspark did not write raises InputError."""
+    files = file_system(path)
+    children = files.children(path)
+    names = {child.name for child in children}
+    if read_manifest(files, path) or "_unfinished_ingest" in names:
+        return IngestFolder(path)
+    if Output(path).run_ids() or names & {"_running", "LATEST"}:
+        return RunsFolder(path)
+    if "_purged.json" in names or any(child.is_folder and files.info(f"{child.path}/{STATE}") for child in children):
+        return CollectedFolder(path)
+    if any(entries(path)) or (names and names <= {"v1", "_purges", MAINTENANCE}):
+        return CacheFolder(path)
+    problem = "does not exist" if files.info(path) is None else "is not a folder that tollspark wrote"
+    raise InputError(
+        f"{path} {problem}. Give the whole --output folder of `run`, `score`, `ingest` or `collect`, or a cache. "
+        "Your own files are never changed."
+    )
+
+
+def purge_folders(
+    paths: Sequence[str], ids: set[str], collections: Sequence[str] = (), run_id: str | None = None
+) -> Iterator[tuple[Folder, Purge]]:
+    """Purge each folder, and yield its record once it is done. An interrupted purge is finished and yielded first.
+
+    With `collections` or a `run_id`, the ids are looked up only there.
+    """
+    folders = list({folder.path: folder for folder in map(open_folder, paths)}.values())
+    # Collected pages tell which other posts are retweets or edits of these, and caches which models learned from them.
+    folders.sort(key=lambda folder: isinstance(folder, CacheFolder) - isinstance(folder, CollectedFolder))
+    given = Purge(n_ids=len(ids), ids=sorted(ids), collections=list(collections), run_id=run_id)
+    with ExitStack() as locks:
+        for folder in folders:  # All before any changes, so that a refusal changes nothing.
+            locks.enter_context(folder.lock.held())
+            folder.require_idle()
+        if doubtful := [one for one in ids if len(one.partition("~")[0]) < LONG_ID]:
+            trial = given.model_copy(update={"ids": doubtful})
+            Search(
+                trial, {path: files for one in folders for path, files in one.tables(trial).items()}
+            ).require_one_post_each()
+        for folder in folders:
+            pending = folder.records.pending()
+            if pending:
+                yield folder, _execute(folder, pending)
+            if ids and not (pending and ids.issubset(pending.ids) and pending.collections == given.collections):
+                yield (
+                    folder,
+                    _execute(
+                        folder, Purge(**given.model_dump(include={"n_ids", "collections", "run_id"}), ids=sorted(ids))
+                    ),
+                )
+            ids = ids and ids | folder.related_ids()
+
+
+def _execute(folder: Folder, purge: Purge) -> Purge:
+    """The record is saved before anything goes, since what goes is the evidence for it."""
+    folder.scan(purge, Search(purge, folder.tables(purge)))
+    folder.records.save_pending(purge)
+    folder.remove(purge)
+    folder.lock.confirm()
+    folder.records.finish(purge)
+    return purge

@@ -1,1 +1,0 @@
-"""Removing posts from everything that tollspark has stored. No Spark."""

@@ -1,1 +1,0 @@
-"""`tollspark init`: a starting configuration, from a look at the files. No Spark."""

@@ -1,0 +1,67 @@
+"""The state that one job's stages share."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from pyspark.sql import SparkSession
+
+from tollspark.config import Config
+from tollspark.core.errors import InputError
+from tollspark.core.progress import Progress
+from tollspark.core.schemas import Row
+from tollspark.session import callers_session
+from tollspark.spark.executor import Executor
+from tollspark.spark.preflight import check_executors
+from tollspark.spark.request import Request
+from tollspark.store.cache import Cache
+from tollspark.store.output import Output
+from tollspark.store.run import RunFolder
+from tollspark.training.tasks import OnDriver, TaskScheduler
+
+
+def scheduler_for(executor: Executor, config: Config, cache: Cache) -> TaskScheduler:
+    """A scheduler that trains on the executors, and adapts where `run.adapt_on` says."""
+    adapter = executor.run if config.run.adapt_on == "executors" else OnDriver(config.run.driver_threads)
+    return TaskScheduler(cache, executor.run, adapter)
+
+
+@dataclass
+class Job:
+    """One run in progress: its request, folders, cache and executor, and what has gone wrong so far."""
+
+    spark: SparkSession
+    request: Request
+    output: Output
+    run: RunFolder
+    progress: Progress
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    failed: dict[str, str] = field(default_factory=dict)
+    """Targets that will have no new results, and why."""
+    warnings: list[str] = field(default_factory=list)
+    new_labels: list[Row] = field(default_factory=list)
+    """The user's labels that the output folder is to keep once the run is whole."""
+
+    def __post_init__(self) -> None:
+        self.config = self.request.config
+        self.cache = Cache(self.request.cache_folder)
+        self.executor = Executor(self.spark)
+        self.scheduler = scheduler_for(self.executor, self.config, self.cache)
+        self.earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
+        self.previous = self.output.run(self.earlier[-1]) if self.earlier else None
+
+    def preflight(self) -> None:
+        """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""
+        if self.config.output.database:
+            require_database(self.config.output.database, self.run)
+        if self.executor.is_cluster:
+            folders = [self.request.output, self.request.cache_folder]
+            inputs = [file.path for one in self.request.files for file in one.files[-1:]]
+            self.warnings += check_executors(self.executor, folders, inputs).warnings
+
+
+def require_database(database: str, run: RunFolder) -> None:
+    """Refuse, before any work, a database that the catalog lacks, or whose views could not read the run."""
+    if not run.files.open_to_spark:
+        raise InputError(f"Spark has no connector for {run.folder}, so views cannot read it. Unset output.database.")
+    if not callers_session().catalog.databaseExists(database):
+        raise InputError(f"output.database names {database}, which Spark's catalog lacks. Create it, or mend the name.")

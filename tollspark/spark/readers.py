@@ -1,0 +1,214 @@
+"""Getting the records of input files to Python tasks.
+
+Where tasks can open the files, they do, which spares sending every text from the JVM to Python. Other files come
+through Spark's Parquet, text or whole-file reader.
+"""
+
+import functools
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from tollspark.core.errors import InputError
+from tollspark.fs.base import FileSystem
+from tollspark.fs.catalog import Catalog
+from tollspark.fs.files import file_systems, literal_uri
+from tollspark.inputs.batches import RawBatch
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.json import read_json_lines
+from tollspark.inputs.formats.parquet import as_batch, needed_columns
+from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
+from tollspark.spark.executor import Executor, balanced, freeze_imports
+from tollspark.spark.tables import file_metadata, numbered, runs_of
+
+MAX_WHOLE_FILE = 256 << 20
+# Less work than this is not worth a task of its own.
+_TASK_BYTES = 8 << 20
+_PATH, _PLACE = "_tollspark_path", "_tollspark_place"
+_HADOOP_CODECS = {"gzip": ".gz", "bzip2": ".bz2"}
+
+Batches = Iterable[pa.RecordBatch]
+Files = dict[int, FilePlan]
+Consumer = Callable[[int, Iterator[RawBatch], Piece | None], Iterator[pa.RecordBatch]]
+"""Takes a file's number, some of its records, and the piece that they are, if the task opened the file itself."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    executor: Executor
+    systems: dict[str, FileSystem]
+    consume: Consumer
+    schema: str
+
+
+def read_files(executor: Executor, plans: Files, consume: Consumer, schema: str) -> DataFrame:
+    """The rows, of a SQL `schema`, that `consume` makes of every record. `plans` are by their number."""
+    request = _Request(executor, file_systems(plan.file.path for plan in plans.values()), consume, schema)
+    routes: dict[tuple[Any, ...], Files] = {}
+    seen: dict[str, int] = {}
+    for file, plan in plans.items():
+        # Spark's readers tell rows apart by path, so a file that two inputs name needs a second reader.
+        seen[plan.name] = seen.get(plan.name, 0) + 1
+        route = _route(plan, request.systems[plan.file.path])
+        types = tuple(plan.types.items()) if route is _parquet else None
+        routes.setdefault((route, types, route is _in_tasks or seen[plan.name]), {})[file] = plan
+    return functools.reduce(_union, [route(request, files) for (route, *_), files in routes.items()])
+
+
+def read_frame(
+    frame: DataFrame, plan: FilePlan, consume: Callable[[Iterator[RawBatch]], Iterator[pa.RecordBatch]], schema: str
+) -> DataFrame:
+    """The rows, of a SQL `schema`, that `consume` makes of each partition of a DataFrame."""
+    names = needed_columns(plan, frame.columns)
+    rows = frame.select(*numbered(names), F.monotonically_increasing_id().alias(_PLACE))
+    return rows.mapInArrow(lambda batches: consume(_typed_rows(names, map(pa.table, batches), plan)), schema)
+
+
+def require_readable_files(plans: Sequence[FilePlan]) -> None:
+    """Raises the InputError that `read_files` would, for a file that no route can read."""
+    systems = file_systems(plan.file.path for plan in plans)
+    for plan in plans:
+        _route(plan, systems[plan.file.path])
+
+
+def _union(first: DataFrame, second: DataFrame) -> DataFrame:
+    return first.union(second)
+
+
+def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], DataFrame]:
+    if isinstance(system, Catalog):
+        return _tables
+    if system.open_to_workers:
+        return _in_tasks
+    if plan.format == "parquet" and plan.spark_can_read and not plan.compression:
+        return _parquet
+    if plan.splits_at_lines:
+        return _lines
+    if plan.file.size <= MAX_WHOLE_FILE:
+        return _whole
+    suffix = _HADOOP_CODECS.get(plan.compression or "")
+    if plan.format == "jsonl" and plan.encoding == "utf-8" and suffix and plan.file.path.endswith(suffix):
+        return _lines
+    raise InputError(
+        f"{plan.name} has {plan.file.size >> 20:,} MB. Behind a Hadoop URI such a file is read in one piece, of at "
+        f"most {MAX_WHOLE_FILE >> 20} MB. Split it, or save it as UTF-8 JSON Lines or as Parquet with times in "
+        "microseconds, which have no limit."
+    )
+
+
+def _tables(request: _Request, files: Files) -> DataFrame:
+    consume = request.consume  # The request cannot be sent to tasks.
+
+    def rows(file: int, plan: FilePlan) -> DataFrame:
+        frame = cast(Catalog, request.systems[plan.file.path]).frame(plan.file.path)
+        return read_frame(frame, plan, lambda batches: consume(file, batches, None), request.schema)
+
+    return functools.reduce(_union, itertools.starmap(rows, files.items()))
+
+
+def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:
+    weights = [piece.weight for piece in pieces]
+    return balanced(pieces, weights, max(1, min(cores, sum(weights) // _TASK_BYTES)), PIECE_BYTES)
+
+
+def _in_tasks(request: _Request, files: Files) -> DataFrame:
+    cores, consume = request.executor.n_cores, request.consume
+    systems = {file: request.systems[plan.file.path] for file, plan in files.items()}
+    size = min(PIECE_BYTES, max(_TASK_BYTES, sum(plan.file.size for plan in files.values()) // cores))
+    tasks = _share_out([piece for file, plan in files.items() for piece in pieces_of(plan, file, size)], cores)
+
+    def consume_all(numbers: Batches) -> Iterator[pa.RecordBatch]:
+        freeze_imports()
+        for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
+            for piece in tasks[task]:
+                yield from consume(piece.file, _read_piece(systems[piece.file], files[piece.file], piece), piece)
+
+    return request.executor.spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(consume_all, request.schema)
+
+
+def _read_piece(system: FileSystem, plan: FilePlan, piece: Piece) -> Iterator[RawBatch]:
+    try:
+        with system.open(plan.file.path) as stream:
+            yield from read(stream, plan, piece.start, piece.end)
+    except OSError as error:
+        raise InputError(
+            f"An executor cannot read {plan.name}: {error.strerror or error}. On a cluster, a local path must exist "
+            "on every machine; otherwise give an hdfs://, s3a:// or gs:// URI."
+        ) from None
+
+
+def _bare(path: str) -> str:
+    return re.sub(r"^[A-Za-z][\w+.-]*:", "", path).lstrip("/")
+
+
+def _load(request: _Request, files: Files, source: str) -> DataFrame:
+    paths = dict.fromkeys(plan.file.path for plan in files.values())
+    uris = [literal_uri(request.systems[path], path) for path in paths]
+    return request.executor.spark.read.format(source).option("recursiveFileLookup", "true").load(uris)
+
+
+def _by_file(
+    request: _Request,
+    rows: DataFrame,
+    files: Files,
+    parse: Callable[[Iterable[pa.Table], FilePlan], Iterator[RawBatch]],
+) -> DataFrame:
+    """Hand each file's run of rows to `parse`."""
+    at_path: dict[str, list[int]] = {}
+    consume = request.consume  # The request cannot be sent to tasks.
+    for file, plan in files.items():
+        at_path.setdefault(_bare(plan.file.path), []).append(file)
+
+    def consume_all(batches: Batches) -> Iterator[pa.RecordBatch]:
+        freeze_imports()
+        for path, runs in itertools.groupby(runs_of(batches, _PATH), lambda run: run[0]):
+            found = at_path.get(_bare(unquote(path))) or at_path[_bare(path)]
+            tables: Iterable[pa.Table] = (table for _, table in runs)
+            tables = list(tables) if len(found) > 1 else tables  # The members of one zip.
+            for file in found:
+                yield from consume(file, parse(tables, files[file]), None)
+
+    return rows.mapInArrow(consume_all, request.schema)
+
+
+def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
+    for table in tables:
+        yield as_batch(pa.table(table.columns[: len(names)], names=names), plan, table[_PLACE].to_numpy() + 1)
+
+
+def _parquet(request: _Request, files: Files) -> DataFrame:
+    frame = _load(request, files, "parquet")
+    names = list(dict.fromkeys(name for plan in files.values() for name in needed_columns(plan, frame.columns)))
+    where = file_metadata(frame, "file_path").alias(_PATH), file_metadata(frame, "row_index").alias(_PLACE)
+    return _by_file(request, frame.select(*numbered(names), *where), files, functools.partial(_typed_rows, names))
+
+
+def _lines(request: _Request, files: Files) -> DataFrame:
+    def parse(tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
+        for start, runs in itertools.groupby(runs_of(tables, _PLACE), lambda run: run[0]):
+            lines = (line for _, table in runs for line in table["line"].to_pylist())
+            yield from read_json_lines(enumerate(lines, 1), plan, f"after byte {start}, line" if start else "line")
+
+    rows = _load(request, files, "text").select(
+        F.col("value").cast("binary").alias("line"),
+        F.col("_metadata.file_path").alias(_PATH),
+        F.col("_metadata.file_block_start").alias(_PLACE),
+    )
+    return _by_file(request, rows, files, parse)
+
+
+def _whole(request: _Request, files: Files) -> DataFrame:
+    def parse(tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:
+        for table in tables:
+            yield from read(io.BytesIO(table["content"][0].as_py()), plan)
+
+    rows = _load(request, files, "binaryFile").select("content", F.col("_metadata.file_path").alias(_PATH))
+    return _by_file(request, rows, files, parse)

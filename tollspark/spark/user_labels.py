@@ -1,0 +1,257 @@
+"""Target labels that the user gives on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from tollspark.core.errors import InputError, some
+from tollspark.core.scale import Scale
+from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
+from tollspark.inputs.columns import choose
+from tollspark.inputs.settings import Columns, InputSettings
+from tollspark.spark.job import Job
+from tollspark.spark.posts import Posts
+from tollspark.spark.run_scores import scores_of
+from tollspark.spark.sample import first_posts_of, settle_votes
+from tollspark.spark.tables import quoted
+from tollspark.store.cache import Ref
+from tollspark.store.labels import (
+    POST_COLUMNS,
+    StoredLabels,
+    by_text,
+    changed,
+    corrections,
+    keeping_the_draw,
+    on_scale,
+    text_of,
+)
+from tollspark.training.labels import (
+    LEADING_ZEROS,
+    MAX_LABELS,
+    RANDOM,
+    SEPARATOR,
+    Label,
+    is_numbered,
+    keys_of,
+    label_columns,
+    labels_in,
+    match_labels,
+    read_labels,
+    require_few,
+    without_repeated,
+)
+from tollspark.training.refit import last_holders
+from tollspark.training.sample import Sample, UserLabels
+
+# Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
+_EARLIER_RUNS = 31
+
+
+@dataclass(frozen=True)
+class Gathered:
+    """The labelled posts of each target that has any, and what is known of the labels whose posts are not at hand."""
+
+    by_target: dict[str, Ref[UserLabels]]
+    textless: dict[str, set[int]]
+    """By target, the text keys of the labels that are stored without their text."""
+    some_unknown: bool
+    """Some of the given labels name no post that could be found."""
+
+
+def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
+    """Put each target's labelled posts in the cache. Labels that the output folder lacks join `job.new_labels`."""
+    (store := StoredLabels(job.output)).upgrade()
+    as_given = store.current()
+    inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})
+    stored = [on_scale(row, scale) for row in as_given]
+    given, some_unknown = _given(job, targets, scale, stored)
+    texts = by_text(given)
+    given = [
+        *(row for row in (on_scale(row, scale) for row in inherited) if row["label"] and text_of(row) not in texts),
+        *given,
+    ]
+    given = [row | {"scale": list(map(str, scale.values))} for row in keeping_the_draw(given, stored)]
+    if changes := corrections(given, stored):
+        job.warnings.append(f"--labels changes {len(changes):,} stored labels: {some(changes, 10)}.")
+    storable = given if job.config.output.text else [row | {"text": None} for row in given]
+    job.new_labels = changed(storable, stored)
+    require_few(len(by_text(stored) | by_text(given)))
+
+    textless = defaultdict(set)
+    for row in chain.from_iterable((by_text(stored) | by_text(job.new_labels)).values()):
+        if row["text"] is None:
+            textless[row["collection"]].add(row["text_key"])
+    rows = chain.from_iterable((by_text(stored) | by_text(given)).values())
+    labels = _with_texts([row for row in rows if row["collection"] in targets.ingested.collections], targets)
+    if lost := [row for row in labels if row["label"] is None]:
+        job.warnings.append(
+            f"{len(lost):,} stored labels were given on the scale {lost[0]['scale']}, have no sure place on "
+            f"{list(scale.values)}, and were not used. Give those posts new labels, or see `tollspark labels drop`."
+        )
+    labels += _from_targets(job, targets, scale) if job.config.labels.from_targets else []
+
+    by_target = defaultdict(list)
+    about = targets.subjects.with_aliases(*([row[name] for row in labels] for name in SUBJECT_COLUMNS))
+    for row, subject in zip(labels, about or [""] * len(labels), strict=True):
+        if (rank := scale.rank_of(row["label"])) is not None:
+            by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
+    refs = {name: job.cache.add_value(_settled(own, len(scale))) for name, own in by_target.items()}
+    return Gathered(refs, dict(textless), some_unknown)
+
+
+def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:
+    """The usable labels of `--labels` with their posts, and whether some name no post."""
+    source, config = job.request.labels, job.config
+    if isinstance(source, DataFrame):
+        labels = _labels_of_frame(source, config.input)
+    elif source:
+        labels = read_labels(source, config.input)
+    else:
+        return [], False
+    if not labels:
+        job.warnings.append("Every label in --labels is blank, so none was used.")
+    posts, missing = _find_posts(job, targets, {label.key for label in labels}, stored)
+    if len(new := without_repeated(labels, posts, scale, config.input)) < len(labels):
+        job.warnings.append(f"{len(labels) - len(new):,} labels are stored already, for earlier posts in those rows.")
+    matches, warnings = match_labels(new, _each_once(posts), scale, config.input)
+    job.warnings += warnings
+    return [
+        {name: match.post[name] for name in POST_COLUMNS}
+        | {"label": str(scale.values[match.rank])}
+        | {"random": match.part == RANDOM if match.part else config.labels.random}
+        for match in matches
+    ], bool(missing)
+
+
+def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row]) -> tuple[list[Row], set[str]]:
+    """The posts that these keys name, tonight's first, and the keys that name none.
+
+    Labelling takes days, so a post that has left the feed is looked for among the stored labels and in earlier runs.
+    So is a row number, which may have named another post there.
+    """
+    runs = map(job.output.run, job.output.published()[-_EARLIER_RUNS:])
+    places: list[Callable[[set[str]], Sequence[Row]]] = [
+        lambda wanted: _named_posts(targets.essentials, wanted),
+        lambda _: stored,
+        lambda wanted: _named_posts(scores_of(job.spark, runs, POST_COLUMNS), wanted),
+    ]
+    found, missing, numbers = list[Row](), set(keys), dict[str, set[str]]()
+    for place in (place for place in places if missing or numbers):
+        posts = [
+            post
+            for post in place(missing | numbers.keys())
+            if any(key in missing or post["collection"] in numbers.get(key, ()) for key in keys_of(post))
+        ]
+        for post in filter(is_numbered, posts):
+            for key in missing.intersection(keys_of(post | {"post_key": None})):
+                numbers.setdefault(key, set()).add(post["collection"])
+        found, missing = found + posts, missing.difference(*map(keys_of, posts))
+    return found, missing
+
+
+def _each_once(posts: Sequence[Row]) -> list[Row]:
+    """The first of the rows that are one post under one id, or under the ids that a row number has had."""
+    names = [
+        (post["collection"], post["text_key"], post["source_id"] if is_numbered(post) else post["id"]) for post in posts
+    ]
+    return list(dict(zip(reversed(names), reversed(posts), strict=True)).values())
+
+
+def _of_first_release(job: Job, targets: Posts, labelled: Collection[str]) -> list[Row]:
+    """That release stored no labels, but its scores show those that a model was given."""
+    found = []
+    for name, run in last_holders(job.output, job.run.id, targets.ingested.collections.keys() - labelled).items():
+        settings = run.manifest.config["labels"]
+        if run.manifest.models[name].method_version > 1 or settings["from_targets"]:
+            continue
+        if any(row["n_given_labels"] for row in run.rows("summary") if row["collection"] == name):
+            own = scores_of(job.spark, [run], [*POST_COLUMNS, "scored_by", "label_rank"])
+            own = own.where((F.col("collection") == name) & (F.col("scored_by") == "given")).dropDuplicates(
+                ["text_key"]
+            )
+            scale = list(map(str, run.manifest.scale))
+            found += [
+                {column: row[column] for column in POST_COLUMNS}
+                | {"label": scale[row.label_rank], "scale": scale, "random": settings["random"]}
+                for row in own.collect()
+            ]
+    return found
+
+
+def _with_texts(labels: list[Row], targets: Posts) -> list[Row]:
+    """A label that is stored without its text takes it from the targets, and is left out if they have no copy."""
+    if not (wanted := {text_of(row) for row in labels if row["text"] is None}):
+        return labels
+    key = ["collection", "text_key"]
+    keys = F.broadcast(targets.spark.createDataFrame(list(wanted), "collection string, text_key long"))
+    copies = targets.essentials.join(keys, key, "left_semi").groupBy(key).agg(F.min("text").alias("text"))
+    texts = {text_of(row.asDict()): row.text for row in copies.collect()}
+    return [row | {"text": text} for row in labels if (text := row["text"] or texts.get(text_of(row)))]
+
+
+def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
+    """The labels in the targets' own column. They come with the posts each night, so they are never stored."""
+    own, limit = targets.essentials.where(F.col("label").isNotNull()), job.config.sampling.collection_posts
+    sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
+    if large := sorted(name for name, size in sizes.items() if size > limit):
+        job.warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")
+    first = first_posts_of(own, sizes, limit, job.config.seed)
+    rows = first.select(*POST_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
+    require_few(len(rows))
+    if unusable := sum(scale.rank_of(row.label) is None for row in rows):
+        job.warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
+    return [row.asDict() | {"random": job.config.labels.random} for row in rows]
+
+
+def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
+    columns = choose(frame.columns, Columns(subject="subject")) | choose(frame.columns, label_columns(settings))
+    if not {"id", "label"} <= columns.keys():
+        raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
+    fields = [field for field in ("collection", "id", "subject", "label", "text") if field in columns]
+    texts = frame.select(*(quoted(columns[field]).cast("string").alias(field) for field in fields))
+    rows = texts.where(F.trim("label") != "").limit(MAX_LABELS + 1).collect()
+    require_few(len(rows))
+    return list(labels_in({field: pa.array([row[field] for row in rows], pa.string()) for field in fields}))
+
+
+def _post_keys() -> Column:
+    """`labels.keys_of`, in the JVM."""
+
+    def keys(post_id: Column) -> Column:
+        collection, loose = (F.regexp_replace(name, LEADING_ZEROS, "") for name in ("collection", post_id))
+        reference = F.substring(F.sha2(F.concat_ws(SEPARATOR, "collection", post_id), 256), 1, 16)
+        return F.array(reference, F.concat_ws(SEPARATOR, collection, loose), F.concat(F.lit(SEPARATOR), loose))
+
+    ids = F.array(
+        F.col("id"),
+        F.regexp_replace("id", ID_ENDINGS, ""),
+        F.coalesce("former_id", "id"),
+        F.coalesce("post_key", "id"),
+        F.concat_ws("~", "id", "post_key"),
+    )
+    return F.flatten(F.transform(F.array_distinct(ids), keys))
+
+
+def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
+    keys = posts.sparkSession.createDataFrame([(key,) for key in wanted], "key string")
+    keyed = posts.select(*POST_COLUMNS, F.explode(_post_keys()).alias("key"))
+    rows = keyed.join(F.broadcast(keys), "key", "left_semi").drop("key").distinct().limit(5 * MAX_LABELS + 1).collect()
+    if len(rows) > 5 * MAX_LABELS:
+        raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
+    return sorted((row.asDict() for row in rows), key=str)
+
+
+def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> UserLabels:
+    keys, texts, subjects, ranks, random = zip(*sorted(rows), strict=True)
+    _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+    votes = np.zeros((len(firsts), n_classes))
+    np.add.at(votes, (which, list(ranks)), 1)
+    about = [subjects[first] for first in firsts]
+    posts = Sample.of([texts[first] for first in firsts], settle_votes(votes), subjects=about)
+    return UserLabels(posts, np.bincount(which, random) > 0)

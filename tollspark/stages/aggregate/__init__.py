@@ -1,1 +1,0 @@
-"""From the scores to a run's small tables."""

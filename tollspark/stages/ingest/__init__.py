@@ -1,1 +1,0 @@
-"""From files or a DataFrame to the cached table of posts."""

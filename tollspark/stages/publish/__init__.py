@@ -1,1 +1,0 @@
-"""Describing a finished run, checking it and making it visible."""

@@ -1,1 +1,0 @@
-"""From the posts to the bounded inputs of training."""

@@ -1,1 +1,0 @@
-"""Scoring every post."""

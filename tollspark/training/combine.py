@@ -1,0 +1,104 @@
+"""From a target's word model to one that other views take part in, and that has learned from them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tollspark.core.settings import Method
+from tollspark.model.batch import OK
+from tollspark.model.decisions import softmax
+from tollspark.model.linear import Linear, Pooled, fold
+from tollspark.model.predictor import Combined, Predictor, TargetModel
+from tollspark.model.views import WORDS, EncoderView, Ensemble, values_at
+from tollspark.text.features import rows_of
+from tollspark.training.adaptation import MIN_POSTS
+from tollspark.training.calibration import Anchor, calibrated, estimate_shares
+from tollspark.training.encoder import MUCH_FOREIGN
+from tollspark.training.profiles import Selection
+from tollspark.training.sample import Sample
+from tollspark.training.targets import TargetPosts, ViewFit, ViewTrainer
+from tollspark.training.word_classifier import fit_correction
+
+_DISTILLING_PENALTY, _DISTILLING_FOLDS = 0.3, 3
+_WORD_SHARES = 0.5
+
+
+def combine_views(
+    model: TargetModel,
+    pooled: Pooled,
+    trainers: Sequence[ViewTrainer],
+    posts: Sample,
+    n_drawn: int,
+    selection: Selection,
+    method: Method,
+    languages: Sequence[str] = (),
+) -> TargetModel:
+    """Fit each view in turn, calibrate the whole, and distil it into the word `model`.
+
+    The first `n_drawn` posts are a random sample. The rest were labelled, or scored in a table. The views read
+    `languages` beyond the sources'.
+    """
+    target = _readable(posts, model, pooled, languages)
+    if not (drawn := target.used < n_drawn).any():
+        return model
+    ensemble, fits = Ensemble([], Linear.zero(len(pooled.class_mix)), list(languages)), list[ViewFit]()
+    for trainer in trainers:
+        # Views that vote are judged without each other, so that two bad ones cannot back each other.
+        stacked = replace(ensemble, views=[view for view in ensemble.views if view.base_weight is not None])
+        fits.append(fit := trainer.fit(target, Predictor(replace(model, ensemble=stacked), pooled), method))
+        model = fit.model or model
+        ensemble = replace(ensemble, views=[*ensemble.views, fit.view]) if fit.view else ensemble
+
+    predictor = Predictor(replace(model, ensemble=ensemble), pooled)
+    combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
+    if drawn.sum() >= MIN_POSTS:
+        shares, error = model.estimator.shares, model.estimator.error
+        if not model.trust.is_anchored:
+            # Any one view mistakes part of a topic for sentiment, and two views err differently.
+            shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix, model.params.share_bias)
+            shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)
+            error = np.full_like(error, max(model.params.share_error, model.trust.share_error))
+        with_encoder = any(isinstance(view, EncoderView) for view in ensemble.views)
+        with_encoder &= float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN  # In another language its shares are poor.
+        anchor = Anchor(shares, error)
+        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], anchor, with_encoder)
+
+    threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
+    if 0 < budget < 1 and predictor.specs:
+        threshold = float(np.quantile(_distilled_confidence(model, target, words, combined)[drawn], budget))
+    distilled = _distil(model, target, words, combined, np.ones(len(drawn), bool))
+    return replace(
+        model,
+        own=fold([(1, model.own), (1, distilled)]),
+        ensemble=replace(ensemble, distilled=distilled, doubt_threshold=threshold) if ensemble.views else None,
+        warnings=model.warnings + sorted({code for fit in fits for code in fit.warnings}),
+        diagnostics=model.diagnostics | {"other_members": [row for fit in fits for row in fit.members]},
+    )
+
+
+def _readable(posts: Sample, model: TargetModel, pooled: Pooled, languages: Sequence[str]) -> TargetPosts:
+    batch = Predictor(model, pooled).masked(posts.batch())
+    foreign = batch.only_in(languages, pooled)
+    used = np.flatnonzero((batch.against(pooled)[0] == OK) | foreign)
+    known = values_at(batch.keys[used], model.user_keys, model.user_ranks)
+    return TargetPosts(batch, used, rows_of(batch.reading())[used], foreign[used], known)
+
+
+def _distil(
+    model: TargetModel, target: TargetPosts, words: np.ndarray, combined: Combined, posts: np.ndarray
+) -> Linear:
+    """What brings the word model's probabilities to the ensemble's, on those of `posts` where a view spoke."""
+    heard, offsets = posts & ~target.foreign & (combined.scored_by != WORDS), model.probability_offsets
+    if heard.sum() < MIN_POSTS:
+        return Linear.zero(len(offsets))
+    wanted = softmax(combined.log_odds[heard] + offsets)
+    return fit_correction(target.rows[heard], wanted, _DISTILLING_PENALTY, words[heard] + offsets)
+
+
+def _distilled_confidence(model: TargetModel, target: TargetPosts, words: np.ndarray, combined: Combined) -> np.ndarray:
+    """The distilled word model's confidence on posts outside the sample: each post's comes from a fit without it."""
+    log_odds, folds = words.copy(), np.arange(len(words)) % _DISTILLING_FOLDS
+    for held in (folds == number for number in range(_DISTILLING_FOLDS)):
+        log_odds[held] += _distil(model, target, words, combined, ~held).log_odds(target.rows[held])
+    return model.decide(log_odds, target.keys, np.full(len(words), OK)).confidence

@@ -1,0 +1,274 @@
+"""Models that were trained elsewhere: other teams' runs, sequence classifiers and tables of scores.
+
+All that is known of one is how it ranks the target's posts.
+"""
+
+import csv
+import io
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy import sparse
+from scipy.stats import rankdata
+
+from tollspark.core.decoding import decode
+from tollspark.core.errors import InputError
+from tollspark.core.settings import Method, TollSettings
+from tollspark.core.stored import stored
+from tollspark.encoder.classifier import ClassifierSpec, valence_of
+from tollspark.fs.files import file_system
+from tollspark.model.decisions import centred, expected_rank
+from tollspark.model.linear import Linear, fold
+from tollspark.model.predictor import Predictor
+from tollspark.model.views import ClassifierView, QuantileMap, TableView, values_at
+from tollspark.store.cache import Cache
+from tollspark.store.models import Models
+from tollspark.store.output import find_run
+from tollspark.text.product import column_counts
+from tollspark.training.adaptation import MIN_POSTS, agreement_with, run_toll
+from tollspark.training.embedding import embed_samples, embedded_ref
+from tollspark.training.encoder import Embedded
+from tollspark.training.problems import Sampled
+from tollspark.training.sample import Sample, ScoreTable, sample_order
+from tollspark.training.targets import TargetPosts, Training, ViewFit, ViewPlan
+from tollspark.training.tasks import Call
+
+_START, _KNOTS = 0.4, 16
+# Trust grows from none to full between these correlations with the rest of the model, less chance.
+_NO_TRUST, _FULL_TRUST = 0.1, 0.5
+
+MAX_SCORES, _MAX_BYTES = 200_000, 500_000_000
+_COLUMNS = ("collection", "id", "score")
+
+Scores = dict[tuple[str, str], float]
+"""By collection and id. The collection is "" where the table names none."""
+
+
+@stored("exported", "name linear")
+@dataclass(frozen=True)
+class Exported:
+    """Another team's pooled classifier."""
+
+    name: str
+    linear: Linear
+
+
+def weigh(
+    name: str, rows: sparse.csr_matrix, anchor: np.ndarray, member: np.ndarray, settings: TollSettings
+) -> tuple[float, ViewFit]:
+    """A member's share of the log-odds, and a fit without a view that reports it.
+
+    `anchor` and `member` are the log-odds (u, K) of the base and of the member, on the `rows` that the member covers.
+    """
+    row = {"name": name, "agreement": None, "start_weight": _START, "toll_weight": None, "final_weight": 0.0}
+    if len(anchor) < MIN_POSTS:
+        return 0.0, ViewFit(None, [row], ["outside_member_unmatched"])
+    both, chance = centred(np.array([anchor, member])), 2 / np.sqrt(len(anchor))  # Two standard errors.
+    agreement = agreement_with(anchor, both)
+    trust, weight = np.clip((agreement[1] - chance - _NO_TRUST) / (_FULL_TRUST - _NO_TRUST), 0, 1), _START
+    if trust > 0 and settings.enabled:
+        found = float(run_toll(rows, both, np.array([1 - _START, _START]), agreement, settings, None)[0][1])
+        row["toll_weight"], weight = found, weight + settings.influence * (found - _START)
+    share, inverted = float(trust * min(weight, 0.99)), agreement[1] < -_NO_TRUST - chance
+    warnings = ["outside_member_inverted"] if inverted else ["outside_member_useless"] * (share < _START / 10)
+    return share, ViewFit(None, [row | {"agreement": float(agreement[1]), "final_weight": share}], warnings)
+
+
+def fit_scores(
+    name: str, keys: np.ndarray, scores: np.ndarray, target: TargetPosts, base: Predictor, method: Method
+) -> ViewFit:
+    """A TableView of the `scores` (n,), on any scale, that a model gave to the posts with these text `keys` (n,)."""
+    order = np.argsort(keys)
+    own = values_at(target.keys, keys[order], scores[order])
+    covered = ~np.isnan(own)
+    anchor = centred(target.log_odds(base)[covered])
+    if len(anchor) < MIN_POSTS:
+        return weigh(name, target.rows[covered], anchor, anchor, method.toll)[1]
+    quantiles = match_quantiles(own[covered], anchor)
+    share, fit = weigh(name, target.rows[covered], anchor, quantiles(own[covered]), method.toll)
+    return replace(fit, view=TableView(share / (1 - share), quantiles, keys[order], scores[order])) if share else fit
+
+
+def match_quantiles(scores: np.ndarray, anchor: np.ndarray) -> QuantileMap:
+    """A score (u,) is worth the log-odds of the posts that the anchor (u, K) ranks as high. Ties share a knot."""
+    ranked = anchor[np.argsort(expected_rank(anchor), kind="stable")]
+    scores = np.sort(scores)
+    bins = ((rankdata(scores) - 0.5) * _KNOTS / len(scores)).astype(int)
+    groups = [bins == number for number in np.unique(bins)]
+    knots = np.array([np.median(scores[group]) for group in groups])
+    return QuantileMap(knots, np.array([ranked[group].mean(axis=0) for group in groups]))
+
+
+@dataclass(frozen=True)
+class TableTrainer:
+    """Weighs a table of scores."""
+
+    table: ScoreTable
+
+    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+        """A view that speaks on the posts in the table."""
+        return fit_scores(self.table.name, self.table.posts.keys, self.table.scores, target, base, method)
+
+
+@dataclass(frozen=True)
+class ClassifierTrainer:
+    """Weighs a sequence classifier, by its `scores` of the target's posts."""
+
+    name: str
+    spec: ClassifierSpec
+    scores: Embedded
+
+    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+        """A view that remembers those scores, and runs the classifier on other posts."""
+        scores = self.scores.vectors[target.used, 0].astype(np.float64)
+        fit = fit_scores(self.name, target.keys, scores, target, base, method)
+        return replace(fit, view=ClassifierView(**vars(fit.view), spec=self.spec)) if fit.view else fit
+
+
+@dataclass(frozen=True)
+class ExportedTrainer:
+    """Weighs another team's classifier."""
+
+    exported: Exported
+
+    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+        """It is linear in the same features, so its part for this target's columns folds into the word model.
+
+        Feature versions hash plain words alike, so a classifier of an earlier one still serves.
+        """
+        columns, native, model = column_counts(target.rows)[0], ~target.foreign, base.model
+        theirs, rows = Linear(columns, self.exported.linear.weights_at(columns)), target.rows[native]
+        share, fit = weigh(self.exported.name, rows, target.log_odds(base)[native], theirs.log_odds(rows), method.toll)
+        if not share:
+            return fit
+        own, self_trained = fold([(1 - share, model.own), (share, theirs)]), fold([(1 - share, model.self_trained)])
+        pooled_weight = (1 - share) * model.pooled_weight
+        return replace(fit, model=replace(model, pooled_weight=pooled_weight, own=own, self_trained=self_trained))
+
+
+def on_scale(linear: Linear, n_classes: int) -> Linear:
+    """The same classifier for a scale of another length, whose ends it shares."""
+    theirs, ours = np.linspace(0, 1, linear.weights.shape[1]), np.linspace(0, 1, n_classes)
+    mapping = np.array([np.interp(ours, theirs, unit) for unit in np.eye(len(theirs))], np.float32)
+    return Linear(linear.columns, centred(linear.weights @ mapping))
+
+
+class ExportedPlan(ViewPlan):
+    """Reads each run in `outside.runs`."""
+
+    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
+        self.inputs = [cache.add_value(_read(path, n_classes)) for path in method.outside.runs]
+
+    @staticmethod
+    def is_on(method: Method) -> bool:
+        """Whether `outside.runs` names any."""
+        return bool(method.outside.runs)
+
+    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
+        """One per run, the same for every target."""
+        return dict.fromkeys(posts, [Call("exported", ExportedTrainer, (ref,)) for ref in self.inputs])  # noqa: RUF024
+
+
+def _read(path: str, n_classes: int) -> Exported:
+    run = find_run(path)
+    return Exported(path, on_scale(Models.of(run).pooled(run.manifest.fallback.pooled_id).linear, n_classes))
+
+
+class ClassifierPlan(ViewPlan):
+    """Finds each model in `outside.classifiers`."""
+
+    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
+        self.named = {name: ClassifierSpec.of(name, method.encoder.max_tokens) for name in method.outside.classifiers}
+        self.specs = list(self.named.values())
+
+    @staticmethod
+    def is_on(method: Method) -> bool:
+        """Whether `outside.classifiers` names any."""
+        return bool(method.outside.classifiers)
+
+    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
+        """One per classifier, once it has scored the posts."""
+        for spec in self.specs:
+            embed_samples(training.scheduler, spec, posts.values())
+        return {
+            target: [
+                Call("classifier", ClassifierTrainer, (name, spec, embedded_ref(spec, own)))
+                for name, spec in self.named.items()
+            ]
+            for target, own in posts.items()
+        }
+
+
+class TablePlan(ViewPlan):
+    """Tables name posts by id, so the sample stage has already matched them to each target."""
+
+    @staticmethod
+    def is_on(method: Method) -> bool:
+        """Whether `outside.tables` names any."""
+        return bool(method.outside.tables)
+
+    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
+        """One per table."""
+        return {name: [Call("table", TableTrainer, (ref,)) for ref in training.targets[name].tables] for name in posts}
+
+
+def read_scores(path: str) -> Scores:
+    """The scores in a CSV or Parquet file. Raises InputError for one that is unusable."""
+    scores: Scores = {}
+    try:
+        for number, row in enumerate(_records(path), 1):
+            if number > MAX_SCORES:
+                raise InputError(f"{path} has over {MAX_SCORES:,} rows, which is the limit. Give a sample of them.")
+            if (score := _score(row["score"], f"Record {number} of {path}")) is None:
+                continue
+            collection, post_id = ("" if row.get(name) is None else str(row[name]).strip() for name in _COLUMNS[:2])
+            if scores.setdefault((collection, post_id), score) != score:
+                raise InputError(f"{path} gives the id {post_id} two scores. Keep one, or add a `collection` column.")
+    except (OSError, csv.Error, pa.ArrowException) as error:
+        raise InputError(f"Cannot read the score table {path}: {error}. Give a UTF-8 CSV or Parquet file.") from None
+    if not scores:
+        raise InputError(f"The score table {path} holds no score. Fill its `score` column.")
+    return scores
+
+
+def _records(path: str) -> Iterator[dict[str, Any]]:
+    files = file_system(path)
+    if (info := files.info(path)) is None or info.is_folder or info.size > _MAX_BYTES:
+        raise InputError(f"The score table {path} is missing, a folder, or over 500 MB. Name one CSV or Parquet file.")
+    content = files.read(path)
+    if content.startswith(b"PAR1"):
+        table = pq.ParquetFile(io.BytesIO(content))
+        names = table.schema_arrow.names
+        batches = table.iter_batches(columns=[name for name in _COLUMNS if name in names])
+        rows: Iterator[dict[str, Any]] = (row for batch in batches for row in batch.to_pylist())
+    else:
+        rows = reader = csv.DictReader(io.StringIO(decode(content), newline=""))
+        names = list(reader.fieldnames or ())
+    if not {"id", "score"} <= set(names):
+        raise InputError(f"The score table {path} needs the columns `id` and `score`, and has {names}. Rename them.")
+    return rows
+
+
+def _score(value: Any, where: str) -> float | None:
+    """None for a blank."""
+    text = "" if value is None else str(value).strip()
+    try:
+        score = float(text or "nan")
+    except ValueError:
+        score = math.inf if (valence := valence_of(text)) is None else valence
+    if math.isinf(score):
+        raise InputError(f"{where} has the score {text[:40]!r}. Use numbers, or negative, neutral and positive.")
+    return None if math.isnan(score) else score
+
+
+def score_table(name: str, scored: list[tuple[str, str, float]], seed: int) -> ScoreTable:
+    """Make a table of each post's text, subject and score. Copies of a text with one subject share their mean score."""
+    posts = Sample.of([one[0] for one in scored], subjects=[one[1] for one in scored])
+    _, firsts, which = np.unique(sample_order(posts.keys, seed), return_index=True, return_inverse=True)
+    means = np.bincount(which, [score for *_, score in scored]) / np.bincount(which)
+    return ScoreTable(name, posts.take(firsts), means)

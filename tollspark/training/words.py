@@ -1,0 +1,173 @@
+"""From a target's word classifiers to one adapted, folded and calibrated model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tollspark.core.settings import METHOD_VERSION, Method
+from tollspark.model.batch import OK, Batch
+from tollspark.model.decisions import centred
+from tollspark.model.linear import Linear, Pooled, fold
+from tollspark.model.predictor import Predictor, TargetModel
+from tollspark.model.shares import ShareEstimator
+from tollspark.model.trust import TransferParams, Trust
+from tollspark.text.features import term_names
+from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
+from tollspark.training.calibration import Anchor, calibrated, estimate_shares, learn_from_labels
+from tollspark.training.profiles import Selection, similarity_words
+from tollspark.training.sample import Collection, Sample, UserLabels
+from tollspark.training.search_terms import names_of
+from tollspark.training.word_classifier import Member, scaled_rows
+
+_POOLED_WEIGHT = 0.6
+
+_LOW_SIMILARITY, _MIN_KNOWN_WORDS = 0.15, 0.5
+_SHOWN_PIVOTS = 20
+
+
+@dataclass(frozen=True)
+class WordAdaptation:
+    """An adaptation, and its target classifiers over the whole feature space."""
+
+    found: Adaptation
+    self_trained: Linear
+
+
+def adapt_words(
+    target: Collection,
+    pooled: Pooled,
+    members: Sequence[Linear],
+    similarities: Sequence[float],
+    method: Method,
+    known: np.ndarray | None = None,
+) -> WordAdaptation:
+    """Adapt with the pooled classifier as the first member. `known` (u,) holds the user's label ranks, or NaN."""
+    nothing = Linear.zero(1, len(pooled.class_mix))
+    if not method.transfer.adapt or len(target) < MIN_POSTS:
+        alone = np.array([centred(pooled.linear.log_odds(target.rows))] * (len(members) + 1))
+        return WordAdaptation(Adaptation.none(alone, np.eye(len(alone))[0]), nothing)
+
+    rows = target.rows
+    log_odds = centred(np.array([model.log_odds(rows) for model in (pooled.linear, *members)]))
+    anchored, own = method.members.pooled, scaled_rows(rows)
+    start = starting_weights([_POOLED_WEIGHT * anchored], similarities if anchored else [1] * len(members))
+    found = adapt_members(log_odds, start, rows, own.rows, target.keys, method, known)
+    return WordAdaptation(found, nothing if found.self_trained is None else own.linear(found.self_trained))
+
+
+def fit_target_model(
+    sample: Sample,
+    pooled: Pooled,
+    pooled_id: str,
+    members: Sequence[Member],
+    selection: Selection,
+    params: TransferParams,
+    method: Method,
+    user_labels: UserLabels | None = None,
+    name: str = "",
+    anchor: Anchor | None = None,
+) -> TargetModel:
+    """The word model of the target `name`, given its sample, its trained members and how much to transfer.
+
+    An `anchor` stands in for the estimate of the shares that needs no labels.
+    """
+    names = names_of(name, sample, pooled) if method.members.neutralise_search_terms else ""
+    whole = sample.batch().masking(names)
+    sampled = sample.take(whole.against(pooled)[0] == OK)
+    usable, known = _with_labelled(sampled, user_labels)
+    similarity, n_classes = max(selection.real_similarities, default=0), len(pooled.class_mix)
+    trust = Trust.at(similarity, selection.closeness, params.sources_alike, n_classes)
+    params, trust = params.near(selection.closeness), replace(trust, is_anchored=anchor is not None)
+    target = usable.collection(names)
+    linears = [member.linear for member in members]
+    adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
+    model = pooled_model(pooled, pooled_id, params, method, trust)
+    model = replace(model, names=names, **_folded(adaptation, pooled, linears, params))
+
+    batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
+    if len(usable):
+        log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
+        own = np.arange(len(sampled) or len(usable))
+        free = estimate_shares(log_odds[own], selection.expected_mix, params.share_bias)
+        anchor = anchor or Anchor(free, model.estimator.error)
+        if user_labels is not None and known is not None:
+            model, anchor = learn_from_labels(model, target, log_odds, known, user_labels, anchor, len(own))
+        if len(own) >= MIN_POSTS:
+            log_odds = Predictor(model, pooled).words.log_odds(batch, own)
+            model = calibrated(model, pooled, log_odds, batch.keys[own], anchor)
+
+    terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
+    pivots = [[term for _ in member.pivots[:_SHOWN_PIVOTS] if (term := next(terms))] for member in members]
+    known_words = whole.known_word_share(pooled)
+    diagnostics = adaptation.found.diagnostics | {
+        "weights": adaptation.found.mixed_weights(params).tolist(),
+        "pivots": pivots,
+        "known_word_share": known_words,
+        "selection": selection.describe(),
+    }
+    warnings = {
+        "no_similar_source": len(usable) >= MIN_POSTS and max(selection.similarities.values()) < _LOW_SIMILARITY,
+        "mostly_unknown_words": known_words < _MIN_KNOWN_WORDS,
+        "not_validated": params.n_held_out == 0,
+        "adaptation_did_not_help": method.transfer.adapt and params.members == params.self_training == 0,
+        "member_disagrees": min(adaptation.found.diagnostics.get("agreement", [1])) < 0.1,
+    }
+    codes = [code for code, applies in warnings.items() if applies]
+    return replace(model, adapted_on=similarity_words(sample), warnings=codes, diagnostics=diagnostics)
+
+
+def pooled_model(
+    pooled: Pooled, pooled_id: str, params: TransferParams, method: Method, trust: Trust | None = None
+) -> TargetModel:
+    """The pooled classifier alone, for posts that nothing was adapted to. Without `trust`, no source is near them."""
+    n_classes, mix, nothing = len(pooled.class_mix), pooled.class_mix, np.zeros(0, np.int64)
+    trust = trust or Trust.at(0, 0, params.sources_alike, n_classes)
+    error = np.full(n_classes, max(params.share_error, trust.share_error))
+    # With no sample to anchor on, the estimator assumes a classifier that sees half of any change.
+    estimator = ShareEstimator(mix, mix, mix, 2 * np.eye(n_classes), error)
+    return TargetModel(
+        pooled_id=pooled_id,
+        pooled_weight=params.temperature,
+        own=Linear.zero(n_classes),
+        self_trained=Linear.zero(1, n_classes),
+        label_offsets=np.zeros(n_classes),
+        probability_offsets=np.log(mix),
+        most_probable=method.labels.decision == "most_probable",
+        estimator=estimator,
+        params=params,
+        user_keys=nothing,
+        user_ranks=nothing,
+        adapted_on=None,
+        warnings=[],
+        diagnostics={},
+        feature_version=pooled.feature_version,
+        method_version=METHOD_VERSION,
+        trust=trust,
+    )
+
+
+def _with_labelled(usable: Sample, user_labels: UserLabels | None) -> tuple[Sample, np.ndarray | None]:
+    """These posts, then the labelled ones that they lack; and each post's given rank or NaN."""
+    if user_labels is None:
+        return usable, None
+    missing = user_labels.posts.take(~np.isin(user_labels.posts.keys, usable.keys))
+    usable = Sample.joined([usable, missing])
+    ranks = dict(zip(user_labels.posts.keys.tolist(), user_labels.posts.labels.tolist(), strict=True))
+    return usable, np.array([ranks.get(key, np.nan) for key in usable.keys.tolist()])
+
+
+def _folded(adaptation: WordAdaptation, pooled: Pooled, members: Sequence[Linear], params: TransferParams) -> dict:
+    """The model's weights, which give `adaptation.found.outputs.calibrated(params)` on the sample."""
+    weights, n_classes = params.temperature * adaptation.found.mixed_weights(params), len(pooled.class_mix)
+    parts = [(weight, member) for weight, member in zip(weights[1:], members, strict=True) if weight]
+    factor = params.temperature * params.self_training
+    return {
+        "pooled_weight": float(weights[0]),
+        "own": fold([(1, Linear.zero(n_classes)), *parts]),
+        "self_trained": fold([(factor, adaptation.self_trained)]) if factor else Linear.zero(1, n_classes),
+    }
+
+
+def _shown_pivots(members: Sequence[Member]) -> np.ndarray:
+    return np.concatenate([np.zeros(0, np.int32), *(member.pivots[:_SHOWN_PIVOTS] for member in members)])
