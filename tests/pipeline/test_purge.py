@@ -218,3 +218,11 @@ def test_a_purge_that_the_second_release_left_unfinished_is_finished(output):
     assert pending_ids(str(output)) == [post["id"]]
     assert tollspark("purge", "--id", "404", output).code == 0
     assert holders(output, post["text"]) == []
+
+
+def test_without_repost_marks_only_copies_and_retweets_go_with_a_post(tmp_path):
+    opening = "word " * 25
+    texts = [opening + "love it", opening + "love it", f"RT @a: {opening}…", opening + "it is awful"]
+    posts = ingested(tmp_path / "in", [{"id": f"p{n}", "text": text} for n, text in enumerate(texts)])
+    assert tollspark("purge", "--id", "p0", posts).code == 0
+    assert pq.read_table(posts / "posts/part-0.parquet")["id"].to_pylist() == ["p3"]

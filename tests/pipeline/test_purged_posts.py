@@ -65,5 +65,22 @@ def test_a_row_number_removes_only_the_post_that_is_meant(feed):
     assert f"--id {key}" in feed.purge("--id", 2, code=2).err
     feed.purge("--id", key)
     feed.purge("--id", 3, "--run", feed.latest.id)
+    feed.purge("--id", 3, code=2)  # Repeated, it would take the first night's third post.
     feed.night(feed.export("acme.csv", numbered(map(post, (5, 6, 7, 1)))))
     assert (feed.texts(), feed.counts()) == (sorted(map(text_of, (0, 2, 3, 4, 6, 7))), (6, 6))
+
+
+def test_an_undated_post_stays_out_in_any_row_and_its_like_in_another_collection_stays(feed):
+    texts, rival = (
+        [{"text": text} for text in ("new", "great", "fine")],
+        feed.export("rival.csv", [{"id": 1, "text": "great"}]),
+    )
+    feed.night(feed.export("acme.csv", numbered(texts[1:])), rival)
+    feed.purge("--id", 1, code=2)
+    feed.purge("--id", 1, "--collection", "acme")
+    feed.night(feed.export("acme.csv", numbered(texts)), rival)
+    assert sorted(feed.query("SELECT collection, text FROM tollspark_current")) == [
+        ("acme", "fine"),
+        ("acme", "new"),
+        ("rival", "great"),
+    ]

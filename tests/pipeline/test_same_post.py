@@ -92,3 +92,18 @@ def test_a_dataframes_index_is_a_row_number_too(team, tmp_path):
     run = tollspark.run(team.folder / "sources.csv", posts, team.out, config=config)
     assert sorted(run.table("scores")["id"].to_pylist()) == list("01234")
     assert sum(run.history("shares")["n_posts"].to_pylist()) == 75
+
+
+def test_a_quiet_night_with_ids_of_its_own_replaces_no_post(feed):
+    first, second = (
+        feed.export(f"{start}.csv", [post(start + n, id=f"response_{n:04}") for n in range(size)])
+        for start, size in ((0, 12), (50, 3))
+    )
+    feed.night(f"acme={first}")
+    assert "input.columns.id" in feed.night(f"acme={second}", code=2).err
+
+
+def test_an_edit_replaces_the_rows_of_all_subjects(feed):
+    for text in "Acme is good but Tram is bad", "Acme is very good":
+        feed.night(feed.export("acme.csv", [post(0, text=text)]), settings=["input.subjects=Acme,Tram"])
+    assert (feed.texts(), feed.counts()) == ([text], (1, 1))

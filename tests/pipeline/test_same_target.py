@@ -4,6 +4,7 @@ import pytest
 
 from tests.pipeline.feed import post, without
 from tests.pipeline.team import summary
+from tests.sample_run import tollspark
 from tollspark.spark.continuity import undated
 
 POSTS, LATER = ([post(n) for n in numbers] for numbers in (range(20), range(20, 30)))
@@ -53,11 +54,28 @@ def test_a_target_whose_columns_are_guessed_otherwise_keeps_its_results_until_th
     rival = feed.export("rival.csv", LATER)
     feed.night(feed.export("acme.csv", POSTS), rival)
     acme = feed.export("acme.csv", renamed(POSTS, "text", "body"))
-    for _ in range(2):  # The failed night is no new baseline.
-        feed.night(acme, rival, code=3)
+    feed.night(acme, rival, code=3)
     own, other = summary(feed.latest).values()
     assert (own["status"], own["n_posts"], other["status"]) == ("stale", 20, "ok")
     assert "'body' would be read as the text" in own["error"]
     for changed, field in (renamed(POSTS, "date", "created_at"), "created_at"), (without("id", POSTS), "id"):
         assert f"input.columns.{field}" in feed.night(feed.export("acme.csv", changed), code=2).err
     feed.night(feed.export("acme.csv", renamed(POSTS, "text", "body")), settings=["input.columns.text=body"])
+
+
+def test_a_failed_input_of_several_targets_keeps_its_columns_through_pruning(feed):
+    own, rival = ([one | {"collection": f"{name}{n % 2}"} for n, one in enumerate(POSTS)] for name in "ab")
+    feed.night(feed.export("a/in.csv", own), other := feed.export("b/in.csv", rival))
+    for _ in range(2):
+        feed.night(feed.export("a/in.csv", renamed(own, "text", "body")), other, code=3)
+        feed.prune()
+
+
+def test_dated_files_that_were_ingested_first_need_a_name(feed):
+    for day, code in (1, 0), (2, 2):
+        assert (
+            tollspark("ingest", feed.export(f"acme-2026-03-0{day}.csv", POSTS), "--output", feed.folder / "clean").code
+            == 0
+        )
+        result = feed.night(feed.folder / "clean", code=code)
+    assert "acme-2026-03-01=" in result.err

@@ -4,10 +4,12 @@ import os
 import random
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests.pipeline.team import exit_code
 from tests.store.nights import day, in_duckdb, in_spark, night, unfinished_night
+from tollspark.core.schemas import SCORES, table_schema
 from tollspark.fs.local import LocalFiles
 from tollspark.store.history import states
 from tollspark.store.manifest import RUN_VERSION
@@ -200,3 +202,15 @@ def test_the_list_gives_each_runs_state(output, capsys):
     expected = zip([*ids, running.id], ["published", "held", "latest", "withdrawn", "running"], strict=True)
     assert [tuple(line.split()[:2]) for line in lines] == list(expected)
     assert "gates.max_share_change" in lines[1]
+
+
+def test_an_earlier_releases_post_that_moved_between_rows_counts_once(spark, output):
+    for first in range(2):
+        run = output.run(night(output, POSTS, day(first)))
+        rows = [
+            {"collection": "tram", "id": str(n), "source_id": str(n), "text_key": n - first, "label_rank": 0}
+            for n in range(1, 4)
+        ]
+        run.write_table("scores", rows, table_schema(SCORES, pa.int64()))
+    query = "SELECT text_key FROM tollspark_current"
+    assert in_duckdb(output, query) == in_spark(spark, output, query) == [(0,), (1,), (2,), (3,)]

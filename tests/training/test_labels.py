@@ -8,6 +8,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.text.features import text_keys
 from tollspark.training.labels import Label, match_labels, read_labels, reference
 
 SCALE = Scale((-1, 0, 1))
@@ -80,3 +81,11 @@ def test_labels_that_cannot_be_used_are_counted_by_cause():
 def test_a_sample_is_on_the_scale_and_other_files_go_through_the_map():
     sampled = ("b", f"informative-{reference('b', '2')}", "1")
     assert matched(sampled, ("b", "002", "1"), label_map={"1": -1, "5": 1})[0] == [(2, 2), (3, 0)]
+
+
+def test_a_text_chooses_among_the_posts_of_a_row_number_and_a_comment_is_no_text(tmp_path):
+    keys = text_keys(["good", "bad"])
+    posts = [{"collection": "a", "id": "1", "post_key": f"row-{key}", "text_key": key} for key in keys]
+    for column, expected in ("text", posts[1:]), ("comment", posts):
+        labels = read(write_csv(tmp_path / "labels.csv", [{"id": 1, "label": 1, column: "bad"}]))
+        assert [match.post for match in match_labels(labels, posts, SCALE, InputSettings())[0]] == expected

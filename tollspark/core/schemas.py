@@ -43,8 +43,8 @@ ID_ENDINGS = r"(~[0-9a-f]{20})+$"
 
 ROW_KEY = "row-"
 """Starts the `post_key` of a post whose id is only a row number."""
-LONG_ID = 12
-"""An id of so many characters is taken to name one post everywhere. A shorter one may name several."""
+SHORT_ID = r"^(.{0,11}|\D*\d{1,7})$"
+"""An id that may name several posts: a short one, or a counter after a prefix. Any other names one post everywhere."""
 EXAMPLE_IDS = "example_ids"
 """The column in which a row lists some posts as examples. `purge` takes them out of the list, and leaves the row."""
 

@@ -4,6 +4,7 @@ Derived ids and keys are stored in users' folders, so they must never change by 
 """
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.core.counts import IdKind
-from tollspark.core.schemas import LONG_ID, ROW_KEY
+from tollspark.core.schemas import ROW_KEY, SHORT_ID
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER
 from tollspark.inputs.fields import NO_TEXT, as_mask, as_strings, clean_ids, cut_texts, fits, repair_texts
@@ -27,12 +28,17 @@ _MANY = 20
 _MOST_ROWS = 10**8
 
 
+def is_short(post_id: str) -> bool:
+    """Whether this id may name other posts in other collections or exports. The key of a row number may too."""
+    return post_id.startswith(ROW_KEY) or bool(re.match(SHORT_ID, post_id))
+
+
 def kind_of_ids(head: Iterable[str | None], n_bytes: int) -> IdKind | None:
     """Judge a file's ids by its first ones. Row numbers may be shuffled, and some rows may have been left out."""
     ids = [one.strip().removesuffix(".0") for one in head if one and one.strip()]
-    if not ids or sorted(map(len, ids))[len(ids) // 2] >= LONG_ID:
+    if not ids or sum(map(is_short, ids)) <= len(ids) / 2:
         return None
-    numbers = sorted({int(one) for one in ids if one.isascii() and one.isdigit() and len(one) < LONG_ID})
+    numbers = sorted({int(one) for one in ids if one.isascii() and one.isdigit() and is_short(one)})
     if len(numbers) > len(set(ids)) / 2 and numbers[len(numbers) // 2] <= (n_bytes or _MOST_ROWS):
         spacing = np.diff(numbers).mean() if len(numbers) >= _MANY else 0
         if numbers[0] <= 1 + 5 * spacing:
@@ -86,8 +92,7 @@ def identified(posts: Mapping[str, pa.Array], kind: IdKind | None) -> dict[str, 
     keys = [posts.get("post_key", nothing), posts["first_id"]]
     keys.append(derived(missing & as_mask(pc.not_equal(times, written)), written))
     if kind == "row numbers":
-        numbers = pc.if_else(placed | legible, NO_TEXT, source)
-        keys.append(pc.if_else(~missing & fits(source, r"^\d+$"), _row_keys(texts, written, origins, numbers), NO_TEXT))
+        keys.append(pc.if_else(~missing & fits(source, r"^\d+$"), _row_keys(texts, written, origins), NO_TEXT))
     return {
         "id": ids,
         "former_id": pc.if_else(as_mask(pc.equal(former, ids)), NO_TEXT, former),
@@ -96,12 +101,12 @@ def identified(posts: Mapping[str, pa.Array], kind: IdKind | None) -> dict[str, 
     }
 
 
-def _row_keys(texts: pa.Array, times: pa.Array, origins: pa.Array, numbers: pa.Array) -> pa.Array:
+def _row_keys(texts: pa.Array, times: pa.Array, origins: pa.Array) -> pa.Array:
     """Millions of posts may need one, so this hash is a quicker one than that of derived ids."""
     from tollspark.text.hashes import hash_texts
 
     hashes = times.fill_null(0).to_numpy()
-    for part in (origins, numbers, texts):
+    for part in (origins, texts):
         hashes = hash_texts(part, hashes)
     return pc.binary_join_element_wise(ROW_KEY, pa.array(hashes.view(np.uint64)).cast(pa.string()), "")
 

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.core.schemas import ID_ENDINGS, LONG_ID, ROW_KEY, Row
+from tollspark.core.schemas import ID_ENDINGS, ROW_KEY, Row
 from tollspark.inputs.batches import MAX_RAW
 from tollspark.inputs.fields import as_mask, changed
-from tollspark.inputs.ids import digests
+from tollspark.inputs.ids import digests, is_short
+from tollspark.text.strings import Texts
 
 # What a hash stands for. These are the seeds of stored hashes.
 _NAME, _ASKED, _OWN_ID, _ID_WITH_TEXT, _TEXT, _OPENING, _PIECE = range(1, 8)
@@ -26,10 +27,14 @@ _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.com
 Columns = Mapping[str, pa.Array]
 
 
-def _hashed(texts: pa.Array | Sequence[str], seeds: np.ndarray | int) -> np.ndarray:
+def _hashed(texts: Texts, seeds: np.ndarray | int) -> np.ndarray:
     from tollspark.text.hashes import hash_texts
 
     return hash_texts(texts, seeds)
+
+
+def _paired(collections: Texts, ids: Texts, text_keys: Texts) -> np.ndarray:
+    return _hashed(text_keys, _hashed(ids, _hashed(collections, _ID_WITH_TEXT)))
 
 
 def plain_id(post_id: str) -> str:
@@ -72,7 +77,7 @@ def keys_of_posts(posts: Sequence[Row], have_real_ids: Sequence[bool], in_one_co
             None, [post_id * is_real, plain_id(post.get("post_key") or ""), former * (plain_id(former) != post_id)]
         ):
             names.append(name)
-            scopes.append(post["collection"] if in_one_collection or len(name) < LONG_ID else "")
+            scopes.append(post["collection"] if in_one_collection or is_short(name) else "")
     originals = [post for post in posts if not (post.get("is_repost") or (post.get("text") or "").startswith("RT @"))]
     texts = [post["text"] for post in originals if post.get("text")]
     starts = [
@@ -81,7 +86,7 @@ def keys_of_posts(posts: Sequence[Row], have_real_ids: Sequence[bool], in_one_co
     ]
     hashes = [
         _hashed(own, _OWN_ID),
-        _hashed([str(post["text_key"]) for post in posts], _hashed(own, _ID_WITH_TEXT)),
+        _paired([post["collection"] for post in posts], own, [str(post["text_key"]) for post in posts]),
         _hashed([str(post["text_key"]) for post in originals], _TEXT),
         _hashed([opening for opening in map(_opening, texts) if len(opening) == _OPENING_LENGTH], _OPENING),
         _hashed(starts, _PIECE),
@@ -130,7 +135,7 @@ class PurgedPosts:
         if rows.any():
             own, texts, keys = (column.filter(rows) for column in (ids, posts["text"], posts["text_key"]))
             keys = (_text_keys(texts) if keys.null_count else keys).cast(pa.string())
-            purged[rows] |= self.has(_hashed(keys, _hashed(own, _ID_WITH_TEXT)))
+            purged[rows] |= self.has(_paired(posts["collection"].filter(rows), own, keys))
             if self.first_hashes:
                 hashes = digests(posts["collection"].filter(rows), own, keys)
                 purged[rows] |= as_mask(pc.is_in(hashes, pa.array(self.first_hashes)))

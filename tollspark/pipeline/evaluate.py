@@ -12,6 +12,7 @@ from pyspark.sql import SparkSession
 
 from tollspark.analysis.scored_target import ScoredTarget, table_rows
 from tollspark.analysis.sums import Aggregate, CollectionAggregate
+from tollspark.analysis.tables import SHARES, SUMMARY
 from tollspark.core.errors import InputError, some
 from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale
@@ -179,4 +180,4 @@ def _as_a_run_would_say(predictor: Predictor, prediction: Prediction) -> dict[st
     aggregate = CollectionAggregate(whole, by_status=Counter(ok=n_posts), confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
     target = ScoredTarget("", Scale(tuple(range(n_classes))), unsaved, lambda _: predictor, aggregate)
-    return table_rows([target], ["shares", "summary"])
+    return table_rows([target], [SHARES, SUMMARY])

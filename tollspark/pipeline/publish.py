@@ -55,7 +55,8 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
         return
     if gates.require_new_posts:
         now, before = (
-            named(scores_of(job.spark, [run])).select("collection", "id", link()) for run in (job.run, job.previous)
+            named(scores_of(job.spark, [run])).select("collection", "id", link(by_time=False))
+            for run in (job.run, job.previous)
         )
         known = now.join(before, "link", "left_semi")
         fresh = now.join(known, ["collection", "id"], "left_anti").select("collection").distinct().collect()
@@ -107,6 +108,7 @@ def describe_run(
         scale=list(assignments.scale.values),
         config=job.config.model_dump(mode="json", exclude={"collect"}),
         inputs={role: posts.record() for role, posts in inputs.items()},
+        stale_files=job.stale_files,
         counts=counts,
         models=models,
         fallback=assignments.fallback.entry,

@@ -11,12 +11,12 @@ from contextlib import ExitStack
 from tollspark.collect.storage import STATE, delete_partial_files, purge_collected
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import LONG_ID
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.fs.files import file_system, walk
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
+from tollspark.inputs.ids import is_short
 from tollspark.inputs.paths import read_manifest
-from tollspark.inputs.purged import PurgedPosts
+from tollspark.inputs.purged import PurgedPosts, plain_id
 from tollspark.pipeline.purge_search import Matches, PostMatcher, Search, all_files
 from tollspark.report.page import write_report
 from tollspark.store.labels import StoredLabels
@@ -122,14 +122,17 @@ class Folder:
         """Give the ids of other posts that must go from the other folders too."""
         return set()
 
+    def earlier_keys(self) -> list[int]:
+        """Give the hashes that earlier purges left."""
+        return earlier.read()[0] if (earlier := Purged.of(self.path)) else []
+
     def _parts(self, folders: list[str]) -> dict[str, FileSystem]:
         found = (file.path for folder in folders for file in all_files(self.files, folder))
         return {path: self.files for path in found if path.endswith(".parquet")}
 
     def _search(self, purge: Purge, search: Search) -> dict[str, Matches]:
         """By file. Those below this folder are named from there, and recorded."""
-        earlier = Purged.of(self.path)
-        found = search.matches(PurgedPosts.of(earlier.read()[0] if earlier else ()))
+        found = search.matches(PurgedPosts.of(self.earlier_keys()))
         found = {path.removeprefix(f"{self.path}/"): one for path, one in found.items()}
         purge.removed = {name: one.n_rows for name, one in found.items() if not sources_key(name)} | purge.removed
         return found
@@ -302,11 +305,12 @@ def purge_folders(
         for folder in folders:  # All before any changes, so that a refusal changes nothing.
             locks.enter_context(folder.lock.held())
             folder.require_idle()
-        if doubtful := [one for one in ids if len(one.partition("~")[0]) < LONG_ID]:
+        if doubtful := [one for one in ids if is_short(plain_id(one))]:
             trial = given.model_copy(update={"ids": doubtful})
-            Search(
-                trial, {path: files for one in folders for path, files in one.tables(trial).items()}
-            ).require_one_post_each()
+            tables = {path: files for one in folders for path, files in one.tables(trial).items()}
+            Search(trial, tables).require_one_post_each(
+                PurgedPosts.of(key for one in folders for key in one.earlier_keys())
+            )
         for folder in folders:
             pending = folder.records.pending()
             if pending:

@@ -18,10 +18,11 @@ import pyarrow.parquet as pq
 
 from tollspark.collect.hydrate import read_list_file, separator_of
 from tollspark.core.errors import InputError, some
-from tollspark.core.schemas import EXAMPLE_IDS, LONG_ID, ROW_KEY, Row, has_own
+from tollspark.core.schemas import EXAMPLE_IDS, ROW_KEY, Row, has_own
 from tollspark.fs.base import FileInfo, FileSystem
 from tollspark.inputs.columns import choose
 from tollspark.inputs.fields import as_mask, clean_ids
+from tollspark.inputs.ids import is_short
 from tollspark.inputs.purged import PurgedPosts, keys_of_ids, keys_of_posts, keys_of_requests, plain_id, plain_ids
 from tollspark.inputs.settings import Columns
 from tollspark.store.purges import Purge
@@ -124,7 +125,7 @@ class PostMatcher:
     def __init__(self, purge: Purge) -> None:
         self._purged = PurgedPosts.of(purge.keys, purge.hashes)
         # The run that held a post may be gone, while a later one still names it as an example.
-        anywhere = [one for one in (*purge.ids, *purge.former_ids) if len(one) >= LONG_ID or purge.format_version == 1]
+        anywhere = [one for one in (*purge.ids, *purge.former_ids) if not is_short(one) or purge.format_version == 1]
         self._shown = {*purge.posts, *((None, one) for one in anywhere)}
 
     def find(self, files: FileSystem, path: str) -> Matches:
@@ -155,11 +156,13 @@ class PostMatcher:
 
     def _marks(self, batch: pa.RecordBatch, own: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
         posts = {name: batch[name] if name in own else pa.nulls(len(batch), pa.string()) for name in _POST_COLUMNS}
-        # Earlier releases' scores do not say which posts are reposts.
-        likely = pc.or_(
-            pc.starts_with(posts["text"], "RT @"), pc.greater_equal(pc.binary_length(posts["text"]), _DISTINCT_TEXT)
+        # Earlier releases' scores do not say which posts are reposts. There, a long text's very copies count as such.
+        known = pc.coalesce(posts["is_repost"].cast(pa.bool_()), pc.starts_with(posts["text"], "RT @"))
+        copies = pc.and_(
+            posts["is_repost"].is_null(), pc.greater_equal(pc.binary_length(posts["text"]), _DISTINCT_TEXT)
         )
-        return self._purged.marks(posts | {"is_repost": pc.coalesce(posts["is_repost"].cast(pa.bool_()), likely)})
+        texts = pc.if_else(known, posts["text"], pa.scalar(None, posts["text"].type))
+        return self._purged.marks(posts | {"is_repost": pc.or_kleene(known, copies), "text": texts})
 
     def _is_shown(self, collection: str, post_id: str) -> bool:
         return (collection, post_id) in self._shown or (None, post_id) in self._shown
@@ -234,31 +237,35 @@ class Search:
     def _is_numbered(self, row: Row) -> bool:
         if "post_key" in row:
             return (row["post_key"] or "").startswith(ROW_KEY)
-        return row["collection"] in self._numbered and (own := plain_id(row["id"])).isdigit() and len(own) < LONG_ID
+        return row["collection"] in self._numbered and (own := plain_id(row["id"])).isdigit() and is_short(own)
 
     def _has_real_id(self, row: Row) -> bool:
         """An id that several texts share has an ending. So has a subject's row, whose former id is the post's."""
         return not self._is_numbered(row) and plain_id(row["id"]) in (row["id"], row.get("former_id"))
 
-    def require_one_post_each(self) -> None:
+    def require_one_post_each(self, earlier: PurgedPosts) -> None:
         """Refuse a short id that names different posts, and say how to choose."""
         for post_id, rows in sorted(self._named.items()):
             by_collection = defaultdict(list)
-            for row in rows if len(plain_id(post_id)) < LONG_ID else ():
+            for row in rows if is_short(plain_id(post_id)) else ():
                 by_collection[row["collection"]].append(row)
             texts = [{row["text_key"] for row in own} for own in by_collection.values()]
-            if texts and not self._purge.collections and not set.intersection(*texts):
+            is_real = not any(map(self._is_numbered, rows))
+            if len(texts) > 1 and not self._purge.collections and not (set.intersection(*texts) and is_real):
                 raise InputError(
                     f"The id {post_id} names different posts in {some(sorted(by_collection))}, so nothing was purged. "
                     "Say which you mean with --collection NAME."
                 )
+            # The post that the number stood for is gone, so this is another.
+            is_repeated = post_id.isdigit() and not self._purge.run_id and earlier.has(keys_of_requests([post_id]))[0]
             for name, own in by_collection.items():
                 numbered = list(filter(self._is_numbered, own))
                 by_text = {row.get("text") or row["text_key"]: row for row in numbered}
                 # The rows of a post with several subjects differ in their text keys.
-                if len(by_text) > 1 and len({row.get("post_key") or row["text_key"] for row in numbered}) > 1:
+                n_posts = min(len(by_text), len({row.get("post_key") or row["text_key"] for row in numbered}))
+                if n_posts + is_repeated > 1:
                     raise InputError(
-                        f"The id {post_id} is a row number, and names {len(by_text):,} posts of {name}, so nothing was "
+                        f"The id {post_id} is a row number, and has named several posts of {name}, so nothing was "
                         f"purged. Choose one with {some(map(_choice, by_text.values()), 10)}."
                     )
 
@@ -289,7 +296,7 @@ class Search:
         banned = [
             post_id
             for post_id, is_repeated in zip(purge.ids, earlier.has(requests), strict=True)
-            if len(plain_id(post_id)) >= LONG_ID
+            if not is_short(plain_id(post_id))
             or (post_id not in self._named and not purge.run_id and (purge.collections or not is_repeated))
         ]
         yield from requests.tolist()

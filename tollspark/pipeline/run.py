@@ -95,6 +95,7 @@ def _read_targets(job: Job, early: EarlyScoring | None, saved: RunFolder | None 
     job.failed |= (reused := earlier.reused_ids(posts))
     if reused and job.failed.keys() >= posts.ingested.collections.keys():
         raise InputError(min(reused.values()))
+    job.stale_files = earlier.files_of_failed(posts)
     return posts
 
 

@@ -4,6 +4,7 @@ Labels, models and the history go by the name. Where that comes from a path, the
 """
 
 import functools
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -13,14 +14,16 @@ from pyspark.sql import functions as F
 
 from tollspark.core.counts import FileSummary
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import LONG_ID
+from tollspark.core.schemas import SHORT_ID
 from tollspark.core.version import __version__
 from tollspark.fs.files import file_system
 from tollspark.inputs.columns import fold
+from tollspark.inputs.layouts.tools import IngestedPosts
 from tollspark.inputs.paths import ResolvedInput, plain_name
 from tollspark.inputs.settings import InputSpec
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
+from tollspark.spark.roles import files_of
 from tollspark.spark.run_scores import scores_of
 from tollspark.store.manifest import RUN_VERSION
 from tollspark.store.run import RunFolder
@@ -49,23 +52,32 @@ class EarlierTargets:
     def __init__(self, job: Job, saved: RunFolder | None = None) -> None:
         """`saved` is the run whose models `score` uses."""
         self._job = job
-        self._runs = [*map(job.output.run, reversed(job.earlier[-_RUNS:])), *filter(None, [saved])]
+        self._runs = [*map(job.output.run, reversed(job.output.published()[-_RUNS:])), *filter(None, [saved])]
 
     @functools.cached_property
-    def _files(self) -> dict[str | None, tuple[RunFolder, list[FileSummary]]]:
-        """By target, newest first: the last run that read it, and its files. Under None, those of several targets."""
-        found: dict[str | None, tuple[RunFolder, list[FileSummary]]] = {}
+    def _files(self) -> dict[str, tuple[RunFolder, list[FileSummary]]]:
+        """By `_feed_of`, newest first: the last run that knows its files, and those files."""
+        found: dict[str, tuple[RunFolder, list[FileSummary]]] = {}
         for run in filter(RunFolder.is_whole, self._runs):
-            for file in run.manifest.inputs["targets"].files:
-                is_read = file.counts.read and file.collection not in run.manifest.alerts.failed_targets
-                if is_read and found.setdefault(file.collection, (run, []))[0] is run:
-                    found[file.collection][1].append(file)
+            failed, files = run.manifest.alerts.failed_targets, run.manifest.inputs["targets"].files
+            read = (file for file in files if file.counts.read and file.collection not in failed)
+            for file in (*read, *run.manifest.stale_files):
+                if found.setdefault(_feed_of(file), (run, []))[0] is run:
+                    found[_feed_of(file)][1].append(file)
         return found
 
+    def files_of_failed(self, posts: Posts) -> list[FileSummary]:
+        """What tonight's manifest must hand on, since pruning may remove the run that read a failed target."""
+        if not self._job.failed:
+            return []
+        read = set(map(_feed_of, posts.ingested.files)) - self._job.failed.keys()
+        unread = (own for feed, (run, own) in self._files.items() if feed not in read and run is self._runs[0])
+        return [file for own in unread for file in own if file.collection in (None, *self._job.failed)]
+
     def _away(self, present: Sequence[str]) -> Iterator[tuple[str, RunFolder, list[FileSummary]]]:
-        """The earlier targets that no column named, and that are not among these."""
+        """The earlier targets whose name may have come from a path, and that are not among these."""
         for name, (run, files) in self._files.items():
-            if name and name not in present and not any("collection" in file.columns for file in files):
+            if name not in present and all(file.collection and _has_path_name(file) for file in files):
                 yield name, run, files
 
     def continued(self, inputs: Sequence[ResolvedInput]) -> list[ResolvedInput]:
@@ -74,11 +86,17 @@ class EarlierTargets:
         for place, one in enumerate(inputs):
             if one.spec.name or one.collection in self._files:
                 continue
-            fitting = [(name, run) for name, run, files in self._away(tonight) if _is_same_feed(one, name, files)]
+            fitting = [
+                (name, run)
+                for name, run, files in self._away(tonight)
+                if "collection" not in files[0].columns and _is_same_feed(one, name, files)
+            ]
             # Earlier releases made a target of each dated file, and the newest of those goes on.
             if names := [name for name, run in fitting if run is fitting[0][1]]:
                 if len(names) > 1:
-                    raise _unnamed(one, names, "it fits them all")
+                    raise _unnamed(one, one.collection, names, "it fits them all")
+                if any(other in self._files and undated(other) == undated(one.collection) for other in tonight):
+                    raise _unnamed(one, one.collection, names, "another of tonight's inputs is dated in the same way")
                 found[place] = replace(one, collection=names[0])
                 self._job.warnings.append(
                     f"{one.spec.path} goes on as the target {names[0]}. Give it as NAME=PATH to choose for yourself."
@@ -89,13 +107,15 @@ class EarlierTargets:
         """Stop where a target that is named after its path is new, and may be an earlier one that is missing."""
         present = [*posts.ingested.collections, *posts.ingested.emptied, *self._job.failed]
         for one in self._job.request.targets if isinstance(self._job.request.targets, list) else ():
-            if one.spec.name or one.collection in self._files or one.collection not in posts.ingested.collections:
-                continue
-            for name, run, _ in self._away(present):
-                if re.sub(r"\d", "", fold(name)) == re.sub(r"\d", "", fold(one.collection)):
-                    raise _unnamed(one, [name], "their names differ only in numbers")
-                if run is self._runs[0] and self._share_posts(posts, one.collection, run, name):
-                    raise _unnamed(one, [name], "they hold many of the same posts")
+            files = [] if one.spec.name else files_of(one, posts.ingested)
+            names = {
+                file.collection or "" for file in files if _has_path_name(file)
+            } & posts.ingested.collections.keys()
+            for new, (name, run, _) in itertools.product(sorted(names - self._files.keys()), self._away(present)):
+                if re.sub(r"\d", "", undated(name)) == re.sub(r"\d", "", undated(new)):
+                    raise _unnamed(one, new, [name], "their names differ only in numbers")
+                if run is self._runs[0] and self._share_posts(posts, new, run, name):
+                    raise _unnamed(one, new, [name], "they hold many of the same posts")
 
     def _share_posts(self, posts: Posts, new: str, run: RunFolder, old: str) -> bool:
         key, smaller = (
@@ -113,14 +133,9 @@ class EarlierTargets:
         wishes = self._job.config.input.options_for(spec).columns
         # A tool's layout is no guess.
         for file in (file for file in files if file.counts.read and not file.flavour):
-            run, before = self._files.get(file.collection, (None, []))
-            if file.collection is None:
-                before = [
-                    one
-                    for one in before
-                    if os.path.dirname(_undated_path(one.path)) == os.path.dirname(_undated_path(file.path))
-                    or len(self._job.request.target_specs) == 1
-                ]
+            run, before = self._files.get(_feed_of(file), (None, []))
+            if not (run or file.collection) and len(self._job.request.target_specs) == 1:
+                run, before = next((last for last in self._files.values() if not last[1][0].collection), (None, []))
             before = [one for one in before if one.path == file.path] or before
             for field, role in _FIELDS.items():
                 now, wish = file.columns.get(field, ""), getattr(wishes, field)
@@ -135,7 +150,7 @@ class EarlierTargets:
                     and fold(now) not in map(fold, known)
                 ):
                     raise InputError(
-                        f"In {file.path}, {_called(now)} would be read as the {role}, where run {run.id} read "
+                        f"In {file.path}, {_called(now)} would be read as the {role}, where earlier runs read "
                         f"{_called(max(known))}. Name the right column, as in --set 'input.columns.{field}=\"{now}\"'."
                     )
 
@@ -145,26 +160,34 @@ class EarlierTargets:
             self._job.config.input.options_for(spec).columns.id is not None for spec in self._job.request.target_specs
         ):
             return {}
-        causes, short = {}, {file.collection for file in posts.ingested.files if file.id_kind == "short"}
-        runs = {self._files[name][0] for name in short & self._files.keys()}
+        causes, short = {}, {_feed_of(file) for file in posts.ingested.files if file.id_kind == "short"}
+        runs = {self._files[feed][0] for feed in short & self._files.keys()}
         for run in (run for run in runs if run.id in self._job.earlier and not reads_all_of(self._job, run, posts)):
-            now, then = (
-                rows.where(F.col("post_key").isNull() & F.col("subject").isNull() & (F.length("id") < LONG_ID)).select(
-                    "collection", "id", F.col("text_key").alias(side)
-                )
-                for rows, side in ((posts.essentials, "now"), (scores_of(posts.spark, [run], ["subject"]), "then"))
-            )
-            sizes = run.manifest.inputs["targets"].collections
-            for name, count in (
-                now.join(then, ["collection", "id"]).where("now != then").groupBy("collection").count().collect()
-            ):
-                if count > max(_FEW_POSTS, min(posts.ingested.collections[name], sizes.get(name, 0)) / 2):
+            plain = F.col("post_key").isNull() & F.col("subject").isNull() & F.col("id").rlike(SHORT_ID)
+            sides = {"now": posts.essentials, "past": scores_of(posts.spark, [run], ["subject"])}
+            now, then = (rows.where(plain).alias(side) for side, rows in sides.items())
+            changed = now.join(then, ["collection", "id"]).where("now.text_key != past.text_key").groupBy("collection")
+            counts = changed.agg(F.count("*"), F.count_if(F.expr("now.created_at != past.created_at")))
+            for name, count, n_moved in counts.collect():
+                sizes = posts.ingested.collections[name], run.manifest.inputs["targets"].collections.get(name)
+                # An edit keeps its post's time, so where times differ even a few posts are evidence.
+                if max(count * (count > _FEW_POSTS), n_moved) > min(filter(None, sizes)) / 2:
                     causes[name] = (
                         f"{count:,} ids of {name} named other texts in run {run.id}, and tonight's posts would replace "
                         "those in the history. If each export has ids of its own, --set 'input.columns.id=\"\"'. If "
                         "the posts were edited, name the id column in input.columns.id."
                     )
         return causes
+
+
+def _feed_of(file: FileSummary) -> str:
+    """The file's target, or if it holds several, its path without dates."""
+    return file.collection or _undated_path(file.path)
+
+
+def _has_path_name(file: FileSummary) -> bool:
+    """`tollspark ingest` writes such a name into a column."""
+    return "collection" not in file.columns or file.flavour == IngestedPosts.name
 
 
 def _is_same_feed(one: ResolvedInput, name: str, files: Sequence[FileSummary]) -> bool:
@@ -191,11 +214,11 @@ def _called(column: str) -> str:
     return f"the column {column!r}" if column else "no column"
 
 
-def _unnamed(one: ResolvedInput, names: Sequence[str], reason: str) -> InputError:
+def _unnamed(one: ResolvedInput, new: str, names: Sequence[str], reason: str) -> InputError:
     return InputError(
-        f"{one.spec.path} would be a new target, {one.collection}, but it may be the earlier {' or '.join(names)}: "
+        f"{one.spec.path} would be a new target, {new}, but it may be the earlier {' or '.join(names)}: "
         f"{reason}. Name it: {names[0]}={one.spec.path} goes on with that target's labels, model and history, and "
-        f"{one.collection}={one.spec.path} starts anew."
+        f"{new}={one.spec.path} starts anew."
     )
 
 

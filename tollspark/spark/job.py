@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pyspark.sql import SparkSession
 
 from tollspark.config import Config
+from tollspark.core.counts import FileSummary
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.core.schemas import Row
@@ -37,6 +38,8 @@ class Job:
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     failed: dict[str, str] = field(default_factory=dict)
     """Targets that will have no new results, and why."""
+    stale_files: list[FileSummary] = field(default_factory=list)
+    """How their files were last read."""
     warnings: list[str] = field(default_factory=list)
     new_labels: list[Row] = field(default_factory=list)
     """The user's labels that the output folder is to keep once the run is whole."""

@@ -44,7 +44,11 @@ def current(rows: DataFrame) -> DataFrame:
     return rows.sparkSession.sql(current_sql("{rows}", ", ".join(rows.columns)), rows=rows)
 
 
-def link() -> Column:
-    """Some hashes of each named row. It shares one with every row that may replace it."""
+def link(by_time: bool = True) -> Column:
+    """Some hashes of each named row. It shares one with every row that may replace it.
+
+    Without `by_time`, equal texts at one time share none for that alone.
+    """
     by_name = (F.when(F.col(name).isNotNull(), F.xxhash64("collection", name)) for name in (NAME, "former_id"))
-    return F.explode(F.array_compact(F.array(*by_name, F.xxhash64("collection", OWN_ID, "text_key")))).alias("link")
+    by_text = (F.xxhash64("collection", "text_key", name) for name in (OWN_ID, "created_at")[: 1 + by_time])
+    return F.explode(F.array_compact(F.array(*by_name, *by_text))).alias("link")

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from tollspark.core.schemas import LONG_ID, ROW_KEY
+from tollspark.core.schemas import ROW_KEY, SHORT_ID
 from tollspark.spark.hash_counts import Hashed, repeated_values
 from tollspark.spark.scans import Table
 from tollspark.text.hashes import hash_texts
@@ -175,7 +175,7 @@ def _mark_replaced_texts(posts: DataFrame, tables: Tables) -> DataFrame:
 
     Short ids may be two tables' own. They count only if the times agree, and if most of a table is not at stake.
     """
-    real, short = ~(F.col("earlier") | _is_numbered()), F.length("id") < LONG_ID
+    real, short = ~(F.col("earlier") | _is_numbered()), F.col("id").rlike(SHORT_ID)
     own = posts.where(real).withColumns({"digest": _digest(F.col("text")), "size": tables.of_post(tables.sizes)})
     texts = own.groupBy(*_KEY, "table").agg(
         F.min("digest").alias("digest"),
@@ -217,7 +217,10 @@ def _split_shared_ids(posts: DataFrame, numbered: bool) -> DataFrame:
     flags = {name: F.col(name).eqNullSafe(True) & ~F.col("earlier") & part.isNotNull() for name, part in parts.items()}
     by_text, by_subject = (F.when(F.col(name), _digest(part)) for name, part in parts.items())
     marked = posts.join(split, _KEY, "left").withColumns(flags)
-    posts = _with_ending(marked.withColumn("id", F.concat_ws("~", "id", by_text)), by_subject).drop("several")
+    marked = marked.withColumn("id", F.concat_ws("~", "id", by_text))
+    # The rows of a post's subjects replace all that it had before, however many those were.
+    marked = marked.withColumn("post_key", F.coalesce("post_key", F.when(F.col("several"), F.col("id"))))
+    posts = _with_ending(marked, by_subject).drop("several")
     if not numbered:
         return posts
     # Two exports can have one text in the same row, on different days.

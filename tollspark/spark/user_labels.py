@@ -213,7 +213,8 @@ def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
     columns = choose(frame.columns, Columns(subject="subject")) | choose(frame.columns, label_columns(settings))
     if not {"id", "label"} <= columns.keys():
         raise InputError(f"The labels need the columns `id` and `label`, and have {frame.columns}. Rename them.")
-    fields = [field for field in ("collection", "id", "subject", "label", "text") if field in columns]
+    wanted = ["collection", "id", "subject", "label", *["text"] * (columns.get("text", "").lower() == "text")]
+    fields = [field for field in wanted if field in columns]
     texts = frame.select(*(quoted(columns[field]).cast("string").alias(field) for field in fields))
     rows = texts.where(F.trim("label") != "").limit(MAX_LABELS + 1).collect()
     require_few(len(rows))

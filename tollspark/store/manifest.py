@@ -98,6 +98,8 @@ class Manifest(BaseModel):
     scale: list[int] | list[float] | list[str]
     config: dict[str, Any]
     inputs: dict[str, InputRecord]
+    stale_files: list[FileSummary] = []
+    """How the targets that failed were last read."""
     counts: dict[str, Counts]
     models: dict[str, ModelEntry]
     fallback: ModelEntry

@@ -15,14 +15,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import HISTORY_TABLES, LONG_ID, SCORES, sql_type, table_schema
+from tollspark.core.schemas import HISTORY_TABLES, SCORES, sql_type, table_schema
 from tollspark.fs.files import is_local, literal_uri
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 
-NAMING_COLUMNS = ("id", "source_id", "former_id", "post_key", "is_repost", "text_key")
+NAMING_COLUMNS = ("id", "source_id", "former_id", "post_key", "is_repost", "created_at", "text_key")
 NAME, OWN_ID = "_tollspark_name", "_tollspark_own_id"
-_NEWEST = ("_tollspark_by_name", "_tollspark_by_text", "_tollspark_without_key", "_tollspark_by_former_id")
+_NEWEST = (
+    "_tollspark_by_name",
+    "_tollspark_by_text",
+    "_tollspark_without_key",
+    "_tollspark_by_former_id",
+    "_tollspark_by_time",
+)
 HELPER_COLUMNS = (NAME, OWN_ID, *_NEWEST)
 
 VIEWS_VERSION = 2
@@ -35,7 +41,7 @@ def named_sql(scores: str) -> str:
     """The rows of a table of scores, with their NAME and OWN_ID.
 
     The first two releases gave row numbers no key, and stored no `is_repost`. In their runs, an id of one digit shows
-    that the short ids are row numbers.
+    that the short ids are row numbers. Any later row with the same text and time replaces such a row.
     """
     return f"""SELECT s.*,
     coalesce(s.post_key, CASE WHEN z.run_id IS NULL THEN s.id ELSE concat(s.id, '~', s.text_key) END) AS {NAME},
@@ -43,16 +49,17 @@ def named_sql(scores: str) -> str:
   FROM {scores} s LEFT JOIN (
     SELECT DISTINCT run_id, collection FROM {scores} WHERE is_repost IS NULL AND source_id BETWEEN '0' AND '9'
       AND length(source_id) = 1
-  ) z ON s.run_id = z.run_id AND s.collection = z.collection AND length(s.source_id) < {LONG_ID}"""
+  ) z ON s.run_id = z.run_id AND s.collection = z.collection AND length(s.source_id) <= 7"""
 
 
 def current_sql(named: str, columns: str) -> str:
     """These columns of the current rows among those that `named_sql` gave."""
-    by_name, by_text, without_key, by_former_id = _NEWEST
+    by_name, by_text, without_key, by_former_id, by_time = _NEWEST
     same_text = f"OVER (PARTITION BY h.collection, h.{OWN_ID}, h.text_key)"
     return f"""SELECT {columns} FROM (
     SELECT h.*, max(h.run_id) OVER (PARTITION BY h.collection, h.{NAME}) AS {by_name}, n.run_id AS {by_former_id},
       max(h.run_id) {same_text} AS {by_text},
+      max(h.run_id) OVER (PARTITION BY h.collection, h.text_key, h.created_at) AS {by_time},
       max(CASE WHEN h.post_key IS NULL THEN h.run_id END) {same_text} AS {without_key}
     FROM {named} h LEFT JOIN (
       SELECT collection, former_id, max(run_id) AS run_id FROM {named} WHERE former_id IS NOT NULL
@@ -60,6 +67,7 @@ def current_sql(named: str, columns: str) -> str:
     ) n ON h.collection = n.collection AND h.{NAME} = n.former_id
   ) posts
   WHERE run_id = {by_name} AND run_id >= coalesce({by_former_id}, run_id)
+    AND (run_id = {by_time} OR {NAME} = coalesce(post_key, id))
     AND run_id >= coalesce(CASE WHEN post_key IS NULL THEN {by_text} ELSE {without_key} END, run_id)"""
 
 

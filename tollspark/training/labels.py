@@ -13,8 +13,9 @@ from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical
 from tollspark.core.schemas import ID_ENDINGS, ROW_KEY, SUBJECT_COLUMNS, Row, has_own
 from tollspark.core.spreadsheets import unguard
+from tollspark.core.subjects import keys_with_subjects
 from tollspark.fs.files import file_system
-from tollspark.inputs.columns import find
+from tollspark.inputs.columns import find, fold
 from tollspark.inputs.fields import as_strings, clean_ids, repair_texts
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, partition_values
@@ -155,7 +156,8 @@ def _read_file(blank: FilePlan) -> Iterator[Label]:
             if "subject" not in plan.columns and (own := find(plan.names, "subject")):
                 plan.columns["subject"], named = own, plan.options.columns.model_copy(update={"subject": own})
                 plan.options = ReadOptions(columns=named)
-            has_texts = "text" in plan.columns
+            # A column such as `comment` is the labeller's, and not the post.
+            has_texts = fold(plan.columns.get("text", "")) in ("text", fold(str(plan.options.columns.text)))
             plan.columns.setdefault("text", plan.columns["id"])  # The readers want one.
             for batch in read(stream, plan):
                 if batch.broken:
@@ -251,12 +253,20 @@ def _closest(label: Label, subject: str | None, posts: list[Post]) -> list[Post]
     ):
         return own
     if label.text and any(map(is_numbered, posts)):  # A row number is no name without the text.
-        posts = [post for post in posts if _opening(post.get("text") or label.text) == _opening(label.text)]
+        posts = [post for post in posts if _has_text(post, label.text)]
     if label.part:
         return [post for post in posts if reference(post["collection"], post["id"]) == label.key] or posts
     for field in ("collection", "id") if len(posts) > 1 and not any(map(is_numbered, posts)) else ("collection",):
         posts = [post for post in posts if post[field] == getattr(label, field)] or posts
     return posts
+
+
+def _has_text(post: Post, text: str) -> bool:
+    if post.get("text"):
+        return _opening(post["text"]) == _opening(text)
+    from tollspark.text.features import text_keys
+
+    return post["text_key"] == keys_with_subjects(text_keys([text]), [post.get("subject")])[0]
 
 
 def _opening(text: str) -> str:
