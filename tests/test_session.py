@@ -12,7 +12,7 @@ import pyspark
 import pytest
 
 from tests.sample_run import QUICK, SOURCES, TARGETS, copy_of_run
-from tollspark.session import _MARK, guard
+from tollspark.core.scratch import _MARK, guard
 from tollspark.store.output import find_run
 
 JOB = ["--sources", str(SOURCES), "--targets", str(TARGETS)]

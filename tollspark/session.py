@@ -1,13 +1,11 @@
 """Starting Spark. Under spark-submit, master and memory are the submitter's."""
 
-import fcntl
 import functools
 import glob
 import itertools
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -23,19 +21,6 @@ from tollspark.core.errors import InputError
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-_MARK = f".tollspark-{socket.gethostname()}"
-"""A file that the owner keeps locked. On a shared disk, another machine might not see the lock."""
-# Its input ends when this process does. A JVM that outlives the process may still write for a moment.
-_WATCHER = """
-import shutil, sys, time
-sys.stdin.read()
-for pause in (0, 1, 4):
-    time.sleep(pause)
-    for folder in sys.argv[1:]:
-        shutil.rmtree(folder, ignore_errors=True)
-"""
-_held: list[object] = []
 
 MINIMUM_JAVA = 17
 _BRIEF_JOB_BYTES = 100 << 20
@@ -55,30 +40,6 @@ SQL_SETTINGS = {
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
 }
-
-
-def guard(folders: Sequence[str]) -> None:
-    """Make these folders private until this process ends, and remove those that killed processes left beside them."""
-    for folder in map(Path, folders):
-        folder.chmod(0o700)
-        with suppress(OSError):  # Without locks on this disk, the watcher alone removes the folder.
-            _held.append(mark := (folder / f"{_MARK}.new").open("w"))
-            fcntl.flock(mark, fcntl.LOCK_EX)
-            os.rename(mark.name, folder / _MARK)  # Only now, or another start could take the folder for abandoned.
-    for parent in {Path(folder).parent for folder in folders}:
-        _remove_abandoned(parent)
-    # In a session of its own, it outlives a signal to the job's whole process group.
-    command, silent = [sys.executable, "-I", "-S", "-c", _WATCHER, *folders], subprocess.DEVNULL
-    _held.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, start_new_session=True))
-
-
-def _remove_abandoned(parent: Path) -> None:
-    for folder in parent.iterdir() if os.access(parent, os.R_OK) else ():
-        with suppress(OSError):  # It has no mark, or a living process holds the lock.
-            if folder.lstat().st_uid == os.getuid():
-                with (folder / _MARK).open("r+") as mark:
-                    fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    shutil.rmtree(folder)
 
 
 def submitted() -> bool:
@@ -199,6 +160,8 @@ def _start(builder: "SparkSession.Builder") -> "SparkSession":
     with _utf8_locale():
         spark = builder.getOrCreate()
     if os.name == "posix" and _context() is not callers and on_one_machine(spark):
+        from tollspark.core.scratch import guard
+
         guard(_scratch_folders(_context()))
     return spark
 

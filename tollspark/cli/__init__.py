@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import click
 
-from tollspark.core.errors import EXIT_USAGE, InputError, mendable_cause
+from tollspark.core.errors import EXIT_USAGE, InputError
+from tollspark.core.failures import mendable_cause
 from tollspark.core.version import __version__
 from tollspark.session import require_whole_arguments
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tollspark.config import Config
-from tollspark.core.errors import is_full_disk
+from tollspark.core.failures import is_full_disk
 from tollspark.session import spark_session
 from tollspark.store import history
 from tollspark.store.cache import Cache

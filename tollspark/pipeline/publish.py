@@ -1,6 +1,7 @@
 """The end of a job: the manifest, the quality gates, and the steps that make the run visible.
 
-They are views of the run's files and no copies, so each changes in one step, and `purge` reaches them.
+A run's tables in Spark's catalog are views of its files and no copies, so each changes in one step, and
+`purge` reaches them.
 """
 
 import json

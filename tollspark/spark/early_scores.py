@@ -1,6 +1,6 @@
 """Scoring posts in the pass that reads them, with the models that the job will most likely use.
 
-That is a guess, and `ready.py` takes only those scores that turn out to be right.
+That is a guess, and `score.py` takes only those scores that turn out to be right.
 """
 
 import functools

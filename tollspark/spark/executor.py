@@ -2,9 +2,6 @@
 
 Python workers open some file systems themselves, which is fastest. On the others, only the JVM can read and only the
 JVM or the driver can write. Each method here chooses its route, so a stage never has to.
-
-A worker collects in full after every task, and so does the driver as it exits. Each pass over the objects of numba and
-pydantic would take a tenth of a second or more.
 """
 
 import functools
@@ -61,7 +58,11 @@ def balanced(items: Sequence[Item], costs: Sequence[float], n_cores: int, batch_
 
 
 def freeze_imports() -> None:
-    """If modules were loaded since the last call, keep all that is alive now out of later collections."""
+    """If modules were loaded since the last call, keep all that is alive now out of later collections.
+
+    A worker collects in full after every task, and so does the driver as it exits. Each pass over the objects of numba
+    and pydantic would take a tenth of a second or more.
+    """
     global _n_frozen_modules
     if len(sys.modules) > _n_frozen_modules:
         _n_frozen_modules = len(sys.modules)

@@ -1,6 +1,7 @@
 """Counting the distinct hashes of a column, and finding those that repeat, without a shuffle of its rows.
 
-Nearly all are distinct, and Spark takes microseconds to group and shuffle each. Here they travel as sorted arrays.
+Nearly all hashes are distinct, and Spark takes microseconds to group and shuffle each. Here they travel as sorted
+arrays.
 """
 
 import functools

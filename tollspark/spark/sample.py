@@ -1,6 +1,7 @@
 """A bounded, seeded sample of each collection: the distinct texts that come first in a hashed order.
 
-They are left out for that target alone, so that adding a target never changes another's model.
+Source posts that a target of another name also holds are left out for that target alone, so that adding a target never
+changes another's model.
 """
 
 import functools

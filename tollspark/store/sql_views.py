@@ -2,6 +2,7 @@
 
 The SQL reads the index and `LATEST` when it runs, so it never shows a run that is unfinished, held back or withdrawn.
 
+The views, the history and pruning share one rule for which rows are current.
 A later run's row replaces an earlier one that has the same name, which is its `post_key` or else its `id`. So it does
 if its `former_id` is that name. It also does where both have the same id in their files and the same text, unless both
 have a `post_key`, which knows better. The SQL runs in Spark and in DuckDB alike.

@@ -4,7 +4,7 @@ Each token adds its word, the pair it ends, its word's character 3- to 5-grams a
 divided by the square root of the post's token count. No corpus changes the space, so any two models can be summed.
 
 Version 1 reads the tokens as they are. Version 2 first makes spellings plain, joins idioms and marks names. It has
-a larger lexicon, whose roles also turn on the finer rules of `scope`.
+a larger lexicon, whose roles also turn on the finer rules of negation.
 """
 
 from typing import NamedTuple

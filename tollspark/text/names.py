@@ -2,8 +2,8 @@
 
 Only letters and digits are compared, so "Best Buy" also finds "BestBuy", "#bestbuy", "best-buy" and "Best Buy's".
 
-The weights need no training, so they also work with sources that have no subjects. The zones give a classifier
-columns from which to learn more, where the sources do have them.
+A token's weight follows from its clause and needs no training, so it works with any sources. Its zone gives a
+classifier columns from which to learn more, where the sources have subjects.
 
 A clause without the subject counts for little if it holds another name. So does one that has no pronoun to refer
 back with, if it starts with an unknown word or borders on a turn such as "while". Any other counts in full.

@@ -4,8 +4,8 @@ A token is a link, a handle, an emoticon, a word, or a symbol. Letters and ASCII
 other symbols to one.
 A retweet's leading `RT @handle:` is dropped, so that it equals its original.
 
-The tables come from Unicode 3.2, which Python keeps frozen, so that upgrading Python changes no feature.
-Later characters, emoji among them, are symbols.
+The tables of characters come from Unicode 3.2, which Python keeps frozen, so that upgrading Python changes no
+feature. Later characters, emoji among them, are symbols.
 """
 
 import functools
