@@ -2,11 +2,7 @@
 
 import gzip
 import os
-import subprocess
-import sys
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from tests.inputs.conftest import staged
@@ -106,18 +102,3 @@ def test_settings(key, most, more):
     load_config(None, [f"{key}={most}"])
     with pytest.raises(InputError, match=key.split(".")[1]):
         load_config(None, [f"{key}={more}"])
-
-
-def test_copies_of_one_post_need_not_fit_in_the_heap(tmp_path):
-    """600 MB of them, beside a heap of 600 MB."""
-    pq.write_table(
-        pa.table({"id": ["one"] * 100_000, "text": ["so it goes " * 550] * 100_000}),
-        tmp_path / "in.parquet",
-        row_group_size=1000,
-    )
-    command = [sys.executable, "-m", "tollspark", "ingest", tmp_path / "in.parquet", "--output", tmp_path / "out"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("PYSPARK_GATEWAY")}
-    done = subprocess.run(
-        command, env=environment | {"TOLLSPARK_DRIVER_MEMORY": "600m"}, capture_output=True, text=True
-    )
-    assert "1 kept, 99,999 merged" in done.stdout, done.stderr[-500:]

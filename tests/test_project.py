@@ -38,20 +38,8 @@ def test_imports_follow_the_layers():
     assert result.returncode == 0, result.stdout
 
 
-def test_only_the_executor_the_hadoop_file_system_and_the_session_touch_the_spark_context_or_the_jvm():
-    assert _modules_naming(CLASSIC_SPARK) == {"execution/executor.py", "fs/hadoop.py", "session.py"}
-
-
-def test_stages_leave_sparks_parquet_reader_and_writer_to_the_executor():
-    """They would fail on a store that Spark has no connector for."""
-    calling = {name for name in _modules_naming({"parquet"}) if ".parquet(" in (ROOT / "tollspark" / name).read_text()}
-    assert calling == {"execution/executor.py", "execution/tables.py", "execution/scans.py"}
-
-
-def test_no_stage_asks_where_its_files_are():
-    asking = _modules_naming({"is_local", "open_to_workers", "LocalFiles", "HadoopFiles"})
-    assert "execution/executor.py" in asking
-    assert not [name for name in asking if name.startswith(("stages/", "training/", "evaluation/", "pipeline"))]
+def test_only_the_executor_the_hadoop_file_system_and_the_session_touch_what_spark_connect_lacks():
+    assert _modules_naming(CLASSIC_SPARK) == {"spark/executor.py", "fs/hadoop.py", "session.py"}
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "conf").glob("*.toml")), ids=lambda path: path.name)

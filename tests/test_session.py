@@ -65,10 +65,10 @@ NIGHTLY = Path(__file__).parent.parent / "jobs/nightly.py"
 
 def test_accented_paths_work_in_the_c_locale(tmp_path):
     pd.read_csv(TARGETS).to_parquet(targets := tmp_path / "été.parquet")
-    job = ["run", "--sources", SOURCES, "--targets", targets, "--output", tmp_path / "café", *QUICK]
+    job = ["ingest", targets, "--output", tmp_path / "café"]
     result = subprocess.run([sys.executable, "-m", "tollspark", *job], env=os.environ | IN_C, capture_output=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert len(find_run(str(tmp_path / "café")).rows("scores")) == len(pd.read_csv(TARGETS))
+    assert len(pd.read_parquet(tmp_path / "café/posts")) == len(pd.read_csv(TARGETS))
 
 
 @pytest.mark.parametrize(("folder", "output"), [("plain", "café"), ("café", "out")])

@@ -88,7 +88,8 @@ def _local_defaults(brief: bool) -> dict[str, str]:
     # With its default aim of 1% of the time, the collector would take the whole heap in any long job.
     options = f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC -XX:GCTimeRatio=9"
     if brief:
-        options += " -XX:TieredStopAtLevel=1"  # The optimising compiler would use more time than it saves.
+        # The optimising compiler would use more time than it saves. Without it, Java leaves too little room for code.
+        options += " -XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
     else:  # The same holds for Spark's planning code. What runs for every row soon passes these counts.
         options += "".join(f" -XX:Tier4{name}Threshold={count}" for name, count in _OPTIMISED_AFTER.items())
     return {
@@ -99,6 +100,7 @@ def _local_defaults(brief: bool) -> dict[str, str]:
         "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
         "spark.ui.enabled": "false",
+        "spark.sql.ui.explainMode": "simple",  # Spark describes each plan for that page, even without one.
         "spark.ui.showConsoleProgress": "false",
     }
 

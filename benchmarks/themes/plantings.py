@@ -15,6 +15,7 @@ from benchmarks.themes.feed import RowsInMemory, in_memory_target
 from benchmarks.themes.quality import themes_of
 from tollspark.analysis.events import THRESHOLDS
 from tollspark.analysis.scored_target import table_rows
+from tollspark.analysis.tables import EVENTS, HISTORY_DAYS
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
 from tollspark.core.settings import Method
@@ -77,7 +78,7 @@ def _night(scores: list[Row], predictor: Predictor, tables: dict, themes: object
     themes = themes_of(scores[0]["collection"], [row["text"] for row in scores], themes)
     assignment = Assignment(ModelEntry(model_id="own", pooled_id="pooled", since=""), None, "kept")
     target = in_memory_target(scores, SCALE, assignment, predictor, "run", RowsInMemory(tables), themes)
-    return table_rows([target], ["events", "history/days"]), themes
+    return table_rows([target], [EVENTS, HISTORY_DAYS]), themes
 
 
 def scored(name: str, texts: list[str], predictor: Predictor) -> list[Row]:

@@ -8,6 +8,7 @@ import pytest
 from benchmarks.themes.feed import aggregate_of
 from tests import synthetic
 from tests.report import runs
+from tollspark.analysis import tables
 from tollspark.analysis.scored_target import StoredRows, table_rows
 from tollspark.config import Config
 from tollspark.core.scale import Scale
@@ -31,7 +32,7 @@ def run(tmp_path_factory):
 
 def highlights(scores, model, pooled):
     target = runs.scored_target(scores, model, pooled, Scale(runs.WORDS))
-    return target.rows(WORDS), target.rows(EXAMPLES)
+    return target.rows(tables.WORDS), target.rows(tables.EXAMPLES)
 
 
 def planted(rank):
@@ -108,7 +109,7 @@ def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
     run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]})
     assert [len(samples_of(run, tmp_path).uniform(name)) for name in ("phones", "links")] == [400, 1]
     target = runs.scored_target(run.rows("scores")[:400], *runs.models(3), run.scale)
-    quotes = quotes_in(table_rows([target], [EXAMPLES]))
+    quotes = quotes_in(table_rows([target], [tables.EXAMPLES]))
     assert quotes == {("phones", row["id"]): TEXTS[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES)}
     stored = str([run.rows(table) for table in SMALL_TABLES])
     assert quotes

@@ -12,11 +12,10 @@ from benchmarks.in_memory import learn_in_memory
 from benchmarks.themes.feed import in_memory_target
 from tests import synthetic
 from tollspark.analysis.scored_target import StoredRows, table_rows
-from tollspark.analysis.tables import schemas, small_table
+from tollspark.analysis.tables import TABLES, schemas
 from tollspark.config import Config
 from tollspark.core.counts import Counts
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import SMALL_TABLES
 from tollspark.core.settings import Method
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.decisions import polarity
@@ -64,8 +63,8 @@ def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True,
         before = StoredRows(previous if previous and previous.scale == scale else None)
         rows = {name: list(_scores(name, posts, model, pooled, scale, days, start)) for name, posts in targets.items()}
         scored = [scored_target(own, model, pooled, scale, run.id, before, themes) for own in rows.values()]
-        names = [name for name in SMALL_TABLES if report_tables or not small_table(name).for_report]
-        for table, own in table_rows(scored, names).items():
+        tables = [table for table in TABLES if report_tables or not table.for_report]
+        for table, own in table_rows(scored, tables).items():
             run.write_table(table, own, known[table])
         run.write_table("rejects", [], known["rejects"])
         run.write_table("scores", [row for own in rows.values() for row in own], known["scores"])

@@ -203,7 +203,7 @@ def test_a_hundred_targets_with_a_year_of_posts_stay_under_10_mb(tmp_path):
 
 def test_every_warning_of_the_job_has_words():
     package = Path(tollspark.__file__).parent
-    code = "".join((package / name).read_text() for name in ("learn/views/words.py", "analysis/tables/summary.py"))
+    code = "".join((package / name).read_text() for name in ("training/words.py", "analysis/tables/summary.py"))
     codes = re.findall(r'^ {8}"(\w+)":', "\n".join(re.findall(r"warnings = \{\n(.*?)\n    \}", code, re.S)), re.M)
     assert len(codes) >= 8
     assert set(codes) <= wording.WARNINGS.keys()

@@ -3,7 +3,7 @@ import sys
 
 _PROGRAM = """
 import gc, weakref
-from tollspark.execution.collector import freeze_imports
+from tollspark.spark.executor import freeze_imports
 
 class Cycle:
     def __init__(self):

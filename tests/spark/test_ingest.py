@@ -2,6 +2,7 @@ import gzip
 import hashlib
 import json
 import random
+import re
 from collections import Counter
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -17,14 +18,14 @@ from tollspark.core.counts import Counts, Ingested
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.fs.local import LocalFiles
-from tollspark.inputs.cleaning import COUNTS
+from tollspark.inputs.cleaning import COUNTS, Rules
 from tollspark.inputs.destination import Destination
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
 from tollspark.spark import direct_write, readers, relay, settle
 from tollspark.spark import ingest as cleaning
 from tollspark.spark import ingest as counts
-from tollspark.spark.ingest import REJECT_COLUMNS, ingest, ingest_frame
+from tollspark.spark.ingest import REJECT_COLUMNS, ingest, ingest_frame, sql_schema
 from tollspark.spark.request import Request
 from tollspark.spark.roles import read_targets
 from tollspark.store.cache import Cache
@@ -310,3 +311,11 @@ def test_purged_posts_stay_out_and_their_neighbours_keep_their_ids(spark, tmp_pa
     write_lines(path, [*records, {"id": "3", "text": "another post with a used id"}])
     assert ingested() == {"b": first["b"], "another post with a used id": "3"}
     assert json.loads((out / "_manifest.json").read_text())["counts"]["reasons"] == {"filtered": {"purged": 3}}
+
+
+def test_settling_holds_no_sliding_window_in_memory(spark, capsys):
+    """Spark cannot spill one, so a million copies of a post would fill the heap. `tests.drills.heap` shows that."""
+    posts = spark.createDataFrame([], sql_schema(Rules("targets", InputSettings())))
+    settle.settle(posts, "targets", settle.Tables([0, 1], [9, 9], 2), True, True, True).explain()
+    frames = set(re.findall(r"specifiedwindowframe\((\w+), (\w+)\S* (\w+)", capsys.readouterr().out))
+    assert frames and {start for _, start, _ in frames} == {"unboundedpreceding"}
