@@ -6,8 +6,17 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from tests import synthetic
-from tollspark.model.shares import Quantifier, ShareEstimator, arcsine, nearest_shares
-from tollspark.training.calibration import Anchor, best_f1_labels, estimate_shares, offsets_for, powered_by_labels
+from tollspark.model.shares import (
+    Anchor,
+    Quantifier,
+    ShareEstimator,
+    arcsine,
+    estimate_shares,
+    nearest_shares,
+    offsets_for,
+    powered_by_labels,
+)
+from tollspark.training.calibration import best_f1_labels
 
 CALM = np.array([0.15, 0.55, 0.3])
 

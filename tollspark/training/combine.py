@@ -10,10 +10,11 @@ from tollspark.model.batch import OK
 from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.model.predictor import Combined, Predictor, TargetModel
+from tollspark.model.shares import Anchor, estimate_shares
 from tollspark.model.views import WORDS, EncoderView, Ensemble, values_at
 from tollspark.text.features import rows_of
 from tollspark.training.adaptation import MIN_POSTS
-from tollspark.training.calibration import Anchor, calibrated, estimate_shares
+from tollspark.training.calibration import calibrated
 from tollspark.training.encoder import MUCH_FOREIGN
 from tollspark.training.profiles import Selection
 from tollspark.training.sample import Sample

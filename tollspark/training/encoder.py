@@ -13,10 +13,10 @@ from tollspark.core.stored import stored
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.model.decisions import centred, softmax
 from tollspark.model.predictor import Predictor
+from tollspark.model.shares import offsets_for
 from tollspark.model.trust import TransferParams
 from tollspark.model.views import EncoderView, apply_head, unseen
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
-from tollspark.training.calibration import offsets_for
 from tollspark.training.profiles import Selection
 from tollspark.training.sample import quotas
 from tollspark.training.targets import TargetPosts, ViewFit

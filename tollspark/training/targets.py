@@ -14,9 +14,9 @@ from tollspark.encoder.checkpoint import TunedWeights
 from tollspark.model.batch import Batch, Spec
 from tollspark.model.linear import Pooled
 from tollspark.model.predictor import Predictor, TargetModel
+from tollspark.model.shares import Anchor
 from tollspark.model.views import View
 from tollspark.store.cache import Cache, Ref
-from tollspark.training.calibration import Anchor
 from tollspark.training.problems import Problem, Sampled, Sources
 from tollspark.training.profiles import STARTER_PREFIX
 from tollspark.training.sample import ScoreTable, UserLabels

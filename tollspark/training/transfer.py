@@ -13,10 +13,9 @@ from tollspark.core.settings import TransferSettings
 from tollspark.core.stored import stored
 from tollspark.learn.metrics import balanced_mae, confusion, macro_f1
 from tollspark.model.decisions import class_shares, softmax
-from tollspark.model.shares import Z_90, arcsine
+from tollspark.model.shares import Z_90, arcsine, estimate_shares, offsets_for
 from tollspark.model.trust import USUAL_SHARE_ERROR, TransferParams
 from tollspark.training.adaptation import Outputs
-from tollspark.training.calibration import estimate_shares, offsets_for
 from tollspark.training.profiles import SIBLING_SIMILARITY
 from tollspark.training.word_classifier import class_mix
 

@@ -10,11 +10,11 @@ from tollspark.model.batch import OK, Batch
 from tollspark.model.decisions import centred
 from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.model.predictor import Predictor, TargetModel
-from tollspark.model.shares import ShareEstimator
+from tollspark.model.shares import Anchor, ShareEstimator, estimate_shares
 from tollspark.model.trust import TransferParams, Trust
 from tollspark.text.features import term_names
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
-from tollspark.training.calibration import Anchor, calibrated, estimate_shares, learn_from_labels
+from tollspark.training.calibration import calibrated, learn_from_labels
 from tollspark.training.profiles import Selection, similarity_words
 from tollspark.training.sample import Collection, Sample, UserLabels
 from tollspark.training.search_terms import names_of

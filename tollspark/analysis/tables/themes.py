@@ -8,7 +8,6 @@ import pyarrow as pa
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.sums import Aggregate, class_signs
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, TEXT, Row
-from tollspark.model.shares import Z_90, arcsine
 from tollspark.model.themes import Themes
 from tollspark.text.tokens import tokenize
 
@@ -33,12 +32,12 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     aggregate, signs, rows = target.aggregate, class_signs(len(target.scale)), list[Row]()
     kinds = ["keywords"] * len(themes.keywords) + ["learned"] * themes.n_fitted
     kinds += ["added"] * (len(themes.names) - len(kinds)) + ["other"]
-    examples = _typical_posts(target, themes)
+    examples, whole = _typical_posts(target, themes), (aggregate.whole.informative, aggregate.whole.probabilities)
     for name, kind, words, quotes in zip(themes.labels, kinds, [*themes.words, []], examples, strict=True):
         sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
         row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
         if counted := sums.counts.sum():
-            shares, low, high = _shares(target, sums)
+            shares, low, high = target.model.estimator.of_theme((sums.informative, sums.probabilities), whole)
             negative = shares[signs < 0].sum()
             row |= {"shares": shares, "low": low, "high": high, "net_sentiment": shares @ signs}
             row |= {"negative_share": negative, "negative": negative * counted}
@@ -47,21 +46,6 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     for row in sorted(rows, key=lambda row: (row["kind"] == "other", -row["n_posts"])):
         part = row["negative"] / n_negative if n_negative else None
         yield row | {"share_of_posts": row["n_posts"] / n_posts, "part_of_negative": part}
-
-
-def _shares(target: ScoredTarget, posts: Aggregate) -> tuple[np.ndarray, ...]:
-    """A theme's class shares (K,) and their intervals: its mean probabilities, reweighted to the target's shares.
-
-    The share estimator assumes that a class reads the same in every group. A theme is chosen by its words, so that
-    does not hold, and the estimator would exaggerate how themes differ.
-    """
-    whole, estimator, n_posts = target.aggregate.whole, target.model.estimator, posts.informative.sum()
-    overall = estimator.estimate(whole.informative, whole.probabilities)[0]
-    shares = posts.probabilities * overall / np.maximum(whole.probabilities, 1e-9)
-    if not shares.any():
-        return overall, np.zeros_like(overall), np.ones_like(overall)
-    shares, error = shares / shares.sum(), np.hypot(estimator.error, Z_90 / np.sqrt(4 * n_posts))
-    return shares, *(np.sin(np.clip(arcsine(shares) + way * error, 0, np.pi / 2)) ** 2 for way in (-1, 1))
 
 
 def _typical_posts(target: ScoredTarget, themes: Themes) -> Iterator[dict[str, str]]:
