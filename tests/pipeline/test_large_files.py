@@ -1,13 +1,19 @@
 """The shortcuts for large files, taken on tiny ones: scoring while reading, and reusing the last night's work."""
 
+import hashlib
+import os
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.pipeline.team import exit_code, scores
+from tollspark.fs.local import LocalFiles
 from tollspark.spark import direct_write, early_scores, score
 from tollspark.spark.direct_write import identity
+from tollspark.spark.posts import StoredTable
 from tollspark.spark.score import ReadyScores
+from tollspark.store.cache import Cache, Ref
 from tollspark.store.output import find_run
 
 
@@ -74,3 +80,18 @@ def test_behind_a_hadoop_uri_the_posts_are_scored_as_they_are_read(team, feed, m
     assert found == first_posts(team, 60)
     assert (counts["targets"].read, counts["targets"].merged) == (66, 5)
     assert [row["position"] for row in rejects] == ["row 26"]
+
+
+def test_a_part_that_is_carried_over_is_hashed_once_and_still_checked(team, feed, monkeypatch):
+    output, hashed, digest = team.folder / "quick", [], LocalFiles.digest
+    night(team, feed, output)
+    pq.write_table(pq.read_table(team.target("tram"))[55:], feed / "a.parquet")
+    monkeypatch.setattr(LocalFiles, "digest", lambda files, path: hashed.append(os.stat(path)) or digest(files, path))
+    night(team, feed, output)
+    assert len({(one.st_ino, one.st_mtime_ns) for one in hashed}) == len(hashed)
+    (folder,) = output.glob("cache/v1/targets-*")
+    cache, key = Cache(str(output / "cache")), find_run(str(output)).manifest.inputs["targets"].fingerprint
+    assert cache.load(Ref(StoredTable, key)).digests == {
+        f"/{path.relative_to(folder)}": hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("[!._]*.parquet")
+    }

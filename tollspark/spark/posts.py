@@ -16,11 +16,11 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
-from tollspark.fs.base import TABLE_PREFIX
+from tollspark.fs.base import TABLE_PREFIX, FileInfo
 from tollspark.fs.files import file_system, file_systems, walk
 from tollspark.inputs.paths import ResolvedInput
 from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.spark.direct_write import LastIngest, Shortcuts
+from tollspark.spark.direct_write import LastIngest, Shortcuts, identity
 from tollspark.spark.early_scores import EarlyScoring
 from tollspark.spark.ingest import Role, ingest, ingest_frame
 from tollspark.spark.scans import Table, select
@@ -146,10 +146,22 @@ def _oldest_first(one: ResolvedInput) -> list[str]:
     return [file.path for file in sorted(one.files, key=lambda file: (file.modified, file.path))]
 
 
-def _table_digests(cache: Cache, name: str) -> dict[str, str]:
-    folder = f"{cache.folder}/{name}"
-    paths = [file.path for file in walk(cache.files, folder)]
-    return dict(zip((path.removeprefix(folder) for path in paths), _digests(folder, paths), strict=True))
+def _table_digests(cache: Cache, name: str, last: StoredTable | None = None) -> dict[str, str]:
+    """By path below the table's folder. Parts that are links to those of the `last` table are not read again."""
+
+    def listed(table: str) -> dict[str, FileInfo]:
+        folder = f"{cache.folder}/{table}"
+        return {file.path.removeprefix(folder): file for file in walk(cache.files, folder)}
+
+    def mark(file: FileInfo) -> tuple[str, int, float]:
+        # A link keeps the time of its original, and a part that is written again does not.
+        return identity(file.name) or file.name, file.size, file.modified
+
+    own, earlier = listed(name), listed(last.folder) if last else {}
+    known = {mark(file): last.digests[path] for path, file in earlier.items() if last and path in last.digests}
+    new = [file.path for file in own.values() if mark(file) not in known]
+    digests = dict(zip(new, _digests(cache.folder, new), strict=True))
+    return {path: digests.get(file.path) or known[mark(file)] for path, file in own.items()}
 
 
 def _cached(cache: Cache, key: str) -> StoredTable | None:
@@ -162,16 +174,23 @@ def _cached(cache: Cache, key: str) -> StoredTable | None:
 
 
 def _stored(
-    spark: SparkSession, cache: Cache, role: Role, key: str, settings: InputSettings, write: Callable[[str], Ingested]
+    spark: SparkSession,
+    cache: Cache,
+    role: Role,
+    key: str,
+    settings: InputSettings,
+    write: Callable[[str, StoredTable | None], Ingested],
+    last_key: str | None = None,
 ) -> Posts:
+    """`write` gets a new folder, and the table whose key is `last_key` if that is still whole."""
     if (table := _cached(cache, key)) is None:
-        name = f"{role}-{key}-{secrets.token_hex(4)}"
+        name, last = f"{role}-{key}-{secrets.token_hex(4)}", _cached(cache, last_key) if last_key else None
         try:
-            ingested = write(f"{cache.folder}/{name}")
+            ingested = write(f"{cache.folder}/{name}", last)
         except InputError:
             cache.files.delete(f"{cache.folder}/{name}")
             raise
-        table = StoredTable(name, _table_digests(cache, name), ingested.model_dump_json())
+        table = StoredTable(name, _table_digests(cache, name, last), ingested.model_dump_json())
         cache.write(Ref(StoredTable, key), pack(table))
     cache.used.add(table.folder)
     ingested = Ingested.model_validate_json(table.ingested)
@@ -203,7 +222,9 @@ def load_posts(
             role,
             secrets.token_hex(12),
             settings,
-            lambda folder: ingest_frame(frame, spec, role, settings, folder, collections, excluded, optional, purged),
+            lambda folder, _: ingest_frame(
+                frame, spec, role, settings, folder, collections, excluded, optional, purged
+            ),
         )
     stamps = _stamps(inputs)
     digests = {path: digest for one in inputs for path, digest in digests_of(one, stamps).items()}
@@ -211,9 +232,9 @@ def load_posts(
     chosen = list(collections), sorted(excluded), optional, purged and purged.parts
     key = fingerprint(role, described, digests, settings, chosen, code_version())
 
-    def write(folder: str) -> Ingested:
+    def write(folder: str, table: StoredTable | None) -> Ingested:
         last = LastIngest(digests, fingerprint(settings, chosen[:2], chosen[3], code_version()))
-        if last_key and (table := _cached(cache, last_key)):
+        if table:
             last = replace(last, folder=f"{cache.folder}/{table.folder}", names=list(table.digests))
         try:
             return ingest(
@@ -222,6 +243,6 @@ def load_posts(
         finally:  # A change also explains any failure to read.
             _require_unchanged(inputs, stamps)
 
-    posts = _stored(spark, cache, role, key, settings, write)
+    posts = _stored(spark, cache, role, key, settings, write, last_key)
     posts.digests = digests
     return posts
