@@ -1,4 +1,5 @@
 import logging
+import os
 import uuid
 
 import pytest
@@ -17,6 +18,12 @@ def pytest_addoption(parser):
     parser.addoption("--nights", type=int, default=3, help="how many random sequences of nights to try")
 
 
+def pytest_configure():
+    """On a few rows, Spark spends its time compiling queries. The tests of spark-submit keep the defaults."""
+    settings = "--conf spark.sql.codegen.factoryMode=NO_CODEGEN --conf spark.sql.codegen.cache.maxEntries=3000"
+    os.environ.setdefault("PYSPARK_SUBMIT_ARGS", f"{settings} pyspark-shell")
+
+
 @pytest.fixture(autouse=True)
 def log_reaches_pytest(monkeypatch):
     """A command run by an earlier test sends the log to the terminal alone."""
@@ -26,7 +33,7 @@ def log_reaches_pytest(monkeypatch):
 @pytest.fixture(scope="session")
 def spark():
     session = spark_session(input_bytes=0)
-    # On a few rows, Spark spends its time compiling and planning again. Tests that start their own keep the defaults.
+    # These would plan or compile each tiny query again.
     session.conf.set("spark.sql.codegen.wholeStage", "false")
     session.conf.set("spark.sql.adaptive.enabled", "false")
     session.conf.set("spark.sql.shuffle.partitions", "2")

@@ -77,11 +77,5 @@ def test_the_history_holds_each_post_once(team, tmp_path, request):
 
     size = settings(max_examples=request.config.getoption("--nights"), stateful_step_count=6, phases=[Phase.generate])
     run_state_machine_as_test(Nights, settings=size)
-    assert {name for name, count in steps.items() if count} == {
-        "edit",
-        "move",
-        "folder",
-        "row numbers",
-        "purge",
-        "early purge",
-    }
+    kinds = ["edit", "move", "folder", "row numbers", "purge", "early purge"]
+    assert all(steps[kind] for kind in kinds), f"Too few --nights to draw every kind of step: {steps}"
