@@ -11,8 +11,7 @@ from tollspark.core.settings import Method
 from tollspark.model.predictor import Predictor
 from tollspark.store.cache import Cache
 from tollspark.store.models import predictor_of
-from tollspark.training.problems import Sampled
-from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.sample import Sample, Sampled, UserLabels
 from tollspark.training.steps import learn_models, plan_views
 from tollspark.training.targets import Target, Training
 from tollspark.training.tasks import OnDriver, TaskScheduler

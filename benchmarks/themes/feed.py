@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
-from tollspark.analysis.scored_target import SAMPLE_SCHEMA, Past, ScoredTarget, StoredRows
-from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent
+from tollspark.analysis.scored_target import Past, ScoredTarget, StoredRows
+from tollspark.analysis.sums import SAMPLE_SCHEMA, Aggregate, CollectionAggregate, Extent
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
 from tollspark.model.predictor import Predictor

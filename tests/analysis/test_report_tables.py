@@ -1,24 +1,26 @@
+import zlib
+from collections import Counter
 from dataclasses import replace
 from datetime import date
 from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
-from benchmarks.themes.feed import aggregate_of
 from tests import synthetic
 from tests.report import runs
 from tollspark.analysis import tables
 from tollspark.analysis.scored_target import StoredRows, table_rows
-from tollspark.config import Config
+from tollspark.analysis.sums import Sampling
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SMALL_TABLES
+from tollspark.fs.files import file_system
 from tollspark.model.linear import Linear, fold
-from tollspark.spark import scans
-from tollspark.spark import sums as sample
 from tollspark.spark.results import quotes_in
-from tollspark.store.cache import Cache
-from tollspark.store.run import RunFolder
+from tollspark.spark.sums import Summaries
+from tollspark.spark.task import Summary
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
 
 TEXTS = runs.texts(400)
@@ -97,17 +99,23 @@ def test_rows_about_posts_of_an_unfinished_purge_are_not_carried_over(run):
     assert StoredRows(run, [first["id"]]).rows(EXAMPLES, "phones") == others
 
 
-def samples_of(run, tmp_path, spark=None, posts=None, **output):
-    job, scores = SimpleNamespace(run=run, spark=spark, config=Config(output=output)), run.rows("scores")
-    names = {row["collection"] for row in scores}
-    zone = job.config.output.time_zone
-    sums = {name: aggregate_of([row for row in scores if row["collection"] == name], 3, zone) for name in names}
-    return sample.ScoreSamples(job, posts, sums, Cache(str(tmp_path / "scratch")))
+def summaries_of(spark, run, folder, sampling, n_tasks=1):
+    """As tasks leave them, each of which has some of the run's rows in two parts."""
+    scorer = SimpleNamespace(files=file_system(folder), folder=folder, sampling=sampling)
+    scorer.sentiment = SimpleNamespace(scale=run.scale)
+    rows = pq.read_table(run.path("scores"))
+    for task in range(n_tasks):
+        summary = Summary(scorer)
+        for part in 2 * task, 2 * task + 1:
+            summary.add(SimpleNamespace(name=str(part)), rows.take(np.arange(part, len(rows), 2 * n_tasks)))
+        summary.save()
+    return Summaries(spark, scorer)
 
 
 def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
     run = runs.build(tmp_path, {"phones": TEXTS, "links": ["https://example.com"]})
-    assert [len(samples_of(run, tmp_path).uniform(name)) for name in ("phones", "links")] == [400, 1]
+    summaries = summaries_of(None, run, str(tmp_path / "work"), Sampling("UTC", True))
+    assert [len(summaries.uniform(name)) for name in ("phones", "links")] == [400, 1]
     target = runs.scored_target(run.rows("scores")[:400], *runs.models(3), run.scale)
     quotes = quotes_in(table_rows([target], [tables.EXAMPLES]))
     assert quotes == {("phones", row["id"]): TEXTS[int(row["id"]) - runs.FIRST_ID] for row in run.rows(EXAMPLES)}
@@ -116,21 +124,18 @@ def test_a_small_run_needs_no_spark_and_stores_no_text(tmp_path):
     assert not any(text in stored for text in TEXTS)
 
 
-@pytest.mark.parametrize(("with_text", "hadoop"), [(True, False), (False, False), (True, True)])
-def test_spark_draws_the_samples_of_a_large_run_as_the_driver_does(
-    spark, tmp_path, mount, monkeypatch, with_text, hadoop
-):
-    monkeypatch.setattr(sample, "_TARGET_POSTS", 120)
-    monkeypatch.setattr(sample, "_DAY_POSTS", 20)
-    targets, zone = {"large": TEXTS, "small": TEXTS[:100]}, "America/New_York"
-    run = runs.build(tmp_path, targets, report_tables=False, text=with_text)
-    whole = runs.build(tmp_path, targets, report_tables=False)
-    read = samples_of(whole, tmp_path, time_zone=zone)
-    expected = [draw(name).sort_by("id") for name in targets for draw in (read.uniform, read.daily)]
-    monkeypatch.setattr(scans, "SMALL_BYTES", 0)
-    posts = SimpleNamespace(table=scans.Table(spark, whole.path("scores")))
-    run = RunFolder(run.folder.replace(str(tmp_path), mount)) if hadoop else run
-    drawn = samples_of(run, tmp_path, spark, posts, text=with_text, time_zone=zone)
-    assert [draw(name).sort_by("id") for name in targets for draw in (drawn.uniform, drawn.daily)] == expected
-    assert list(map(len, expected)) == [pytest.approx(120, abs=25), pytest.approx(200, abs=25), 100, 100]
-    assert min(expected[3]["day"].to_pylist()) == date(2026, 3, 1)
+@pytest.mark.parametrize("small_bytes", [10**9, 0])
+def test_the_tasks_samples_add_up_to_one_draw_from_all_scores(spark, tmp_path, monkeypatch, small_bytes):
+    targets, sampling = {"large": TEXTS, "small": TEXTS[:100]}, Sampling("America/New_York", True, 120, 20)
+    run = runs.build(tmp_path, targets, report_tables=False)
+    monkeypatch.setattr("tollspark.spark.tables.SMALL_BYTES", small_bytes)
+    summaries = summaries_of(spark, run, str(tmp_path / "work"), sampling, 3)
+    uniform, daily = summaries.uniform("large"), summaries.daily("large")
+    rows = [row for row in run.rows("scores") if row["collection"] == "large"]
+    chance = {row["id"]: zlib.crc32(row["id"].encode()) / 2**32 for row in rows}
+    days = {row["id"]: row["created_at"].astimezone(ZoneInfo(sampling.zone)).date() for row in rows}
+    sizes = Counter(days.values())
+    assert sorted(uniform["id"].to_pylist()) == sorted(one for one in chance if chance[one] < 120 / 400)
+    assert sorted(daily["id"].to_pylist()) == sorted(one for one in chance if chance[one] < 20 / sizes[days[one]])
+    assert [len(draw("small")) for draw in (summaries.uniform, summaries.daily)] == [100, 100]
+    assert min(daily["day"].to_pylist()) == date(2026, 3, 1)

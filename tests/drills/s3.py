@@ -29,7 +29,6 @@ from tests.drills.common import (
     workplace,
 )
 from tests.sample_run import QUICK, tollspark
-from tollspark.spark.direct_write import identity
 
 KEY, SECRET, OUTPUT = "drill", "only-for-this-drill", "s3://drill/out"
 FILE_POSTS = 100_000
@@ -153,7 +152,7 @@ def large_files(folder, store):
         fs.copy_files(str(file), f"drill/feed/{file.name}", destination_filesystem=store)
         *remote, names = scored("s3://drill/feed", "s3://drill/large")
         *local, _ = scored(feed, folder / f"large-{night}")
-        check(remote == local and any(map(identity, names)), f"night {night + 1} of large files equals a local one")
+        check(remote == local and len(names) > night, f"night {night + 1} of large files equals a local one")
 
 
 if __name__ == "__main__":

@@ -12,8 +12,7 @@ from tollspark.pipeline.evaluate import hold_out_groups, split_sources
 from tollspark.pipeline.measures import in_domain, vader
 from tollspark.store.cache import Cache
 from tollspark.store.output import find_run
-from tollspark.training.problems import Sampled
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled
 
 
 def test_few_collections_go_alone_and_many_in_folds():

@@ -4,7 +4,7 @@ import pytest
 
 from tests.pipeline.team import scores, summary
 from tests.sample_run import read_csv, tollspark, write_csv
-from tollspark.spark import direct_write, early_scores
+from tollspark.spark import pieces
 from tollspark.store.labels import StoredLabels
 
 
@@ -64,8 +64,7 @@ def test_a_later_file_says_what_it_changes_and_keeps_the_draw(team):
 
 
 def test_a_renumbered_scale_changes_the_numbers_and_nothing_else(team, monkeypatch):
-    monkeypatch.setattr(direct_write, "MIN_BYTES", 1)
-    monkeypatch.setattr(early_scores, "MIN_BYTES", 0)
+    monkeypatch.setattr(pieces, "MIN_BYTES", 1)
     before = night(team, "--labels", write_csv(team.folder / "labels.csv", [{"id": n, "label": 1} for n in range(4)]))
     after = night(team, "--set", "input.scale=[1, 2]", "--set", "input.label_map={0 = 1, 1 = 2}")
     assert {key: row["label"] + 1 for key, row in scores(before).items()} == {

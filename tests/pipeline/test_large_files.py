@@ -1,36 +1,20 @@
-"""The shortcuts for large files, taken on tiny ones: scoring while reading, and reusing the last night's work."""
-
-import hashlib
-import os
+"""Files that are pieces of their own, here tiny ones: what a later night reuses, also after a purge."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
+from tests.pipeline.feed import holders
 from tests.pipeline.team import exit_code, scores
-from tollspark.fs.local import LocalFiles
-from tollspark.spark import direct_write, early_scores, score
-from tollspark.spark.direct_write import identity
-from tollspark.spark.posts import StoredTable
-from tollspark.spark.score import ReadyScores
-from tollspark.store.cache import Cache, Ref
+from tollspark.spark import pieces
 from tollspark.store.output import find_run
 
 
-def insisting(scorer, written):
-    """Only the posts whose id repeats, which Spark writes, may be left for the scoring stage."""
-    ready = ReadyScores(scorer, written)
-
-    def take(posts, name, scores):
-        assert ready(posts, name, scores) == (identity(name) is not None)
-        return identity(name) is not None
-
-    return take
-
-
 @pytest.fixture
-def feed(team):
+def feed(team, monkeypatch):
     """Three files, of which two overlap, and one has a reject."""
+    monkeypatch.setattr(pieces, "MIN_BYTES", 1)
     posts, folder = pq.read_table(team.target("tram")), team.folder / "feed"
     blank = pa.Table.from_pylist([{"id": "blank", "text": ""}], posts.schema)
     folder.mkdir()
@@ -39,59 +23,88 @@ def feed(team):
     return folder
 
 
-def night(team, feed, output, large=True):
-    arguments = ["--targets", f"tram={feed}", "--output", output, "--set", "input.max_reject_share=1"]
-    with pytest.MonkeyPatch.context() as patch:
-        if large:
-            patch.setattr(direct_write, "MIN_BYTES", 1)
-            patch.setattr(early_scores, "MIN_BYTES", 0)
-            patch.setattr(score, "ReadyScores", insisting)
-        assert exit_code("score", "--run", team.out, *arguments) == 0
+def night(team, feed, output, *options):
+    arguments = ["--targets", f"tram={feed}", "--output", output, "--set", "input.max_reject_share=1", *options]
+    assert exit_code("score", "--run", team.out, *arguments) == 0
     found = find_run(str(output))
     assert {row["run_id"] for row in found.rows("scores")} == {found.id}
-    return scores(found), found.manifest.counts, [row | {"run_id": None} for row in found.rows("rejects")]
+    return scores(found), found.manifest.counts["targets"], found
 
 
 def first_posts(team, count):
     return {key: row for key, row in scores(team.first, "tram").items() if int(key[1]) < count}
 
 
-def test_the_shortcuts_are_taken_and_change_nothing(team, feed):
-    def inodes():
-        return {path.stat().st_ino for path in team.folder.glob("quick/cache/v1/targets-*/pieces/rest-*")}
+def cached_pieces(output):
+    return {path.parent for path in output.glob("cache/v1/targets-*/posts-*")}
 
-    assert night(team, feed, team.folder / "quick")[0] == first_posts(team, 60)
-    before = inodes()
+
+def mark_scores(output):
+    """Scores that are copied, and not computed, then show it."""
+    for path in find_run(str(output)).parts("scores"):
+        rows = pq.ParquetFile(path).read()
+        place = rows.schema.get_field_index("lang")
+        pq.write_table(rows.set_column(place, "lang", pa.repeat("copied", len(rows))), path)
+
+
+def copied(rows):
+    return {int(key[1]) for key, row in rows.items() if row["lang"] == "copied"}
+
+
+@pytest.mark.parametrize("is_hadoop", [False, True])
+def test_a_night_parses_and_scores_only_the_new_file(team, feed, mount, tmp_path, is_hadoop):
+    (tmp_path / "feed").symlink_to(feed)
+    root, out = mount if is_hadoop else tmp_path, tmp_path / "out"
+    found, counts, run = night(team, f"{root}/feed", f"{root}/out")
+    assert found == first_posts(team, 60)
+    assert (counts.read, counts.merged, [row["position"] for row in run.rows("rejects")]) == (66, 5, ["row 26"])
+    before = cached_pieces(out)
+    mark_scores(out)
+    for checksum in out.glob("runs/*/scores/.*.crc"):
+        checksum.unlink()
     # It comes first, and repeats some posts of another file.
     pq.write_table(pq.read_table(team.target("tram"))[55:], feed / "a.parquet")
-    quick = night(team, feed, team.folder / "quick")
-    assert len(before) == 3 and len(inodes() - before) == 1
-    assert quick == night(team, feed, team.folder / "plain", large=False)
-    assert (len(quick[0]), len(quick[2])) == (70, 1)
+    found, counts, run = night(team, f"{root}/feed", f"{root}/out")
+    assert (len(before), len(cached_pieces(out) - before), counts.merged) == (3, 1, 10)
+    assert copied(found) == {*range(25), *range(30, 55)}
+    plain = [{key: row | {"lang": None} for key, row in rows.items()} for rows in (found, first_posts(team, 70))]
+    assert plain[0] == plain[1]
+    assert run.rows("shares")[0]["share"] == team.first.rows("shares")[2]["share"]
 
 
-def test_behind_a_hadoop_uri_the_posts_are_scored_as_they_are_read(team, feed, mount, tmp_path):
-    (tmp_path / "feed").mkdir()
-    for path in feed.iterdir():  # Spark has a hidden column of this name.
-        pq.write_table(
-            (posts := pq.read_table(path)).append_column("_metadata", posts["id"]), tmp_path / "feed" / path.name
-        )
-    found, counts, rejects = night(team, f"{mount}/feed", f"{mount}/out")
-    assert found == first_posts(team, 60)
-    assert (counts["targets"].read, counts["targets"].merged) == (66, 5)
-    assert [row["position"] for row in rejects] == ["row 26"]
+def test_posts_come_back_when_their_copies_leave_and_the_tables_need_no_stored_text(team, feed):
+    out, options = team.folder / "quick", ("--set", "output.text=false", "--set", "output.report=true")
+    night(team, feed, out, *options)
+    mark_scores(out)
+    (feed / "c.parquet").unlink()
+    found, _, run = night(team, feed, out, *options)
+    assert (len(found), copied(found)) == (40, set(range(50, 60)))
+    with_text = night(team, feed, team.folder / "cold", *options[2:])[2]
+    words = [[row["word"] for row in one.rows("diagnostics/words")] for one in (run, with_text)]
+    assert words[0] and words[0] == words[1]
 
 
-def test_a_part_that_is_carried_over_is_hashed_once_and_still_checked(team, feed, monkeypatch):
-    output, hashed, digest = team.folder / "quick", [], LocalFiles.digest
-    night(team, feed, output)
-    pq.write_table(pq.read_table(team.target("tram"))[55:], feed / "a.parquet")
-    monkeypatch.setattr(LocalFiles, "digest", lambda files, path: hashed.append(os.stat(path)) or digest(files, path))
-    night(team, feed, output)
-    assert len({(one.st_ino, one.st_mtime_ns) for one in hashed}) == len(hashed)
-    (folder,) = output.glob("cache/v1/targets-*")
-    cache, key = Cache(str(output / "cache")), find_run(str(output)).manifest.inputs["targets"].fingerprint
-    assert cache.load(Ref(StoredTable, key)).digests == {
-        f"/{path.relative_to(folder)}": hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in folder.rglob("[!._]*.parquet")
-    }
+def test_a_purge_costs_only_the_piece_that_held_the_post(team, feed):
+    posts = pq.read_table(team.target("tram"))
+    (text,) = posts.filter(pc.field("id") == "55")["text"].to_pylist()
+    team.run("--targets", f"tram={feed}", "--set", "input.max_reject_share=1", targets=())
+    before, sources = cached_pieces(team.out), set(team.out.glob("cache/v1/sources-*/*"))
+    assert exit_code("purge", "--id", "55", "--collection", "tram", team.out) == 0
+    assert holders(team.out, text) == []
+    assert (len(before), len(cached_pieces(team.out))) == (3, 2)
+    before = cached_pieces(team.out)
+    mark_scores(team.out)
+    run = team.run("--targets", f"tram={feed}", "--set", "input.max_reject_share=1", targets=())
+    assert holders(team.out, text) == []
+    assert (run.manifest.computed, run.manifest.counts["targets"].reasons["filtered"]) == ({}, {"purged": 1})
+    assert before < cached_pieces(team.out) and sources == set(team.out.glob("cache/v1/sources-*/*"))
+    assert copied(scores(run)) >= {*range(25), *range(30, 50)}
+
+
+def test_a_cache_that_was_away_during_a_purge_does_not_bring_the_post_back(team, feed):
+    out = team.folder / "quick"
+    night(team, feed, out)
+    (out / "cache").rename(team.folder / "away")
+    assert exit_code("purge", "--id", "55", out) == 0
+    (team.folder / "away").rename(out / "cache")
+    assert night(team, feed, out)[0].keys() == first_posts(team, 60).keys() - {("tram", "55")}

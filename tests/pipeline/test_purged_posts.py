@@ -6,7 +6,7 @@ import pytest
 
 from tests.pipeline.feed import holders, numbered, post, real_id, text_of
 from tests.synthetic import word
-from tollspark.spark import direct_write, early_scores
+from tollspark.spark import pieces
 
 SECRET = word("secret")
 LONG = f"{SECRET} " + " ".join(word("long", n) for n in range(20))
@@ -15,8 +15,7 @@ LONG = f"{SECRET} " + " ".join(word("long", n) for n in range(20))
 @pytest.mark.parametrize("is_large", [False, True])
 def test_purged_posts_their_retweets_and_their_rejects_never_return(feed, monkeypatch, is_large):
     if is_large:
-        monkeypatch.setattr(direct_write, "MIN_BYTES", 1)
-        monkeypatch.setattr(early_scores, "MIN_BYTES", 0)
+        monkeypatch.setattr(pieces, "MIN_BYTES", 1)
     retweets = [post(1, text=f"RT @ann: {LONG}"), post(2, text=f"RT @ann: {LONG[:125]}…")]
     first = feed.export("acme/1.csv", [post(0, text=LONG), *retweets, *map(post, range(3, 40))])
     first.write_text(first.read_text() + f"{real_id(0)},{SECRET},a,b\n77,RT {LONG},a,b\n78,unrelated,a,b\n")

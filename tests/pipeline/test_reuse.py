@@ -15,8 +15,8 @@ from tollspark.store.output import find_run
 
 
 def cached_posts(team, role):
-    (folder,) = (team.out / "cache/v1").glob(f"{role}-*")
-    return folder
+    (part,) = (team.out / "cache/v1").glob(f"{role}-*/posts-*")
+    return part
 
 
 def test_a_night_with_nothing_changed_keeps_the_models_and_computes_nothing(team):
@@ -67,11 +67,11 @@ def test_damaged_cache_entries_and_models_are_built_again(team):
         path.write_bytes(content)
 
     harms = [flip_a_bit, lambda path: path.write_bytes(path.read_bytes()[:-30]), lambda path: path.write_bytes(b"")]
-    entries = [path for path in sorted((team.out / "cache/v1").glob("*.npz")) if "storedtable" not in path.name]
+    entries = [path for path in sorted((team.out / "cache/v1").glob("*.npz")) if not path.name.startswith("posts-")]
     for number, path in enumerate(entries):
         harms[number % 3](path)
-    flip_a_bit(next(cached_posts(team, "targets").glob("posts/*.parquet")))
-    next(cached_posts(team, "sources").glob("posts/*.parquet")).unlink()
+    flip_a_bit(cached_posts(team, "targets"))
+    cached_posts(team, "sources").unlink()
     flip_a_bit(team.out / "runs" / team.first.id / "models" / f"{summary(team.first)['tram']['model_id']}.npz")
     run = team.run()
     assert {name: row["refit_reason"] for name, row in summary(run).items()} == {

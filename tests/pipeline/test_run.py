@@ -13,9 +13,10 @@ import pytest
 from tests import synthetic
 from tests.sample_run import QUICK, SOURCES, TARGETS, tollspark
 from tollspark.analysis.tables import schemas
-from tollspark.spark.executor import transformed
+from tollspark.model.batch import Batch
+from tollspark.spark.annotators import Sentiment, groups_of
 from tollspark.spark.sample import order
-from tollspark.spark.scorer import Scorer
+from tollspark.store.models import Models
 from tollspark.store.output import find_run
 from tollspark.training.sample import sample_order
 
@@ -125,16 +126,13 @@ def test_score_reproduces_run_and_falls_back_on_the_pooled_model(output, tmp_pat
     assert "pooled_model" in pd.read_parquet(latest(tmp_path / "out") / "summary")["warnings"].iloc[-1]
 
 
-def test_scoring_through_spark_and_from_one_matrix_agrees_with_the_run(spark, output):
-    run = find_run(str(output))
-    (table,) = (output / "cache/v1").glob("targets-*/posts")
+def test_scoring_from_one_matrix_agrees_with_the_run(output):
+    run, expected = find_run(str(output)), scores(output)
     ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
-    scorer = Scorer(run.id, ids, run.read_model, run.scale, {"007": 10**6, "a/b": 30}, ["a.b"])
-    posts = spark.read.parquet(str(table)).repartition(3)
-    rows = transformed(posts, scorer.transform).sort("collection", "id").collect()
-    expected = scores(output)
-    assert [row.label for row in rows] == expected["label"].tolist()
-    np.testing.assert_allclose([row.score for row in rows], expected["score"], atol=1e-5)
+    batch, groups = Batch(expected["text"].tolist()), groups_of(pa.chunked_array([expected["collection"].tolist()]))
+    found = Sentiment(ids, run.scale).annotate(batch, groups, Models(run.read_model, merged=[ids["007"]]))
+    assert found["label"].to_pylist() == expected["label"].tolist()
+    np.testing.assert_allclose(found["score"], expected["score"], atol=1e-5)
 
 
 def test_numpy_and_spark_agree_on_the_sample_order(spark):

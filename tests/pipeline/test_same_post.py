@@ -8,7 +8,7 @@ import pytest
 import tollspark
 from tests.pipeline.feed import START, numbered, post, real_id, text_of, without
 from tests.store.nights import in_spark
-from tollspark.spark import direct_write
+from tollspark.spark import pieces
 from tollspark.store.output import Output
 
 ZONE = ["input.time_zone=America/Los_Angeles"]
@@ -32,7 +32,7 @@ def test_exports_that_each_number_their_rows_hold_different_posts(feed, spark, d
 
 
 def test_a_post_that_moves_to_another_row_counts_once_and_equal_rows_stay_apart(feed, monkeypatch):
-    monkeypatch.setattr(direct_write, "MIN_BYTES", 1)
+    monkeypatch.setattr(pieces, "MIN_BYTES", 1)
     twins, other_day = [post(30), post(30)], post(30, date="2026-04-01")
     feed.night(f"acme={feed.export('exports/1.csv', numbered([*twins, *map(post, range(10))]))}")
     feed.night(f"acme={feed.export('exports/2.csv', numbered([other_day, *map(post, range(14, 4, -1)), *twins]))}")

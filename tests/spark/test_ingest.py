@@ -5,11 +5,11 @@ import random
 import re
 from collections import Counter
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from tests.sample_run import tollspark
 from tollspark.cli import main
@@ -17,15 +17,12 @@ from tollspark.config import load_config
 from tollspark.core.counts import Counts, Ingested
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
-from tollspark.fs.local import LocalFiles
-from tollspark.inputs.cleaning import COUNTS, Rules
+from tollspark.inputs.cleaning import REJECT_SCHEMA, Rules
 from tollspark.inputs.destination import Destination
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
-from tollspark.spark import direct_write, readers, relay, settle
-from tollspark.spark import ingest as cleaning
-from tollspark.spark import ingest as counts
-from tollspark.spark.ingest import REJECT_COLUMNS, ingest, ingest_frame, sql_schema
+from tollspark.spark import pieces, readers, settle, tables
+from tollspark.spark.posts import ingest
 from tollspark.spark.request import Request
 from tollspark.spark.roles import read_targets
 from tollspark.store.cache import Cache
@@ -93,8 +90,8 @@ def test_repeated_ids_are_settled_whatever_the_order_files_or_role(spark, tmp_pa
     shuffled = random.Random(0).sample(REPEATS, len(REPEATS))
     for part in range(3):
         write_lines(tmp_path / "acme" / f"{part}.jsonl", shuffled[part::3])
-    monkeypatch.setattr(settle, "_MAX_LISTED", 1)
-    monkeypatch.setattr(readers, "_TASK_BYTES", 100)
+    monkeypatch.setattr(tables, "SMALL_BYTES", 0)
+    monkeypatch.setattr(readers, "_LEAST_BYTES", 100)
     run(spark, [tmp_path / "acme"], "targets", tmp_path / "t")
     only_as_target = {("3", "tied", None), ("7", "stray", None)}
     assert set(table(tmp_path / "t", "posts", "id", "text", "lang")) == set(as_source) | only_as_target
@@ -102,7 +99,7 @@ def test_repeated_ids_are_settled_whatever_the_order_files_or_role(spark, tmp_pa
 
 
 @pytest.mark.parametrize("repeats", [True, False])
-def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repeats):
+def test_the_size_of_the_pieces_changes_nothing(spark, tmp_path, monkeypatch, repeats):
     plain = [
         {"id": f"p{n}", "text": f"post {n}" * (n > 0), "label": "Good" if repeats else n, "date": n * 10**8, "a.b": n}
         for n in range(20)
@@ -113,11 +110,10 @@ def test_going_round_the_jvm_changes_nothing(spark, tmp_path, monkeypatch, repea
     write_lines(tmp_path / "in" / "2.jsonl", [{"id": "last", "text": "in a file without repeats", "label": "Good"}])
     results = []
     for smallest in (10**9, 0):
-        monkeypatch.setattr(direct_write, "MIN_BYTES", smallest)
-        monkeypatch.setattr("tollspark.spark.hash_counts.MIN_VALUES", smallest)
+        monkeypatch.setattr(pieces, "MIN_BYTES", smallest)
         found = run(spark, [tmp_path / "in"], "targets", tmp_path / "out [x]", keep_columns=["a.b"])
         parts = list((tmp_path / "out [x]").glob("posts/*.parquet"))
-        assert any(part.name.startswith("part-2-") for part in parts) == (smallest == 0)
+        assert (len(parts) >= 3) == (smallest == 0) or repeats
         (schema,) = {pq.read_schema(part).remove_metadata() for part in parts}
         results.append([found, schema, table(tmp_path / "out [x]", "posts", *POST_COLUMNS, "a.b")])
     assert results[0] == results[1]
@@ -153,7 +149,7 @@ def test_only_evidence_merges_posts_and_a_changed_id_keeps_its_former_one(spark,
     }
 
 
-def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch):
+def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, mount, monkeypatch):
     folder = tmp_path / "in [1] 50%" / "collection=007"
     write_lines(folder / "a.jsonl", [{"id": 1, "text": "line"}])
     with (folder / "a.jsonl").open("ab") as more:
@@ -161,37 +157,28 @@ def test_sparks_readers_find_what_the_executors_do(spark, tmp_path, monkeypatch)
     (folder / "b.csv.gz").write_bytes(gzip.compress(b'id;text\n3;"two\nlines"\n'))
     for number, unit in ((4, "us"), (6, "ns")):
         columns = {"id": [number, number + 1], "text": [unit, ""], "date": pa.array([0, 0], pa.timestamp(unit, "UTC"))}
+        columns["_metadata"] = ["Spark has a hidden column", "of this name"]
         pq.write_table(pa.table(columns), folder / f"{unit}.parquet")
     results = []
-    for open_to_workers in (True, False):
-        monkeypatch.setattr(LocalFiles, "open_to_workers", open_to_workers)
-        found = run(spark, [folder.parent], "targets", tmp_path / "out [x]")
-        results.append(
-            [
-                found,
-                table(tmp_path / "out [x]", "posts", *POST_COLUMNS),
-                table(tmp_path / "out [x]", "rejects", *REJECT_COLUMNS),
-            ]
-        )
-    assert results[0] == results[1]
+    for root, whole_up_to in (tmp_path, 0), (mount, 0), (mount, 10**9):
+        monkeypatch.setattr(readers, "_SPLIT_BYTES", whole_up_to)
+        found = run(spark, [f"{root}/{folder.parent.name}"], "targets", f"{root}/out [x]")
+        posts = table(tmp_path / "out [x]", "posts", *POST_COLUMNS)
+        results.append([found.counts, posts, table(tmp_path / "out [x]", "rejects", "position", "reason", "raw")])
+    assert results[0] == results[1] == results[2]
     assert (found.collections, found.counts.rejected) == ({"007": 5}, 3)
 
 
-def test_the_driver_gets_one_count_however_many_pieces_a_file_has_and_only_so_many_counts(spark, monkeypatch):
-    raws = [json.dumps([["usable", "acme", "", 2**40], ["rejected", 'é"', "empty_text", n]]) for n in range(300)]
-    staged = spark.createDataFrame([(COUNTS, 0, raw) for raw in raws], "kind int, file int, raw string")
-    plans = [SimpleNamespace(name="posts.csv")]
-    expected = [(0, "rejected", 'é"', "empty_text", sum(range(300))), (0, "usable", "acme", "", 300 * 2**40)]
-    monkeypatch.setattr(counts, "_COUNTS_PER_FILE", 1)
-    monkeypatch.setattr(counts, "_MAX_COUNTS", 1)
-    assert counts.summed_counts(staged, plans) == expected
-    monkeypatch.setattr(counts, "_MAX_COUNTS", 0)
-    with pytest.raises(InputError, match=r"posts\.csv.*input\.columns\.collection"):
-        counts.summed_counts(staged, plans)
+def test_the_driver_takes_only_so_many_counts(spark, tmp_path, monkeypatch):
+    path = write_lines(tmp_path / "posts.jsonl", [{"text": "a", "collection": n} for n in range(30)])
+    monkeypatch.setattr(pieces, "_COUNTS_PER_FILE", 20)
+    monkeypatch.setattr(pieces, "_MAX_COUNTS", 0)
+    with pytest.raises(InputError, match=r"posts\.jsonl.*input\.columns\.collection"):
+        run(spark, [path], "targets", tmp_path / "out")
 
 
 @pytest.mark.parametrize("with_unplannable", [False, True])
-def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatch, with_unplannable):
+def test_broken_inputs_cost_the_others_no_second_parsing(spark, tmp_path, monkeypatch, with_unplannable):
     fine, old = ({"text": "fine", "created_at": day} for day in ("2026-03-01", "2020-01-01"))
     blank = [fine, fine | {"text": " "}, fine | {"text": " "}, old | {"text": " "}]
     records = {"a": [fine], "blank": blank, "b": [fine], "stopped": [old], "unchosen": [fine]}
@@ -199,14 +186,7 @@ def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatc
     if with_unplannable:
         paths.insert(0, tmp_path / "cut.parquet")
         paths[0].write_bytes(b"PAR1 and no more")
-    passes, read_files = [], cleaning.read_files
-
-    def counted(executor, plans, *others):
-        passes.append([plan.default_collection for plan in plans.values()])
-        return read_files(executor, plans, *others)
-
-    for module in cleaning, relay:
-        monkeypatch.setattr(module, "read_files", counted)
+    monkeypatch.setattr(pieces, "MIN_BYTES", 1)
     inputs, config = (
         resolve([InputSpec.parse(str(path)) for path in paths]),
         load_config(None, ["input.since=2026-01-01"]),
@@ -216,28 +196,22 @@ def test_broken_inputs_cost_the_others_one_more_pass(spark, tmp_path, monkeypatc
     assert (posts.ingested.collections, posts.ingested.emptied) == ({"a": 1, "b": 1}, ["stopped"])
     assert failed.keys() == ({"blank", "cut"} if with_unplannable else {"blank"})
     assert "75.0%" in failed["blank"]
-    assert len(passes) == 2
-    assert Counter(passes[0] + passes[1]) == {"a": 2, "b": 2, "stopped": 2, "unchosen": 2, "blank": 1}
+    assert len(list(tmp_path.glob("out/cache/v1/*/families-*"))) == len(records)
 
 
-def test_a_callers_frame_and_session_are_left_alone(spark, tmp_path):
-    theirs = spark.newSession()
-    settings = {"spark.sql.session.timeZone": "Asia/Tokyo", "spark.sql.parquet.outputTimestampType": "INT96"}
-    for key, value in settings.items():
-        theirs.conf.set(key, value)
-    frame = theirs.sql(
+def test_a_frame_is_read_as_a_file_is(spark, tmp_path):
+    frame = spark.sql(
         "select id, named_struct('body', concat('post ', id)) post, if(id = 0, 'Negative', 'Positive') label, "
         "timestamp_seconds(id) created_at, id * 2 `a.b` from range(0, 2, 1, 2)"
     )
-    spec = InputSpec(path="frame", columns={"text": "post.body"})
-    found = ingest_frame(frame, spec, "sources", InputSettings(keep_columns=["a.b"]), str(tmp_path))
-    assert (found.scale, found.collections) == (["Negative", "Positive"], {"frame": 2})
+    settings = InputSettings(keep_columns=["a.b"], columns={"text": "post.body"})
+    found = ingest(spark, frame, "sources", settings, str(tmp_path))
+    assert (found.scale, found.collections) == (["Negative", "Positive"], {"sources": 2})
     assert table(tmp_path, "posts", "id", "text", "label", "created_at", "a.b")[1] == (
         "1", "post 1", "Positive", datetime(1970, 1, 1, 0, 0, 1, tzinfo=UTC), 2,
     )  # fmt: skip
     assert pq.read_table(tmp_path / "posts").column_names == [*POST_COLUMNS, "a.b"]
-    assert pq.read_table(tmp_path / "rejects").column_names == list(REJECT_COLUMNS)
-    assert {key: theirs.conf.get(key) for key in settings} == settings
+    assert pq.read_table(tmp_path / "rejects").column_names == REJECT_SCHEMA.names
 
 
 def test_the_commands_output_reads_back_unchanged(spark, tmp_path, capsys):
@@ -284,16 +258,16 @@ def test_a_file_that_is_swapped_while_it_is_read_is_refused_and_nothing_is_cache
     path, cache = write_lines(tmp_path / "in.jsonl", [{"id": 1, "text": "ours"}]), Cache(str(tmp_path / "cache"))
     request = Request(load_config(), str(tmp_path / "out"), resolve([InputSpec(path=str(path))]))
 
-    def swapped(*arguments):
+    def swapped(*arguments, parse=pieces._parse):
         path.rename(tmp_path / "aside")
         write_lines(path, [{"id": 1, "text": "else"}])
         try:
-            return ingest(*arguments)
+            return parse(*arguments)
         finally:
             (tmp_path / "aside").replace(path)
 
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"in\.jsonl changed while"):
-        patch.setattr("tollspark.spark.posts.ingest", swapped)
+        patch.setattr(pieces, "_parse", swapped)
         read_targets(spark, cache, request)
     assert [row.text for row in read_targets(spark, cache, request)[0].frame.collect()] == ["ours"]
 
@@ -315,7 +289,7 @@ def test_purged_posts_stay_out_and_their_neighbours_keep_their_ids(spark, tmp_pa
 
 def test_settling_holds_no_sliding_window_in_memory(spark, capsys):
     """Spark cannot spill one, so a million copies of a post would fill the heap. `tests.drills.heap` shows that."""
-    posts = spark.createDataFrame([], sql_schema(Rules("targets", InputSettings())))
+    posts = spark.createDataFrame([], from_arrow_schema(Rules("targets", InputSettings()).schema))
     settle.settle(posts, "targets", settle.Tables([0, 1], [9, 9], 2), True, True, True).explain()
     frames = set(re.findall(r"specifiedwindowframe\((\w+), (\w+)\S* (\w+)", capsys.readouterr().out))
     assert frames and {start for _, start, _ in frames} == {"unboundedpreceding"}

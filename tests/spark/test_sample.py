@@ -6,8 +6,8 @@ import pandas as pd
 from tollspark.config import load_config
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
-from tollspark.spark import scans
-from tollspark.spark.posts import load_posts
+from tollspark.spark import tables
+from tollspark.spark.posts import Choice, load_posts
 from tollspark.spark.sample import draw_samples, find_overlap
 from tollspark.store.cache import Cache
 from tollspark.text.features import text_keys
@@ -20,7 +20,7 @@ def first_keys(texts, count):
 
 
 def test_thinning_changes_neither_the_samples_nor_the_overlap(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr(scans, "SMALL_BYTES", 0)
+    monkeypatch.setattr(tables, "SMALL_BYTES", 0)
     config, cache = load_config(None, ["sampling.collection_posts=20", "seed=0"]), Cache(str(tmp_path / "cache"))
     texts = [f"post {n}" for n in range(1200)]
 
@@ -29,7 +29,7 @@ def test_thinning_changes_neither_the_samples_nor_the_overlap(spark, tmp_path, m
         pd.DataFrame(rows, columns=["collection", "id", "text", "label"]).to_parquet(
             path := tmp_path / f"{role}.parquet"
         )
-        return load_posts(spark, cache, resolve([InputSpec.parse(str(path))]), role, config.input)
+        return load_posts(spark, cache, resolve([InputSpec.parse(str(path))]), role, config.input, Choice())
 
     targets = ingested("targets", both=texts[:300] * 2, other=texts[600:900], small=texts[:5])
     sources = ingested("sources", both=texts)

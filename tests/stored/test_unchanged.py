@@ -28,5 +28,5 @@ def test_a_purged_post_keeps_its_hashes():
 def test_a_purge_knows_every_entry_that_a_run_leaves_in_the_cache(tmp_path):
     output = copy_of_run(tmp_path / "out")
     assert len(list(output.glob("cache/v1/*"))) > 10
-    assert tollspark("purge", "--id", "404", output).code == 0
-    assert [path for path in output.glob("cache/**/*") if path.is_file()] == []
+    assert tollspark("purge", "--id", "404", output / "cache").code == 0
+    assert [path for path in output.glob("cache/v1/**/*") if path.is_file()] == []

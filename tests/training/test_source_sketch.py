@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from tollspark.store.cache import Cache
-from tollspark.training.problems import Sampled
 from tollspark.training.refit import SourceSketch
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled
 
 
 @pytest.fixture

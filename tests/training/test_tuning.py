@@ -17,8 +17,7 @@ from tollspark.store.cache import Cache
 from tollspark.text.language import FUNCTION_WORDS
 from tollspark.training import tuning
 from tollspark.training.calibration import best_f1_labels
-from tollspark.training.problems import Sampled
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled
 from tollspark.training.tuning import TOKENS_PER_POST, choose_posts, left_out_sources, reserved_posts
 
 SOURCES = {topic: tiny.posts(250, topic) for topic in tiny.TOPICS[:3]}

@@ -8,22 +8,16 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from tollspark.analysis.sums import CollectionAggregate
+from tollspark.analysis.sums import SAMPLE_SCHEMA, CollectionAggregate
 from tollspark.config import OutputSettings
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import EXAMPLE_IDS, SCORES, Columns, Row, table_schema
+from tollspark.core.schemas import EXAMPLE_IDS, Columns, Row
 from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.themes import Themes
 from tollspark.store.run import RunFolder, opened_part
 from tollspark.training.refit import Assignment
 
 Result = TypeVar("Result")
-
-SAMPLED_COLUMNS = (
-    *("collection", "id", "text_key", "created_at", "text"),
-    *("label_rank", "score", "probabilities", "confidence", "status", "scored_by"),
-)
-SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
 
 
 def read_table(run: RunFolder, table: str, columns: list[str] | None = None) -> pa.Table:

@@ -9,7 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tollspark.core.schemas import SCORES, table_schema
 from tollspark.text.hashes import crc32, hash_numbers
+from tollspark.training.sample import quotas
 
 EPOCH, NO_DAY = date(1970, 1, 1), -(10**7)
 SUMMED_COLUMNS = ("collection", "status", "label_rank", "theme", "created_at", "probabilities", "text_key")
@@ -19,8 +21,14 @@ _KEYS = ("collection", "status", "label_rank", "theme", "day")
 _MERGED_BY = {"newest": np.maximum, "digest": np.bitwise_xor, "first": np.minimum, "last": np.maximum}
 _MICROS_A_DAY, _NEVER = 86_400_000_000, 2**62
 
-N_HASHES = 2**32
-_READ_CHARACTERS = 1000
+SAMPLED_COLUMNS = (
+    *("collection", "id", "text_key", "created_at", "text"),
+    *("label_rank", "score", "probabilities", "confidence", "status", "scored_by"),
+)
+SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
+_N_HASHES, _READ_CHARACTERS = 2**32, 1000
+# Of all a target's days together. Each of the latest days has its most in any case.
+_ALL_DAYS_POSTS, _LATEST_DAYS = 20_000, 3
 
 
 @dataclass
@@ -143,6 +151,12 @@ def sums_of(rows: pa.RecordBatch, zone: str) -> pa.Table:
     return merge_sums(pa.table(columns | {f"units_{rank}": own for rank, own in enumerate(units)}))
 
 
+def sums_schema(n_classes: int) -> pa.Schema:
+    """The columns that `sums_of` gives."""
+    numbers = ["day", "count", "copies", *_MERGED_BY, *(f"units_{rank}" for rank in range(n_classes))]
+    return pa.schema([*map(table_schema(SCORES).field, _KEYS[:-1]), *((name, pa.int64()) for name in numbers)])
+
+
 def merge_sums(sums: pa.Table) -> pa.Table:
     """The same sums, with one row for each group."""
     keys = [sums[name].combine_chunks().dictionary_encode() for name in _KEYS]
@@ -187,22 +201,48 @@ class SampleLimits:
     zone: str
 
     def draw(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The sampled posts, with long texts cut, their `day`, and their collection's `place` in `uniform`."""
-        places = {name: place for place, name in enumerate(self.uniform)}
-        for batch in batches:
+        """The sampled posts as rows of SAMPLE_SCHEMA, with long texts cut."""
+        for batch in filter(len, batches):
             names, days = batch["collection"].dictionary_encode(), day_numbers(batch["created_at"], self.zone)
-            own = np.array([places.get(name, -1) for name in names.dictionary.to_pylist()], np.int64)
-            pairs = pa.array(days << 32 | names.indices.to_numpy()).dictionary_encode()
-            limits = [
-                self.of(names.dictionary[pair % 2**32].as_py(), pair >> 32) for pair in pairs.dictionary.to_pylist()
-            ]
+            pairs, known = (
+                pa.array(days << 32 | names.indices.to_numpy()).dictionary_encode(),
+                names.dictionary.to_pylist(),
+            )
+            groups = ((known[pair % 2**32], pair >> 32) for pair in pairs.dictionary.to_pylist())
+            limits = [max(self.uniform[name], self.daily[name].get(day, 0)) for name, day in groups]
             rows = np.flatnonzero(crc32(batch["id"]) < np.array(limits, np.int64)[pairs.indices.to_numpy()])
-            found = dict(zip(batch.schema.names, batch.take(rows).columns, strict=True))
-            if "text" in found:
-                found["text"] = pc.utf8_slice_codeunits(found["text"], 0, _READ_CHARACTERS)
+            found = dict(zip(SAMPLED_COLUMNS, batch.select(SAMPLED_COLUMNS).take(rows).columns, strict=True))
+            found["text"] = pc.utf8_slice_codeunits(found["text"], 0, _READ_CHARACTERS)
             found["day"] = pa.array(days[rows].astype(np.int32), pa.date32(), mask=days[rows] == NO_DAY)
-            yield pa.record_batch(found | {"place": own[names.indices.to_numpy()[rows]]})
+            yield pa.record_batch(found).cast(SAMPLE_SCHEMA)
 
-    def of(self, name: str, day: int) -> int:
-        """The limit for a collection's posts of one day."""
-        return max(self.uniform[name], self.daily[name].get(day, 0)) if name in self.uniform else 0
+    def split(self, name: str, posts: pa.Table) -> tuple[pa.Table, pa.Table]:
+        """A target's drawn posts as its uniform sample, and as that of its days."""
+        days, which = np.unique(posts["day"].cast(pa.int32()).fill_null(NO_DAY).to_numpy(), return_inverse=True)
+        daily, hashes = np.array([self.daily[name].get(day, 0) for day in days], np.int64), crc32(posts["id"])
+        return posts.filter(hashes < self.uniform[name]), posts.filter(hashes < daily[which])
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many of a target's scores are sampled in all, and if `by_day`, of each day in this zone."""
+
+    zone: str
+    by_day: bool
+    target_posts: int = 8000
+    day_posts: int = 1000
+
+    def limits(self, sums: pa.Table | None) -> SampleLimits:
+        """For the posts with these sums. No target affects another's, and more posts never raise one."""
+        by_target, uniform, daily = defaultdict[str, dict[int, int]](dict), {}, {}
+        counts = sums.group_by(["collection", "day"], use_threads=False).aggregate([("count", "sum")]) if sums else None
+        for row in counts.to_pylist() if counts else ():
+            by_target[row["collection"]][row["day"]] = row["count_sum"]
+        for name, own in by_target.items():
+            days = sorted(own.keys() - {NO_DAY}) if self.by_day else []
+            sizes = np.array([own[day] for day in days], np.int64)
+            wanted = quotas(np.minimum(sizes, self.day_posts), _ALL_DAYS_POSTS)
+            wanted[-_LATEST_DAYS:] = np.minimum(sizes[-_LATEST_DAYS:], self.day_posts)
+            uniform[name] = _N_HASHES * self.target_posts // max(sum(own.values()), self.target_posts)
+            daily[name] = dict(zip(days, (_N_HASHES * wanted // sizes).tolist(), strict=True))
+        return SampleLimits(uniform, daily, self.zone)

@@ -186,10 +186,11 @@ def ingest_command(config: "Config", paths: tuple[str, ...], output: str, since:
     settings = _within(config.input, since, until)
     inputs = resolve([InputSpec.parse(path) for path in paths])
     with Destination(output, inputs) as destination:
-        from tollspark.spark.ingest import ingest
+        from tollspark.spark.posts import ingest
         from tollspark.store.purges import Purged
 
-        ingested = ingest(spark_session(), inputs, "targets", settings, destination.workplace, purged=Purged.of(output))
+        spark = with_sql_settings(spark_session())
+        ingested = ingest(spark, inputs, "targets", settings, destination.workplace, Purged.of(output))
         require_subject_column(ingested.files, settings)
         destination.publish(ingested, settings)
     click.echo(describe(ingested, each_file=len(ingested.files) <= 20))

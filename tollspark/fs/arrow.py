@@ -47,7 +47,7 @@ def _version_of(stream: pa.NativeFile) -> str | None:
 class ArrowFiles(FileSystem):
     """The bucket that holds `root`. The driver and the Python workers reach it, and the JVM does not."""
 
-    atomic_rename, open_to_workers, open_to_spark, can_clone = False, True, False, True
+    atomic_rename, open_to_workers, open_to_spark = False, True, False
 
     def __init__(self, root: str) -> None:
         scheme, _, rest = root.partition(":")
@@ -112,14 +112,6 @@ class ArrowFiles(FileSystem):
         """Copies an object over another, and then deletes it."""
         with _os_errors(destination):
             self._store.move(self._key(source), self._key(destination))
-
-    def clone(self, source: str, destination: str) -> bool:
-        """Has the store copy an object."""
-        try:
-            self._store.copy_file(self._key(source), self._key(destination))
-        except OSError:
-            return False
-        return True
 
     def delete(self, path: str) -> None:
         """Removes an object, or every object below a folder."""

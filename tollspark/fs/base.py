@@ -35,8 +35,6 @@ class FileSystem(ABC):
     """Whether Spark's own readers and writers take its URIs."""
     has_links = False
     """Whether `link` can succeed."""
-    can_clone = False
-    """Whether `clone` can succeed."""
 
     @abstractmethod
     def absolute(self, path: str) -> str:
@@ -99,10 +97,6 @@ class FileSystem(ABC):
     def link(self, source: str, destination: str) -> bool:
         """Give a file a second name, at no cost in space. False, with nothing done, where that is not possible."""
         return False
-
-    def clone(self, source: str, destination: str) -> bool:
-        """Make a second file of the same content without reading it. False where that is not possible."""
-        return self.link(source, destination)
 
     def read(self, path: str) -> bytes:
         """The whole content of a file. Raises FileNotFoundError."""

@@ -4,7 +4,7 @@ import errno
 import io
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, ClassVar, cast
 
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import SparkSession
@@ -95,6 +95,36 @@ def has_connector(spark: SparkSession, scheme: str) -> bool:
     return True
 
 
+class CarriedFiles:
+    """What HadoopFiles become in a task, which has no JVM to call: the files that Spark carries in and out."""
+
+    open_to_workers = False
+    received: ClassVar[dict[str, bytes]] = {}
+    written: ClassVar[dict[str, bytes]] = {}
+
+    def read(self, path: str) -> bytes:
+        """A file that the task was sent, or has just written."""
+        return self.written.get(path) or self.received[path]
+
+    def open(self, path: str) -> BinaryIO:
+        """The same as a stream."""
+        return io.BytesIO(self.read(path))
+
+    def write(self, path: str, content: bytes) -> None:
+        """Holds a file until Spark takes it."""
+        self.written[path] = content
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[BinaryIO]:
+        """A stream whose content becomes such a file."""
+        yield (stream := io.BytesIO())
+        self.write(path, stream.getvalue())
+
+    def unflushed(self) -> "CarriedFiles":
+        """There is no disk to wait for."""
+        return self
+
+
 class HadoopFiles(FileSystem):
     """The file system that holds `root`, opened with the session's connectors and credentials."""
 
@@ -112,6 +142,9 @@ class HadoopFiles(FileSystem):
                 "file system's connector is on Spark's class path (spark-submit --packages)."
             ) from None
         self._scheme, self._root = self._system.getUri().getScheme(), root
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return CarriedFiles, ()
 
     @property
     def atomic_rename(self) -> bool:  # type: ignore[override]

@@ -62,7 +62,7 @@ def _sync(*paths: str | Path) -> None:
 class LocalFiles(FileSystem):
     """This machine's disks, and on a cluster the folders that every node mounts at the same path."""
 
-    atomic_rename = open_to_workers = has_links = can_clone = _flush = True
+    atomic_rename = open_to_workers = has_links = _flush = True
 
     def unflushed(self) -> "LocalFiles":
         """The same files, written without waiting for the disk."""

@@ -1,6 +1,5 @@
-"""From a reader's batches to staged rows: each record becomes a post, a reject or a count."""
+"""From a reader's batches to rows for the cache: each record becomes a post, a reject or a count."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
+from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER, KEPT
@@ -40,7 +40,9 @@ from tollspark.inputs.purged import PurgedPosts
 from tollspark.inputs.settings import InputSettings
 from tollspark.inputs.times import AmbiguousDate, completed, micros_of, parse_times
 
-POST, REJECT, COUNTS = range(3)
+POSTS, MARKERS, REJECTS = "posts", "markers", "rejects"
+"""The kinds of rows. A marker stands for a purged post, without its text."""
+REJECT_SCHEMA = pa.schema(dict.fromkeys(("collection", "file", "position", "reason", "raw"), pa.string()))
 MAX_LABELS = 200
 """Different spellings counted per file, so that a column of free text cannot fill the driver."""
 
@@ -73,7 +75,6 @@ class Rules:
         settings: InputSettings,
         collections: Iterable[str] = (),
         excluded: Iterable[str] = (),
-        purged: PurgedPosts | None = None,
     ) -> "Rules":
         """Give the rules for these files. Where they have subjects, no other column can be kept under that name."""
         has_subjects = any("subject" in plan.columns for plan in plans) or bool(role == "targets" and settings.subjects)
@@ -85,31 +86,41 @@ class Rules:
                     "Leave it out, or rename it in the input."
                 )
             del kept[name]
-        return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects, purged)
+        return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects)
+
+    @property
+    def kept_columns(self) -> dict[str, str]:
+        """What cached posts call each kept column, so that none clashes with ours."""
+        return {name: f"kept_{place}" for place, name in enumerate(self.kept_types)}
 
     @property
     def schema(self) -> pa.Schema:
-        """The staged rows' schema. Counts are JSON in `raw`, and a `purged` post is a marker without its text.
+        """The columns of cached posts and markers. Those before `collection` serve only to settle and to purge.
 
         A post has a row for each subject that it names. All but the first are `extra`, and count as no record.
         """
-        texts = "unit collection id source_id text label lang subject first_id version reason raw"
-        texts += " post_key former_id former_text"
+        texts = "unit first_id version former_text repost_of collection id source_id text label lang former_id post_key"
         return pa.schema(
-            [("kind", pa.int32()), ("file", pa.int32())]
-            + [(name, pa.bool_()) for name in ("is_repost", "extra", "bare", "purged")]
-            + [(name, pa.int64()) for name in ("position", "created_at", "text_key")]
-            + [(name, pa.string()) for name in texts.split()]
-            + [(f"kept_{place}", kind) for place, kind in enumerate(self.kept_types.values())]
+            [(name, pa.int64()) for name in ("file", "position")]
+            + [(name, pa.bool_()) for name in ("extra", "bare", "purged")]
+            + [(name, pa.string()) for name in (*texts.split(), *SUBJECT_COLUMNS)]
+            + [("is_repost", pa.bool_()), ("created_at", pa.timestamp("us", "UTC")), ("text_key", pa.int64())]
+            + list(zip(self.kept_columns.values(), self.kept_types.values(), strict=True))
         )
 
 
-class Cleaner:
-    """Cleans one file's batches, and counts by (what, collection, name). Without `keyed`, `text_key` is left null."""
+Rows = Iterator[tuple[str, pa.RecordBatch]]
+"""Each batch comes with its kind."""
 
-    def __init__(self, plan: FilePlan, file: int, rules: Rules, keyed: bool = True) -> None:
-        self._keyed = keyed
-        self._plan, self._file, self._rules, self._schema = plan, file, rules, rules.schema
+
+class Cleaner:
+    """Cleans one file's batches, and counts by (what, collection, name).
+
+    Only posts with subjects get their `text_key` here. A text that is scored too is then split into words once.
+    """
+
+    def __init__(self, plan: FilePlan, file_key: int, rules: Rules) -> None:
+        self._plan, self._file_key, self._rules, self._schema = plan, file_key, rules, rules.schema
         settings = rules.settings
         self._scale = Scale(settings.scale) if settings.scale else None
         self._map = {canonical(old): str(new) for old, new in (plan.options.label_map or {}).items()}
@@ -119,8 +130,8 @@ class Cleaner:
         self._subjects = settings.named_subjects
         self.counter: Counter[tuple[str, str, str]] = Counter()
 
-    def stage(self, batches: Iterable[RawBatch]) -> Iterator[pa.RecordBatch]:
-        """Give the staged rows, and last a row of counts, in which bad input travels to the driver as a message."""
+    def clean(self, batches: Iterable[RawBatch]) -> Rows:
+        """Give the rows. Bad input travels to the driver among the counts, as a message."""
         try:
             for batch in batches:
                 yield from self._clean(batch)
@@ -132,23 +143,26 @@ class Cleaner:
                 "the month comes first. Set input.day_first to true or false."
             )
             self.counter["error", "", message] += 1
-        counts = [[*key, count] for key, count in self.counter.items() if count]
-        yield self._rows(COUNTS, 1, raw=[json.dumps(counts)])
 
-    def _rows(self, kind: int, size: int, **columns: Any) -> pa.RecordBatch:
-        columns |= {"kind": np.full(size, kind, np.int32), "file": np.full(size, self._file, np.int32)}
-        arrays = [columns.get(one.name, pa.nulls(size, one.type)) for one in self._schema]
+    def _posts(self, columns: dict[str, pa.Array]) -> pa.RecordBatch:
+        size = len(columns["text"])
+        columns = columns | {"file": pa.array(np.full(size, self._file_key))}
+        arrays = [columns[one.name] if one.name in columns else pa.nulls(size, one.type) for one in self._schema]
         return pa.record_batch(arrays, schema=self._schema)
 
-    def _clean(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
+    def _rejects(
+        self, collections: Any, unit: str, positions: Iterable[int], reasons: Any, raws: Iterable[str]
+    ) -> Rows:
+        purged, places = self._rules.purged, [f"{unit} {position}" for position in positions]
+        contents = [None if purged and purged.is_in(raw) else raw for raw in raws]
+        columns = [collections, [self._plan.name] * len(places), places, reasons, contents]
+        yield REJECTS, pa.record_batch(columns, schema=REJECT_SCHEMA)
+
+    def _clean(self, batch: RawBatch) -> Rows:
         if batch.broken:
-            positions, reasons, raws = map(list, zip(*batch.broken, strict=True))
-            size, collection = len(raws), self._plan.collection
+            (positions, reasons, raws), collection = zip(*batch.broken, strict=True), self._plan.collection
             self.counter.update(("broken", collection, reason) for reason in reasons)
-            yield self._rows(
-                REJECT, size, unit=[batch.unit] * size, position=positions, collection=[collection] * size,
-                reason=reasons, raw=self._without_purged_records(raws),
-            )  # fmt: skip
+            yield from self._rejects([collection] * len(raws), batch.unit, positions, list(reasons), raws)
         if len(batch.positions):
             yield from self._sort_out(batch)
         self.counter.update({("filtered", "", reason): count for reason, count in batch.filtered.items()})
@@ -156,41 +170,37 @@ class Cleaner:
         self.counter["note", "", "empty_pages"] += batch.empty_pages
         self.counter["note", "", "cut_short"] += batch.cut_short
 
-    def _sort_out(self, batch: RawBatch) -> Iterator[pa.RecordBatch]:
+    def _sort_out(self, batch: RawBatch) -> Rows:
         columns, spelled = self._columns(batch), self._plan.strings(batch, "label")
         columns["label"] = by_value(spelled, lambda label: canonical(self._mapped(label)), pa.string())
         fates = self._fates(columns, spelled)
         self._count(columns["collection"], spelled, fates)
         rejected = np.flatnonzero(np.isin(fates, _REJECTED))
         if len(rejected):
-            yield self._rows(
-                REJECT, len(rejected), reason=[_FATES[fate] for fate in fates[rejected]],
-                raw=self._without_purged_records([batch.raw(row) for row in rejected.tolist()]),
-                **{name: columns[name].take(rejected) for name in ("unit", "position", "collection")},
-            )  # fmt: skip
+            reasons, raws = [_FATES[fate] for fate in fates[rejected]], map(batch.raw, rejected.tolist())
+            collections = columns["collection"].take(rejected)
+            yield from self._rejects(collections, batch.unit, batch.positions[rejected], reasons, raws)
         if not fates.all():
             if fates.any():
                 columns = {name: column.filter(fates == 0) for name, column in columns.items()}
             columns = self._finished(columns, batch.repairs)
             if self._rules.has_subjects:
                 columns = self._by_subject(columns)
-            yield self._rows(POST, len(columns["text"]), **self._without_purged_posts(columns))
+            posts, purged = self._posts(columns), self._rules.purged
+            if purged and (gone := np.logical_or(*purged.marks(posts))).any():
+                yield MARKERS, self._markers(posts.filter(gone))
+                posts = posts.filter(~gone)
+            yield POSTS, posts
 
-    def _without_purged_records(self, raws: list[str]) -> list[str | None]:
-        purged = self._rules.purged
-        return [None if purged and purged.is_in(raw) else raw for raw in raws]
-
-    def _without_purged_posts(self, posts: dict[str, pa.Array]) -> dict[str, pa.Array]:
-        """A marker stays for settling, or posts that share its id would change theirs, and earlier edits return."""
-        if not (self._rules.purged and (gone := np.logical_or(*self._rules.purged.marks(posts))).any()):
-            return posts
-        self.counter["note", "", "purged"] += int(gone.sum())
-        emptied = [name for name in posts if name.startswith("kept_") or name == "text_key"]
-        posts = posts | {name: pc.if_else(gone, pa.scalar(None, posts[name].type), posts[name]) for name in emptied}
-        for name in posts.keys() & {"text", "former_text"}:
-            rows = gone & as_mask(posts[name].is_valid())
-            posts[name] = pc.replace_with_mask(posts[name], pa.array(rows), digests(posts[name].filter(rows)))
-        return posts | {"purged": pa.array(gone)}
+    def _markers(self, posts: pa.RecordBatch) -> pa.RecordBatch:
+        """These stay for settling, or posts that share their ids would change theirs, and earlier edits return."""
+        kinds = pc.if_else(posts["extra"].fill_null(False), "extra", "").to_pylist()
+        self.counter.update(("marker", *pair) for pair in zip(posts["collection"].to_pylist(), kinds, strict=True))
+        emptied = {"text_key", "repost_of", *self._rules.kept_columns.values()}
+        columns = {name: posts[name] for name in posts.schema.names if name not in emptied}
+        for name in "text", "former_text":
+            columns[name] = pc.if_else(posts[name].is_valid(), digests(posts[name]), NO_TEXT)
+        return self._posts(columns | {"purged": pa.repeat(True, len(posts))})
 
     def _columns(self, batch: RawBatch) -> dict[str, pa.Array]:
         plan, size = self._plan, len(batch.positions)
@@ -314,8 +324,6 @@ class Cleaner:
         self.counter["mapping", label, mapped] = 1
 
     def _finished(self, columns: dict[str, pa.Array], repairs: Counter[str]) -> dict[str, pa.Array]:
-        from tollspark.text.features import text_keys
-
         settings, texts = self._rules.settings, columns["text"]
         if self._plan.layout.cleaned:
             ids, source_ids = columns["id"], columns["source_id"]
@@ -336,17 +344,23 @@ class Cleaner:
             "text": texts,
             "repost_of": columns["is_repost"],
             "is_repost": repost_marks(columns["is_repost"], texts),
-            "text_key": pa.array(text_keys(texts), pa.int64()) if self._keyed else pa.nulls(len(texts), pa.int64()),
         }
         if FORMER + "id" in columns:
             former = former_parts(self._plan, columns, settings.max_text_length)
             self.counter["note", "", "replaced_ids"] += bool(former) and former["former_id"].null_count < len(texts)
             columns |= former
+        # Only ids from the file can have been shared, which that text is needed to tell.
+        own = columns["former_id"].is_valid() if "former_text" in columns else None
         columns |= identified(columns, self._plan.id_kind)
+        if own is not None:
+            columns["former_text"] = pc.if_else(own, columns["former_text"], NO_TEXT)
         self.counter["note", "", "bare"] += columns["bare"].true_count
         return columns
 
     def _by_subject(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        from tollspark.text.features import text_keys
+
+        columns = columns | {"text_key": pa.array(text_keys(columns["text"]), pa.int64())}
         if self._rules.role == "targets" and self._subjects.names:
             columns = self._row_per_named_subject(columns)
         keys = keys_with_subjects(columns["text_key"].to_numpy(), columns["subject"].to_pylist())

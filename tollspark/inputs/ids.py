@@ -141,3 +141,21 @@ def former_parts(plan: FilePlan, posts: dict[str, pa.Array], max_length: int) ->
     origins = pc.binary_join_element_wise(source_ids, micros.cast(pa.string()), "\x1f", null_handling="replace")
     parts = {"former_id": ids, "former_origin": origins, "former_text": texts}
     return {name: pc.if_else(kept, NO_TEXT, values) for name, values in parts.items()}
+
+
+def families_of(posts: pa.RecordBatch, column: str = "id") -> np.ndarray:
+    """Hashes (n,) that are equal for posts that may end up with one id, also if an ingest told them apart with `~`."""
+    from tollspark.text.hashes import hash_texts
+
+    names, ends = posts["collection"].dictionary_encode(), pc.find_substring(posts[column], "~").fill_null(-1)
+    return hash_texts(posts[column], hash_texts(names.dictionary)[names.indices.to_numpy()], ends.to_numpy())
+
+
+def families_to_count(posts: pa.RecordBatch) -> np.ndarray:
+    """The families of the posts' ids and keys. An edit's key is its first id, and its own id counts twice.
+
+    The posts of a family that occurs more than once are settled together.
+    """
+    posts = posts.select(["collection", "id", "post_key", "version"])
+    keyed, edits = (posts.filter(posts[name].is_valid()) for name in ("post_key", "version"))
+    return np.concatenate([families_of(posts), families_of(keyed, "post_key"), families_of(edits)])

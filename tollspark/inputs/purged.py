@@ -24,8 +24,6 @@ _OPENING_LENGTH, _OPENING_WORDS = 100, 5
 # An id is a run of letters and digits, or whatever stands between a record's delimiters.
 _PIECES = re.compile(r"[^\W_]+"), re.compile(r"""[^\s"',;|{}\[\]\\]+"""), re.compile(r'[^",;|\t]+')
 
-Columns = Mapping[str, pa.Array]
-
 
 def _hashed(texts: Texts, seeds: np.ndarray | int) -> np.ndarray:
     from tollspark.text.hashes import hash_texts
@@ -113,10 +111,10 @@ class PurgedPosts:
             return np.zeros(len(keys), bool)
         return self.keys[np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)] == keys
 
-    def marks(self, posts: Columns) -> tuple[np.ndarray, np.ndarray]:
+    def marks(self, posts: Mapping[str, pa.Array] | pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Mark, each with shape (n,), the purged posts and the reposts of purged posts.
 
-        Beside the columns of posts, `repost_of` may give the id of what was reposted. A null `text_key` is computed.
+        Beside the columns of posts, `repost_of` gives the id of what was reposted. A null `text_key` is computed.
         """
         ids, post_keys = plain_ids(posts["id"]), plain_ids(posts["post_key"])
         scopes = _hashed(posts["collection"], _NAME)
@@ -129,7 +127,7 @@ class PurgedPosts:
         real = ~as_mask(pc.starts_with(post_keys, ROW_KEY))
         purged = named(post_keys) | (real & (named(ids) | named(posts["id"])))
         reposts = as_mask(posts["is_repost"])
-        reposted = reposts & named(posts["repost_of"]) if "repost_of" in posts else np.zeros_like(reposts)
+        reposted = reposts & named(posts["repost_of"])
         # Making a text key takes as long as all the rest, so only these rows get one.
         rows = reposts | self.has(_hashed(ids, _OWN_ID)) | bool(self.first_hashes)
         if rows.any():

@@ -37,7 +37,6 @@ _MAGIC = {
 # Reddit's dumps refer back as far as zstd allows, 2 GiB. The library's default limit is 128 MiB.
 _ZSTD_OPTIONS: dict[int, int] = {zstd.DecompressionParameter.window_log_max: 31}
 
-PIECE_BYTES = 64 << 20
 # How much more work a byte of compressed content is, roughly.
 _PACKED_WEIGHT = 5
 
@@ -95,7 +94,7 @@ class Piece(NamedTuple):
     end: int | None = None
 
 
-def pieces_of(plan: FilePlan, file: int, size: int = PIECE_BYTES) -> list[Piece]:
+def pieces_of(plan: FilePlan, file: int, size: int) -> list[Piece]:
     """Split the file at this index into pieces of about `size` bytes, where its format allows."""
     total = plan.file.size
     if plan.splits_at_lines and total > size:

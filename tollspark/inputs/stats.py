@@ -8,13 +8,17 @@ from tollspark.core.errors import InputError, printable, some
 from tollspark.core.scale import Scale, canonical, infer_scale, require_one_range, usual_spellings
 from tollspark.inputs.batches import MAX_RAW
 from tollspark.inputs.cleaning import MAX_LABELS, Rules
-from tollspark.inputs.columns import KEPT
+from tollspark.inputs.columns import KEPT as KEPT_COLUMN
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import matches
 from tollspark.inputs.planning import no_labels
 
 FileCounter = Counter[tuple[str, str, str]]
 """Counts by (what, collection, name)."""
+
+KEPT, COPY, EARLIER_VERSION, CONFLICT, PURGED = "kept", "copy", "earlier_version", "conflicting_labels", "purged"
+OFF_SCALE = "label_off_scale"
+"""What settling can make of a row."""
 
 _OUTCOMES = {"usable": "kept", "rejected": "rejected", "broken": "rejected", "merged": "merged", "filtered": "filtered"}
 _WARNED_REPAIRS = {
@@ -74,7 +78,7 @@ def _reasons(counts: Counter[str]) -> str:
 
 
 class IngestStats:
-    """The sum of every file's staged counts. Building it settles the scale, and raises InputError for bad input."""
+    """The sum of every file's counts. Building it settles the scale, and raises InputError for bad input."""
 
     def __init__(
         self, plans: Sequence[FilePlan], rules: Rules, counts: Iterable[tuple[int, str, str, str, int]]
@@ -96,13 +100,8 @@ class IngestStats:
         return sorted(_collections(self._counters, "usable", "rejected", "filtered"))
 
     @property
-    def n_usable(self) -> int:
-        """How many posts are kept so far."""
-        return _by_name(self._counters, "usable").total()
-
-    @property
     def usable_by_file(self) -> list[int]:
-        """The same for each file."""
+        """How many posts of each file are kept so far."""
         return [_by_name([counter], "usable").total() for counter in self._counters]
 
     @property
@@ -111,13 +110,8 @@ class IngestStats:
         return bool(_by_name(self._counters, "note")["edited"])
 
     def has_note(self, name: str) -> bool:
-        """Whether any post is `bare`, with nothing but a text, is `purged`, or has `replaced_ids`."""
+        """Whether any post is `bare`, with nothing but a text, has `replaced_ids`, or is `off_scale`."""
         return bool(_by_name(self._counters, "note")[name])
-
-    @property
-    def has_rejects(self) -> bool:
-        """Whether the rejects table will have a row."""
-        return bool(_by_name(self._counters, "rejected", "broken"))
 
     @property
     def spellings(self) -> dict[str, str]:
@@ -128,18 +122,36 @@ class IngestStats:
         ranks = {canonical(label) or "": self.scale.rank_of(label) for label in labels}
         return {key: str(self.scale.values[rank]) for key, rank in ranks.items() if rank is not None}
 
-    def move(self, file: int, collection: str, outcome: str, reason: str, count: int) -> None:
-        """Record that some posts which seemed usable are not kept after all."""
-        self._counters[file]["usable", collection, ""] -= count
-        self._counters[file][outcome, collection, reason] += count
+    @property
+    def respellings(self) -> dict[str, str]:
+        """Those of the spellings that differ from the canonical label."""
+        return {key: spelling for key, spelling in self.spellings.items() if key != spelling}
 
-    def drop_extra(self, file: int, collection: str, count: int) -> None:
-        """Record that some rows, which stood for a post's further subjects, went with their post."""
-        self._counters[file]["extra", collection, ""] -= count
+    def add_settled(self, counts: Iterable[Sequence]) -> None:
+        """Add what became of the settled rows and of the markers, and check the account again.
 
-    def note_repair(self, file: int, name: str, count: int) -> None:
-        """Count repairs that were made to the posts of the file at this index after staging."""
-        self._counters[file]["repair", "", name] += count
+        A count is a file, a collection, an outcome, whether the rows are `extra` and are markers, and how many there
+        are in all, with a shared id, and with a disputed label.
+        """
+        for file, collection, outcome, is_extra, is_marker, count, n_shared, n_disputed in counts:
+            counter = self._counters[file]
+            counter["marker", collection, "extra" * is_extra] -= count * is_marker
+            if outcome not in (KEPT, OFF_SCALE):  # The scale was settled before.
+                self._drop(file, collection, outcome, count, is_extra)
+            counter["repair", "", "shared_id"] += n_shared * (not is_extra)
+            counter["repair", "", "label_conflict"] += n_disputed * (not is_extra)
+        for file, counter in enumerate(self._counters):
+            for (kind, collection, extra), count in list(counter.items()):
+                if kind == "marker":
+                    self._drop(file, collection, PURGED, count, bool(extra))
+        self.check()
+
+    def _drop(self, file: int, collection: str, reason: str, count: int, is_extra: bool = False) -> None:
+        """Rows that stand for a post's further subjects go with their post, and count as no record."""
+        self._counters[file]["extra" if is_extra else "usable", collection, ""] -= count
+        if not is_extra:
+            outcome = {CONFLICT: "rejected", OFF_SCALE: "rejected", PURGED: "filtered"}.get(reason, "merged")
+            self._counters[file][outcome, collection, reason] += count
 
     def _require_posts_in_every_file(self) -> None:
         for plan, counter in self._files:
@@ -189,7 +201,8 @@ class IngestStats:
         for file, counter in enumerate(self._counters):
             for (kind, collection, label), count in list(counter.items()):
                 if kind == "label" and scale.rank_of(label) is None:
-                    self.move(file, collection, "rejected", "label_off_scale", count)
+                    self._drop(file, collection, OFF_SCALE, count)
+                    counter["note", "", "off_scale"] += count
                     counter["label_off_scale", collection, label] += count
         present = {scale.rank_of(label) for counts in sources.values() for label in counts} - {None}
         if len(present) < 2:
@@ -300,7 +313,7 @@ class IngestStats:
             if count:
                 yield f"{files}: {count:,} {text}."
         for name in () if is_source else settings.keep_columns:
-            if not _by_name(self._counters, "note")[KEPT + name]:
+            if not _by_name(self._counters, "note")[KEPT_COLUMN + name]:
                 yield f"input.keep_columns names {name!r}, which no post has a value for."
         for doubt in dict.fromkeys(doubt for plan in self._plans for doubt in plan.doubts.values()):
             yield f"{some((plan.name for plan in self._plans if doubt in plan.doubts.values()), 3)}: {doubt}."

@@ -25,7 +25,7 @@ from tollspark.pipeline.measures import MIN_POSTS, OURS, Evaluation, Outcome, ba
 from tollspark.session import on_one_machine
 from tollspark.spark.executor import Executor
 from tollspark.spark.job import scheduler_for
-from tollspark.spark.posts import load_posts
+from tollspark.spark.posts import Choice, load_posts
 from tollspark.spark.request import Request
 from tollspark.spark.roles import MAX_COLLECTIONS
 from tollspark.spark.sample import draw_samples
@@ -33,9 +33,9 @@ from tollspark.spark.train import start_training
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import predictor_of
-from tollspark.training.problems import Sampled, Sources, without_texts_of
+from tollspark.training.problems import without_texts_of
 from tollspark.training.refit import Assignment
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled, Sources
 from tollspark.training.steps import learn_models
 from tollspark.training.targets import Target, Training
 from tollspark.training.tasks import Call, Task
@@ -89,7 +89,7 @@ def evaluate_sources(
     with _workplace(spark, config.run.cache or request.output) as cache:
         with progress.stage("ingest", "reading and sampling the sources"):
             posts = load_posts(
-                spark, cache, request.sources, "sources", request.source_settings, request.source_collections
+                spark, cache, request.sources, "sources", request.source_settings, Choice(request.source_collections)
             )
             if len(posts.ingested.collections) > MAX_COLLECTIONS:
                 raise InputError(f"There are over {MAX_COLLECTIONS:,} collections. Choose with --source-collections.")

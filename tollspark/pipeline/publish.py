@@ -25,7 +25,7 @@ from tollspark.store.history import drop_unused_posts
 from tollspark.store.labels import StoredLabels
 from tollspark.store.manifest import Alerts, Command, EventAlert, Manifest
 from tollspark.store.run import RunFolder
-from tollspark.store.sql_views import write_views
+from tollspark.store.sql_views import kept_types, write_views
 
 _MAX_EVENTS = 200
 
@@ -142,7 +142,7 @@ def _alerts(job: Job, counts: Mapping[str, Counts], summary: list[Row], emptied:
     )
 
 
-def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
+def publish(job: Job, manifest: Manifest) -> None:
     """Writes the manifest, and makes the run visible unless a gate holds it back."""
     StoredLabels(job.output).add(job.run.id, job.new_labels)  # Also for a held-back run, which may yet be accepted.
     job.run.write_manifest(manifest)
@@ -153,8 +153,7 @@ def publish(job: Job, manifest: Manifest, targets: Posts) -> None:
         with suppress(OSError):  # Tidying must never cost a night's results.
             drop_unused_posts(job.cache, job.started_at.timestamp(), sources_too=manifest.command == "run")
     if job.run.id > (job.output.latest() or ""):
-        kept = {name: targets.frame.schema[name].dataType.simpleString() for name in targets.kept_columns}
-        write_views(job.output, job.run, kept)
+        write_views(job.output, job.run, kept_types(job.run))
     job.output.publish(job.run)
     if (database := job.config.output.database) and job.output.latest() == job.run.id:
         register_tables(job.run, database)

@@ -11,12 +11,13 @@ from contextlib import ExitStack
 from tollspark.collect.storage import STATE, delete_partial_files, purge_collected
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
-from tollspark.fs.base import FileInfo, FileSystem
-from tollspark.fs.files import file_system, walk
+from tollspark.fs.base import FileSystem
+from tollspark.fs.files import file_system, file_systems
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
 from tollspark.inputs.ids import is_short
 from tollspark.inputs.paths import read_manifest
 from tollspark.inputs.purged import PurgedPosts, plain_id
+from tollspark.pipeline.purge_cache import cached_sources, clear, entries
 from tollspark.pipeline.purge_search import Matches, PostMatcher, Search, all_files
 from tollspark.report.page import write_report
 from tollspark.store.labels import StoredLabels
@@ -24,41 +25,7 @@ from tollspark.store.output import Output, start_of
 from tollspark.store.purges import Learner, Purge, Purged, Records, keep_out
 from tollspark.store.run import RunFolder
 
-_VERSION, _SCRATCH = re.compile(r"v\d+"), re.compile(r"_scratch-[0-9a-f]{12}")
-# Every artifact is named by a fingerprint. A user may have pointed `run.cache` at a folder with other things in it.
-_ENTRY = re.compile(r"\.?\w+-[0-9a-f]{24}\b.*|\.+[0-9a-f]{32}\.partial.*")
-_SOURCES = re.compile(r"sources-([0-9a-f]{24})-[0-9a-f]{8}")
-
-
-def entries(folder: str) -> Iterator[FileInfo]:
-    """Yield the files and folders that tollspark wrote in a cache folder, and none of the user's."""
-    files = file_system(folder)
-    for child in files.children(folder):
-        if _SCRATCH.fullmatch(child.name):
-            yield child
-        elif _VERSION.fullmatch(child.name):
-            yield from (entry for entry in files.children(child.path) if _ENTRY.fullmatch(entry.name))
-
-
-def empty(folder: str) -> None:
-    """Delete every entry of a cache folder. Other files in it stay."""
-    files = file_system(folder)
-    for entry in list(entries(folder)):
-        files.delete(entry.path)
-
-
-def source_parts(folder: str) -> dict[str, FileSystem]:
-    """The parts of each set of sources that is cached whole, by path."""
-    files = file_system(folder)
-    whole = (one for one in entries(folder) if _SOURCES.fullmatch(one.name) and files.children(f"{one.path}/rejects"))
-    return {
-        file.path: files for one in whole for file in walk(files, f"{one.path}/posts") if file.name.endswith(".parquet")
-    }
-
-
-def sources_key(path: str) -> str:
-    """The fingerprint of the sources that such a part belongs to, or "" for any other file."""
-    return found[1] if (found := re.search(rf"/{_SOURCES.pattern}/posts/", path)) else ""
+_CACHED_SOURCES = re.compile(r"/v\d+/sources-[0-9a-f]{24}-[0-9a-f]{8}/")
 
 
 def affected_models(
@@ -134,11 +101,12 @@ class Folder:
         """By file. Those below this folder are named from there, and recorded."""
         found = search.matches(PurgedPosts.of(self.earlier_keys()))
         found = {path.removeprefix(f"{self.path}/"): one for path, one in found.items()}
-        purge.removed = {name: one.n_rows for name, one in found.items() if not sources_key(name)} | purge.removed
+        purge.removed = {
+            name: one.n_rows for name, one in found.items() if not _CACHED_SOURCES.search(name)
+        } | purge.removed
         return found
 
     def _rewrite(self, purge: Purge, folders: list[str]) -> None:
-        keep_out(self.path, purge)
         delete_partial_files(self.files, (file for folder in folders for file in all_files(self.files, folder)))
         matcher = PostMatcher(purge)
         for name in sorted(purge.removed, reverse=True):  # The newest run first: it is the one in use.
@@ -186,6 +154,7 @@ class IngestFolder(Folder):
 
     def remove(self, purge: Purge) -> None:
         """Write those files again without the posts."""
+        keep_out(self.path, purge)
         self._rewrite(purge, self._tables)
 
 
@@ -194,13 +163,9 @@ class CacheFolder(Folder):
 
     kind = "cache"
 
-    def scan(self, purge: Purge, search: Search) -> None:
-        """Record the number of entries, unless an interrupted purge already has."""
-        purge.cache_entries = purge.cache_entries or len(list(entries(self.path)))
-
     def remove(self, purge: Purge) -> None:
-        """Empty the cache, since its texts cannot be told apart by id."""
-        empty(self.path)
+        """Empty the cache. Without an output folder's runs, the posts cannot be told by their other names."""
+        purge.cache_entries += clear(self.path)
 
 
 class RunsFolder(Folder):
@@ -220,16 +185,18 @@ class RunsFolder(Folder):
     def tables(self, purge: Purge) -> dict[str, FileSystem]:
         """Give the tables of every run, the stored labels, and the sources that are cached."""
         self._output.recover()
-        sources = (source_parts(folder) for folder in self._caches(purge))
-        return self._parts(self._table_folders()) | {path: files for parts in sources for path, files in parts.items()}
+        sources = file_systems(path for own in self._sources(purge).values() for path in own)
+        return self._parts(self._table_folders()) | sources
 
     def scan(self, purge: Purge, search: Search) -> None:
         """Record which of those hold the posts, and which models learned from them."""
-        runs, folders, scored = self._whole_runs(), self._caches(purge), defaultdict[str, set[str]](set)
-        sources = {sources_key(path): False for folder in folders for path in source_parts(folder)}
-        for name, found in self._search(purge, search).items():
-            if key := sources_key(name):
-                sources[key] = True
+        runs, scored, by_file = self._whole_runs(), defaultdict[str, set[str]](set), self._search(purge, search)
+        sources = {
+            key: any(path.removeprefix(f"{self.path}/") in by_file for path in paths)
+            for key, paths in self._sources(purge).items()
+        }
+        for name, found in by_file.items():
+            if _CACHED_SOURCES.search(name):
                 continue
             folder, run_id = name.removesuffix(".parquet").split("/")[:2]
             # A stored label reaches every later model, also when its post is in none of those runs.
@@ -237,23 +204,33 @@ class RunsFolder(Folder):
             for one in [run_id] if folder == "runs" else later:
                 scored[one] |= found.collections
         if self.records.pending() is None:  # Afterwards, the cache may be gone.
-            purge.cache_entries = sum(len(list(entries(folder))) for folder in folders)
             purge.unchecked_runs = unchecked_runs(runs, sources)
         purge.models = list(
             {repr(one): one for one in [*purge.models, *affected_models(runs, scored, sources)]}.values()
         )
 
     def remove(self, purge: Purge) -> None:
-        """Write those files and their runs' reports again without the posts, and empty the caches."""
+        """Write those files and their runs' reports again without the posts, and clear the caches of them."""
         run_ids = {name.split("/")[1] for name in purge.removed if name.startswith("runs/")}
         changed = [self._output.run(run_id) for run_id in sorted(run_ids)]
         for run in changed:
             self.files.delete(run.path("report.html"))
+        before = self._purges()
+        keep_out(self.path, purge)
         for folder in self._caches(purge):
-            empty(folder)
+            purge.cache_entries += clear(folder, PostMatcher(purge), before, self._purges())
         self._rewrite(purge, self._table_folders())
         for run in filter(RunFolder.is_whole, changed):
             write_report(run, run.manifest)
+
+    def _purges(self) -> Sequence[str]:
+        return purged.parts if (purged := Purged.of(self.path)) else ()
+
+    def _sources(self, purge: Purge) -> dict[str, list[str]]:
+        found = defaultdict[str, list[str]](list)
+        for key, paths in (pair for folder in self._caches(purge) for pair in cached_sources(folder).items()):
+            found[key] += paths
+        return found
 
     def _whole_runs(self) -> list[RunFolder]:
         return [run for run in map(self._output.run, self._output.run_ids()) if run.is_whole()]

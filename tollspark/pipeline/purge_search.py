@@ -31,7 +31,7 @@ MAX_BYTES = 200 << 20
 
 _BATCH_ROWS, _BUFFER_BYTES = 65_536, 1 << 20
 _ID_COLUMNS = ("id", "source_id", "former_id", "post_key")
-_POST_COLUMNS = ("collection", *_ID_COLUMNS, "is_repost", "text_key", "text")
+_POST_COLUMNS = ("collection", *_ID_COLUMNS, "is_repost", "repost_of", "text_key", "text")
 # Nobody writes so long a text twice by chance.
 _DISTINCT_TEXT = 50
 

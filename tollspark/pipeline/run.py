@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from pyspark.sql import SparkSession
 
@@ -12,16 +13,15 @@ from tollspark.pipeline import publish
 from tollspark.report.page import write_report
 from tollspark.spark import roles
 from tollspark.spark.continuity import EarlierTargets
-from tollspark.spark.early_scores import EarlyScoring
 from tollspark.spark.job import Job
 from tollspark.spark.plan import sample_collections
 from tollspark.spark.posts import Posts
 from tollspark.spark.request import Request
 from tollspark.spark.results import gather_results, quotes_in, write_tables
-from tollspark.spark.score import write_scores
+from tollspark.spark.score import likely_scorer, write_scores
+from tollspark.spark.scorer import WORK
 from tollspark.spark.themes import with_saved_themes, with_themes
 from tollspark.spark.train import Assignments, assign_models, plan_refits, saved_models
-from tollspark.store.cache import scratch_cache
 from tollspark.store.manifest import Command
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -33,7 +33,7 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
     request.check_sources()
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the sources and targets"):
-            targets = _read_targets(job, early := EarlyScoring.of(job, None if request.refit else job.previous))
+            targets = _read_targets(job, None if request.refit else job.previous)
             sources = roles.read_sources(spark, job.cache, request, targets) if request.has_sources else None
         with progress.stage("sample", "a bounded sample of each collection"):
             plan = sample_collections(job, sources, targets)
@@ -47,7 +47,7 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
         assignments = assign_models(job, plan, refits, models)
         with progress.stage("themes", "what each target talks about"):
             assignments = with_themes(job, assignments, targets, plan, refits.holders)
-        _score_and_publish(job, assignments, "run", early, targets, sources)
+        _score_and_publish(job, assignments, "run", targets, sources)
     return job.run
 
 
@@ -57,9 +57,9 @@ def score_job(
     """Score the targets with a saved run's models. Its `history` may hold those of targets that it left out."""
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
-            targets = _read_targets(job, early := EarlyScoring.of(job, saved), saved)
+            targets = _read_targets(job, saved, saved)
         assignments = with_saved_themes(job, saved_models(job, saved, targets, history), targets, saved, history)
-        _score_and_publish(job, assignments, "score", early, targets)
+        _score_and_publish(job, assignments, "score", targets)
     return job.run
 
 
@@ -67,29 +67,29 @@ def _score_and_publish(
     job: Job,
     assignments: Assignments,
     command: Command,
-    early: EarlyScoring | None,
     targets: Posts,
     sources: Posts | None = None,
 ) -> None:
     inputs = {"sources": sources, "targets": targets} if sources else {"targets": targets}
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
-        write_scores(job, targets, assignments, early)
-    with job.progress.stage("summarise", "shares, history and events"), scratch_cache(job.output.folder) as scratch:
-        results = gather_results(job, targets, assignments, scratch)
+        scorer = write_scores(job, targets, assignments)
+    with job.progress.stage("summarise", "shares, history and events"):
+        results = gather_results(job, targets, assignments, scorer)
         tables = write_tables(job, results, inputs)
+        scorer.files.delete(f"{scorer.folder}/{WORK}")
     manifest = publish.describe_run(job, command, assignments, results, inputs, tables)
     with job.progress.stage("report", "a page to forward"):
         write_report(job.run, manifest, quotes_in(tables))
     manifest.timings = job.progress.seconds
-    publish.publish(job, manifest, targets)
+    publish.publish(job, manifest)
 
 
-def _read_targets(job: Job, early: EarlyScoring | None, saved: RunFolder | None = None) -> Posts:
+def _read_targets(job: Job, likely: RunFolder | None, saved: RunFolder | None = None) -> Posts:
     previous, earlier = job.previous.manifest if job.previous else None, EarlierTargets(job, saved)
     if isinstance(job.request.targets, list):
         job.request = replace(job.request, targets=earlier.continued(job.request.targets))
     posts, job.failed = roles.read_targets(
-        job.spark, job.cache, job.request, previous, early, earlier.require_same_columns
+        job.spark, job.cache, job.request, previous, partial(likely_scorer, job, likely), earlier.require_same_columns
     )
     earlier.require_clear_names(posts)
     job.failed |= (reused := earlier.reused_ids(posts))

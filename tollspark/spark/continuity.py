@@ -164,7 +164,7 @@ class EarlierTargets:
         runs = {self._files[feed][0] for feed in short & self._files.keys()}
         for run in (run for run in runs if run.id in self._job.earlier and not reads_all_of(self._job, run, posts)):
             plain = F.col("post_key").isNull() & F.col("subject").isNull() & F.col("id").rlike(SHORT_ID)
-            sides = {"now": posts.essentials, "past": scores_of(posts.spark, [run], ["subject"])}
+            sides = {"now": posts.frame, "past": scores_of(posts.spark, [run], ["subject"])}
             now, then = (rows.where(plain).alias(side) for side, rows in sides.items())
             changed = now.join(then, ["collection", "id"]).where("now.text_key != past.text_key").groupBy("collection")
             counts = changed.agg(F.count("*"), F.count_if(F.expr("now.created_at != past.created_at")))

@@ -10,23 +10,17 @@ import heapq
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyspark import RDD, StorageLevel, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import StructType
 from threadpoolctl import threadpool_limits
 
 from tollspark.encoder.checkpoint import Checkpoint, archive_uri
-from tollspark.fs.files import file_system, file_systems, is_local, literal_uri
+from tollspark.fs.files import file_systems, literal_uri
 from tollspark.session import is_connect, master
-from tollspark.spark.parts import COMPRESSION, Encoding, Parts
-from tollspark.spark.tables import numbered
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.tasks import Task, loader
 
@@ -36,13 +30,8 @@ _n_frozen_modules = 0
 
 # About a minute of work: more per batch would save little, and lose more when an executor dies.
 _BATCH_COST = 1_000_000
-_TASK_BYTES = 256 << 20
-# A call to a remote file system is mostly waiting.
-_DRIVER_THREADS = 16
 Result = TypeVar("Result")
 Batches = Iterator[pa.RecordBatch]
-Shortcut = Callable[[Parts, str, Parts], bool]
-"""Takes a table, the name of one of its parts and the new table. True if it made the new part in some quicker way."""
 
 
 def balanced(items: Sequence[Item], costs: Sequence[float], n_cores: int, batch_cost: int) -> list[list[Item]]:
@@ -76,20 +65,6 @@ class Artifact(NamedTuple):
     ref: Ref
     content: bytes | None
     note: Any = None
-
-
-class Transform(NamedTuple):
-    """A function from batches of rows to tables of rows, with what `Executor.transform` must know of it."""
-
-    start: Callable[[], Callable[[Batches], Iterator[pa.Table]]]
-    """Makes the function. A task calls it once, so it may be slow."""
-    columns: Sequence[str]
-    """What the function reads."""
-    schema: pa.Schema
-    """What it gives, before the `copied` input columns, which keep their types."""
-    copied: Sequence[str]
-    batch_rows: int
-    batch_bytes: int
 
 
 class Executor:
@@ -169,54 +144,6 @@ class Executor:
         cache.used.update(artifact.ref.file_name for artifact in artifacts)
         return artifacts
 
-    def parts(self, folder: str, encoding: Encoding) -> Parts:
-        """The parts in a folder. Tasks can read and write them if their `files` are open to workers."""
-        files = file_system(folder)
-        encoding = encoding if is_local(folder) else replace(encoding, compression=COMPRESSION)
-        return Parts(files.unflushed(), files.absolute(folder), encoding)
-
-    def can_write_both(self, folder: str, other: str) -> bool:
-        """Whether one task can write parts below both folders. A relay reaches only one file system."""
-        first, second = (self.parts(one, Encoding()) for one in (folder, other))
-        if first.files.open_to_workers and second.files.open_to_workers:
-            return True
-        return second.folder.startswith(f"{first.folder}/")
-
-    def transform(
-        self,
-        transform: Transform,
-        source: str,
-        destination: str,
-        encoding: Encoding,
-        shortcut: Shortcut,
-        on_driver: Shortcut,
-    ) -> None:
-        """Passes every row of the Parquet table in `source` through a function, into a new table in `destination`.
-
-        Tasks try the `shortcut` first. Where they cannot open the tables, the driver tries its own.
-        """
-        old, new = self.parts(source, encoding), self.parts(destination, encoding)
-        sizes = old.sizes()
-        if not (old.files.open_to_workers and new.files.open_to_workers):
-            with ThreadPoolExecutor(_DRIVER_THREADS) as threads:
-                done = threads.map(lambda name: on_driver(old, name, new), sizes)
-            if left := [f"{old.folder}/{name}" for name, is_done in zip(sizes, done, strict=True) if not is_done]:
-                rows = transformed(self.spark.read.parquet(*(literal_uri(old.files, one) for one in left)), transform)
-                rows.write.mode("append").options(**encoding.spark_options).parquet(new.files.uri(new.folder))
-            return
-
-        def rewrite(names: Sequence[str]) -> None:
-            function = transform.start()
-            for name in names:
-                if not shortcut(old, name, new):
-                    new.write(
-                        name,
-                        function(old.batches(name, transform.columns, transform.batch_rows, transform.batch_bytes)),
-                    )
-
-        # Spark keeps separate Python workers for Arrow, and those have just loaded this code to ingest the rows.
-        _map_in_arrow(self.spark, rewrite, balanced(list(sizes), list(sizes.values()), self.n_cores, _TASK_BYTES))
-
     def _run_on_shuffled_inputs(self, batches: list[list[Task]], cache: Cache) -> "RDD[Artifact]":
         """Spark reads the cached inputs and shuffles them to the batches, so they never pass through the driver."""
         needed_by: dict[str, set[int]] = {}
@@ -236,18 +163,6 @@ class Executor:
         files = self.spark.read.format("binaryFile").load([f"{folder}/{name}" for name in needed_by])
         addressed = files.select("path", "content").rdd.flatMap(address)  # type: ignore[arg-type]
         return addressed.partitionBy(len(batches), int).mapPartitionsWithIndex(run_batch)  # type: ignore[arg-type]
-
-
-def transformed(rows: DataFrame, transform: Transform) -> DataFrame:
-    """A DataFrame's rows passed through a function, lazily."""
-    schema = StructType([*from_arrow_schema(transform.schema), *(rows.schema[name] for name in transform.copied)])
-
-    def apply(batches: Iterable[pa.RecordBatch]) -> Batches:
-        named = (pa.RecordBatch.from_arrays(batch.columns, transform.columns) for batch in batches)
-        for table in transform.start()(named):
-            yield from table.to_batches()
-
-    return rows.select(*numbered(transform.columns)).mapInArrow(apply, schema)
 
 
 def _map_in_arrow(spark: SparkSession, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

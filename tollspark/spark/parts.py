@@ -1,18 +1,22 @@
-"""Parquet tables that tasks read and write themselves. Going round the JVM halves the time."""
+"""Parquet files that tasks read and write themselves. Going round the JVM halves the time."""
 
-import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.fs.base import FileSystem
-from tollspark.fs.files import literal_uri, walk
+from tollspark.fs.files import file_system, walk
 
-# On posts it is as quick to write as Snappy, quicker to read, and a quarter smaller.
-COMPRESSION = "zstd"
+PART, ROW = "_tollspark_part", "_tollspark_row"
+"""Columns that can be asked of every part: its name, and each row's place in it, from 0."""
+_BATCH_ROWS, _BATCH_BYTES = 65_536, 16 << 20
+_NOTE = b"tollspark"
 
 
 @dataclass(frozen=True)
@@ -21,76 +25,80 @@ class Encoding:
 
     few_values: Sequence[str] = ()
     filtered_on: Sequence[str] = ()
-    compression: str = COMPRESSION
-    """Of the parts that tasks write to a disk. Those that cross a network are always compressed."""
+    compression: str = "zstd"
+    """On posts it is as quick to write as Snappy, quicker to read, and a quarter smaller."""
 
-    @property
-    def spark_options(self) -> dict[str, str]:
-        """The same choice, as options of Spark's Parquet writer."""
-        return {
-            "parquet.enable.dictionary": "false",
-            "parquet.column.statistics.enabled": "false",
-            **{f"parquet.enable.dictionary#{name}": "true" for name in self.few_values},
-            **{f"parquet.column.statistics.enabled#{name}": "true" for name in self.filtered_on},
-        }
+
+PLAIN = Encoding()
 
 
 @dataclass(frozen=True)
-class Parts:
-    """The Parquet files of one folder, by name. It can be sent to tasks if its `files` can."""
+class Part:
+    """One file of a table. It is read without the rows that the `dropped` parts list under `row`."""
 
     files: FileSystem
-    folder: str
-    encoding: Encoding
+    path: str
+    size: int = 0
+    dropped: tuple["Part", ...] = ()
 
     @property
-    def uri(self) -> str:
-        """The folder as Spark's readers take it."""
-        return literal_uri(self.files, self.folder)
-
-    def sizes(self) -> dict[str, int]:
-        """The size in bytes of each part."""
-        return {file.name: file.size for file in walk(self.files, self.folder)}
+    def name(self) -> str:
+        """The last part of its path."""
+        return self.path.rsplit("/", 1)[1]
 
     @contextmanager
-    def reader(self, name: str, as_dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
-        """Opens a part, holding a few pages of it at a time."""
-        with self.files.open(f"{self.folder}/{name}") as stream:
+    def opened(self, as_dictionaries: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+        """The whole file, of which a few pages are held at a time."""
+        with self.files.open(self.path) as stream:
             yield pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20, read_dictionary=as_dictionaries)
 
-    def batches(
-        self, name: str, columns: Sequence[str], max_rows: int, max_bytes: int, as_dictionaries: Sequence[str] = ()
-    ) -> Iterator[pa.RecordBatch]:
-        """Some columns of a part, in batches of at most `max_rows` rows and about `max_bytes` bytes."""
-        with self.reader(name, as_dictionaries) as part:
-            size = sum(part.metadata.row_group(group).total_byte_size for group in range(part.num_row_groups))
-            step = max(1, min(max_rows, max_bytes * part.metadata.num_rows // max(size, 1)))
-            yield from part.iter_batches(step, columns=columns, use_threads=False)
+    def note(self) -> Any:
+        """What was written beside its rows."""
+        with self.opened() as file:
+            return json.loads(file.schema_arrow.metadata[_NOTE])
 
-    @contextmanager
-    def writer(self, name: str, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
-        """Writes a part that appears whole or not at all, so a task may be retried or run twice."""
-        options = {"use_dictionary": self.encoding.few_values, "write_statistics": self.encoding.filtered_on}
+    def batches(self, columns: Sequence[str], as_dictionaries: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+        """Some columns, in batches of a bounded size that are never empty."""
+        with self.opened(as_dictionaries) as file:
+            n_rows, start = file.metadata.num_rows, 0
+            size = sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups))
+            step, kept = max(1, min(_BATCH_ROWS, _BATCH_BYTES * n_rows // max(size, 1))), np.ones(n_rows, bool)
+            for batch in (batch for part in self.dropped for batch in part.batches(["row"])):
+                kept[batch[0].to_numpy()] = False
+            stored = [name for name in columns if name not in (PART, ROW)]
+            for batch in file.iter_batches(step, columns=stored, use_threads=False):
+                rows = np.arange(start, start := start + len(batch))
+                if PART in columns:
+                    batch = batch.append_column(PART, pa.repeat(self.name, len(batch)))
+                batch = batch.append_column(ROW, pa.array(rows)).select(columns)
+                if len(batch := batch.filter(kept[rows]) if self.dropped else batch):
+                    yield batch
+
+    def write(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, encoding: Encoding = PLAIN, note: Any = None
+    ) -> None:
+        """Write the file whole or not at all, so that a task may be retried or run twice. The `note` is JSON."""
+        schema = schema if note is None else schema.with_metadata({_NOTE: json.dumps(note)})
+        options = {"use_dictionary": encoding.few_values, "write_statistics": encoding.filtered_on}
         with (
-            self.files.create(f"{self.folder}/{name}") as stream,
-            pq.ParquetWriter(stream, schema, compression=self.encoding.compression, **options) as part,
+            self.files.unflushed().create(self.path) as stream,
+            pq.ParquetWriter(stream, schema, compression=encoding.compression, **options) as file,
         ):
-            yield part
+            for table in filter(len, tables):
+                file.write_table(table)
 
-    def write(self, name: str, tables: Iterable[pa.Table]) -> None:
-        """Write tables of one schema as a part. Without any table, no part is made."""
-        tables = iter(tables)
-        if (first := next(tables, None)) is not None:
-            with self.writer(name, first.schema) as part:
-                for table in itertools.chain([first], tables):
-                    part.write_table(table)
+
+def parts_in(folder: str, files: FileSystem | None = None) -> list[Part]:
+    """The parts below a folder, which need not exist."""
+    files = files or file_system(folder)
+    return [Part(files, file.path, file.size) for file in walk(files, folder)]
 
 
 def with_first_column(content: bytes, old: str, new: str) -> bytearray | None:
     """A file whose first column holds only `old`, with `new` there instead. None if it must be encoded again.
 
     The value stands in that column's chunks, and in the statistics at the file's end. One of the same length moves no
-    offset, and compression seldom changes so short a page.
+    offset, and compression seldom changes so short a page. Encoding the texts again would double a quiet night's time.
     """
     before, after, changed = old.encode(), new.encode(), bytearray(content)
     if len(before) != len(after):

@@ -15,8 +15,7 @@ from tollspark.spark.sample import Overlap, draw_samples, find_overlap
 from tollspark.spark.user_labels import Gathered, gather_labels
 from tollspark.store.cache import Ref
 from tollspark.training.outside import MAX_SCORES, read_scores, score_table
-from tollspark.training.problems import Sources
-from tollspark.training.sample import Sample, ScoreTable, UserLabels
+from tollspark.training.sample import Sample, ScoreTable, Sources, UserLabels
 from tollspark.training.targets import Target
 
 
@@ -29,7 +28,7 @@ def _match_table(job: Job, targets: Posts, path: str) -> dict[str, Ref[ScoreTabl
     scores = read_scores(path)
     ids = job.spark.createDataFrame([(post_id,) for post_id in {key[1] for key in scores}], "key string")
     keys = F.explode(F.array_distinct(F.array("id", "source_id", "former_id"))).alias("key")
-    named = targets.essentials.select("collection", "text", *SUBJECT_COLUMNS, keys).join(
+    named = targets.frame.select("collection", "text", *SUBJECT_COLUMNS, keys).join(
         F.broadcast(ids), "key", "left_semi"
     )
     if len(rows := named.limit(5 * MAX_SCORES + 1).collect()) > 5 * MAX_SCORES:

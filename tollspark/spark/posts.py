@@ -1,10 +1,13 @@
-"""Ingested posts, kept in the cache by the fingerprint of their files' content."""
+"""One role's posts: its cached pieces, less the rows that settling dropped, and with those that it chose."""
 
+import functools
+import json
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,85 +16,97 @@ from pyspark.sql import functions as F
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import SUBJECT_COLUMNS, has_own
-from tollspark.core.stored import stored
+from tollspark.core.schemas import STAGING, SUBJECT_COLUMNS
 from tollspark.core.subjects import Subjects
 from tollspark.fs.base import TABLE_PREFIX, FileInfo
-from tollspark.fs.files import file_system, file_systems, walk
+from tollspark.fs.catalog import arrow_type, first_cells
+from tollspark.fs.files import file_system, file_systems
+from tollspark.inputs.cleaning import POSTS, REJECT_SCHEMA, REJECTS, Rules
+from tollspark.inputs.fields import by_value
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.formats.parquet import describe_schema
+from tollspark.inputs.ids import kind_of_ids
 from tollspark.inputs.paths import ResolvedInput
-from tollspark.inputs.settings import InputSettings, InputSpec
-from tollspark.spark.direct_write import LastIngest, Shortcuts, identity
-from tollspark.spark.early_scores import EarlyScoring
-from tollspark.spark.ingest import Role, ingest, ingest_frame
-from tollspark.spark.scans import Table, select
-from tollspark.spark.tables import read_table
-from tollspark.store.cache import Cache, Ref, code_version, fingerprint
-from tollspark.store.codec import pack
+from tollspark.inputs.planning import check, plan_files
+from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
+from tollspark.inputs.stats import IngestStats
+from tollspark.spark.executor import Executor
+from tollspark.spark.parts import Encoding, Part
+from tollspark.spark.pieces import Inputs, Pieces, cached_pieces, stored_parts
+from tollspark.spark.relay import Relay, Steps
+from tollspark.spark.scans import select
+from tollspark.spark.scorer import PostsPart, Scorer
+from tollspark.spark.settle import DROPPED, settle_pieces, tables_of
+from tollspark.spark.tables import Table, looked_up, write_table
+from tollspark.store.cache import Cache, fingerprint
 from tollspark.store.manifest import InputRecord
+from tollspark.store.posts import THREADS, StoredPosts, new_folder
 from tollspark.store.purges import Purged
 
-_DIGEST_THREADS = 8
+Role = Literal["sources", "targets"]
+_FEW_VALUES = ["collection", "label", "lang"]
 
 
-@stored("storedtable")
 @dataclass(frozen=True)
-class StoredTable:
-    """The marker of a finished ingest. Its folder is unique, so two runs never write in one."""
+class Choice:
+    """Which of the inputs' posts are wanted."""
 
-    folder: str
-    digests: dict[str, str]
-    ingested: str
+    collections: Sequence[str] = ()
+    """Globs, or none for all."""
+    excluded: Sequence[str] = ()
+    optional: Sequence[str] = ()
+    """Fields whose named column no file needs to have."""
+    purged: Purged | None = None
 
 
 @dataclass
 class Posts:
-    """One role's ingested tables in the cache, with their fingerprint as `key` and what the ingest counted."""
+    """One role's posts and rejects in the cache, with their fingerprint as `key`, and what was counted."""
 
-    spark: SparkSession
     key: str
-    folder: str
+    table: Table
+    rejects: Table
+    collections: Mapping[str, Sequence[str]]
+    """Those in each part, by its name."""
+    rules: Rules
     ingested: Ingested
-    subjects: Subjects
-    digests: dict[str, str] = field(default_factory=dict)
-
-    @cached_property
-    def table(self) -> Table:
-        """The kept posts, with the columns of the `posts` table."""
-        return Table(self.spark, f"{self.folder}/posts")
+    spellings: Mapping[str, str]
+    """Pieces hold canonical labels, since no task knows how the others spell them."""
+    digests: Mapping[str, str]
 
     @property
+    def spark(self) -> SparkSession:
+        """The session that reads them."""
+        return self.table.spark
+
+    @property
+    def subjects(self) -> Subjects:
+        """The subjects that the settings name."""
+        return self.rules.settings.named_subjects
+
+    @property
+    def parts(self) -> list[PostsPart]:
+        """As a task takes them."""
+        return [PostsPart(part, self.collections[part.name]) for part in self.table.parts]
+
+    @functools.cached_property
     def frame(self) -> DataFrame:
-        """The same, for Spark to query."""
-        return self.table.frame
+        """POST_COLUMNS and SUBJECT_COLUMNS, for Spark to query."""
+        return self._labelled(self.table.frame).select(*POST_COLUMNS, *SUBJECT_COLUMNS)
 
-    @property
-    def kept_columns(self) -> list[str]:
-        """The input columns that the posts carry along."""
-        return self.table.schema.names[self.table.schema.names.index("text_key") + 1 :]
-
-    @property
-    def has_subjects(self) -> bool:
-        """Whether the posts have a `subject` column that says what their labels are about."""
-        return has_own(self.table.schema.names, "subject")
-
-    @cached_property
-    def essentials(self) -> DataFrame:
-        """The posts without the kept columns, and always with those of subjects, which may be null."""
-        return self._with_subjects(self.frame.drop(*self.kept_columns))
-
-    def essentials_where(self, choose: Callable[[pa.RecordBatch], np.ndarray]) -> DataFrame:
+    def where(self, choose: Callable[[pa.RecordBatch], np.ndarray]) -> DataFrame:
         """What learning reads of those posts that a function marks in each batch."""
-        columns = ["collection", "text_key", "text", "lang", "label_rank", *SUBJECT_COLUMNS * self.has_subjects]
-        return self._with_subjects(select(self.table, columns, choose))
-
-    def _with_subjects(self, frame: DataFrame) -> DataFrame:
-        absent = F.lit(None).cast("string")
-        return frame if self.has_subjects else frame.withColumns(dict.fromkeys(SUBJECT_COLUMNS, absent))
+        columns = ["collection", "text_key", "text", "lang", "label", *SUBJECT_COLUMNS]
+        return self._labelled(select(self.table, columns, choose))
 
     @property
-    def rejects(self) -> DataFrame:
-        """The unusable records, each with its file, position and reason."""
-        return read_table(self.spark, f"{self.folder}/rejects")
+    def ranks(self) -> dict[str, int]:
+        """The rank of each label on the sources' scale. Targets have none."""
+        return {str(value): rank for rank, value in enumerate(self.ingested.scale or ())}
+
+    def _labelled(self, rows: DataFrame) -> DataFrame:
+        rows = rows.withColumn("label", looked_up("label", self.spellings, F.col("label")))
+        return rows.withColumn("label_rank", looked_up("label", self.ranks, F.lit(None)).cast("int"))
 
     def note_sampling(self, also_targets: dict[str, int], n_conflicts: int) -> None:
         """Count what the sampling stage found, so that the counts still add up."""
@@ -104,145 +119,151 @@ class Posts:
 
     def record(self) -> InputRecord:
         """What the manifest says about this role's input."""
-        found = self.ingested
-        return InputRecord(fingerprint=self.key, files=found.files, digests=self.digests, collections=found.collections)
-
-
-def _digests(root: str, paths: Sequence[str]) -> list[str]:
-    files = file_system(root)
-    with ThreadPoolExecutor(_DIGEST_THREADS) as threads:
-        return list(threads.map(files.digest, paths))
-
-
-def digests_of(one: ResolvedInput, stamps: Mapping[str, object] | None = None) -> dict[str, str]:
-    """A hash of each file's content, by path. Sizes and times are not trusted: a label can change without them."""
-    paths = [file.path for file in one.files]
-    if stamps and one.spec.path.startswith(TABLE_PREFIX):  # A table's stamp is its digest, and takes a pass over it.
-        return {path: str(stamps[path]) for path in paths}
-    try:
-        return dict(zip(paths, _digests(one.spec.path, paths), strict=True))
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
-
-
-def _stamps(inputs: Sequence[ResolvedInput]) -> dict[str, object]:
-    systems = file_systems(file.path for one in inputs for file in one.files)
-    return {path: files.stamp(path) for path, files in systems.items()}
-
-
-def _require_unchanged(inputs: Sequence[ResolvedInput], stamps: dict[str, object]) -> None:
-    """Posts are cached under their files' digests, so they must come from the very content that was hashed."""
-    now, systems = _stamps(inputs), file_systems(stamps)
-    for file in (file for one in inputs for file in one.files):
-        info = systems[file.path].info(file.path)
-        if now[file.path] != stamps[file.path] or info is None or info.size != file.size:
-            raise InputError(
-                f"{file.path} changed while it was being read. Start the job again once its writer has finished."
-            )
-
-
-def _oldest_first(one: ResolvedInput) -> list[str]:
-    """The newest file has the last word on an edited post."""
-    return [file.path for file in sorted(one.files, key=lambda file: (file.modified, file.path))]
-
-
-def _table_digests(cache: Cache, name: str, last: StoredTable | None = None) -> dict[str, str]:
-    """By path below the table's folder. Parts that are links to those of the `last` table are not read again."""
-
-    def listed(table: str) -> dict[str, FileInfo]:
-        folder = f"{cache.folder}/{table}"
-        return {file.path.removeprefix(folder): file for file in walk(cache.files, folder)}
-
-    def mark(file: FileInfo) -> tuple[str, int, float]:
-        # A link keeps the time of its original, and a part that is written again does not.
-        return identity(file.name) or file.name, file.size, file.modified
-
-    own, earlier = listed(name), listed(last.folder) if last else {}
-    known = {mark(file): last.digests[path] for path, file in earlier.items() if last and path in last.digests}
-    new = [file.path for file in own.values() if mark(file) not in known]
-    digests = dict(zip(new, _digests(cache.folder, new), strict=True))
-    return {path: digests.get(file.path) or known[mark(file)] for path, file in own.items()}
-
-
-def _cached(cache: Cache, key: str) -> StoredTable | None:
-    """The finished ingest with this key, if all its files are as they were written."""
-    try:
-        table = cache.load(ref) if cache.has(ref := Ref(StoredTable, key)) else None
-        return table if table and _table_digests(cache, table.folder) == table.digests else None
-    except OSError:  # Hadoop reports a bad checksum this way.
-        return None
-
-
-def _stored(
-    spark: SparkSession,
-    cache: Cache,
-    role: Role,
-    key: str,
-    settings: InputSettings,
-    write: Callable[[str, StoredTable | None], Ingested],
-    last_key: str | None = None,
-) -> Posts:
-    """`write` gets a new folder, and the table whose key is `last_key` if that is still whole."""
-    if (table := _cached(cache, key)) is None:
-        name, last = f"{role}-{key}-{secrets.token_hex(4)}", _cached(cache, last_key) if last_key else None
-        try:
-            ingested = write(f"{cache.folder}/{name}", last)
-        except InputError:
-            cache.files.delete(f"{cache.folder}/{name}")
-            raise
-        table = StoredTable(name, _table_digests(cache, name, last), ingested.model_dump_json())
-        cache.write(Ref(StoredTable, key), pack(table))
-    cache.used.add(table.folder)
-    ingested = Ingested.model_validate_json(table.ingested)
-    return Posts(spark, key, f"{cache.folder}/{table.folder}", ingested, settings.named_subjects)
+        found, digests = self.ingested, dict(self.digests)
+        return InputRecord(fingerprint=self.key, files=found.files, digests=digests, collections=found.collections)
 
 
 def load_posts(
     spark: SparkSession,
     cache: Cache,
-    inputs: "Sequence[ResolvedInput] | DataFrame",
+    given: "Sequence[ResolvedInput] | DataFrame",
     role: Role,
     settings: InputSettings,
-    collections: Sequence[str] = (),
-    excluded: Sequence[str] = (),
-    optional: Sequence[str] = (),
-    purged: Purged | None = None,
-    last_key: str | None = None,
-    early: EarlyScoring | None = None,
+    choice: Choice,
+    guess: Callable[[Rules], Scorer | None] = lambda _: None,
 ) -> Posts:
-    """The inputs' posts, from the cache if it has these files' content under these settings, and else ingested.
+    """The posts of some files or of a DataFrame. Raises InputError if they are unusable.
 
-    Unchanged large files are taken from the cached posts whose key is `last_key`, and the others are scored `early`.
+    What the cache lacks is parsed, and scored at once if a scorer can be `guess`ed.
     """
-    if isinstance(inputs, DataFrame):
-        frame, spec = inputs, InputSpec(path=role)
-        return _stored(
-            spark,
-            cache,
-            role,
-            secrets.token_hex(12),
-            settings,
-            lambda folder, _: ingest_frame(
-                frame, spec, role, settings, folder, collections, excluded, optional, purged
-            ),
-        )
-    stamps = _stamps(inputs)
-    digests = {path: digest for one in inputs for path, digest in digests_of(one, stamps).items()}
-    described = [(one.spec, one.collection, one.applied_label_maps, _oldest_first(one)) for one in inputs]
-    chosen = list(collections), sorted(excluded), optional, purged and purged.parts
-    key = fingerprint(role, described, digests, settings, chosen, code_version())
-
-    def write(folder: str, table: StoredTable | None) -> Ingested:
-        last = LastIngest(digests, fingerprint(settings, chosen[:2], chosen[3], code_version()))
-        if table:
-            last = replace(last, folder=f"{cache.folder}/{table.folder}", names=list(table.digests))
+    if isinstance(given, DataFrame):
+        plans, digests, frame, files = [_frame_plan(given, role, settings, choice)], {}, given, Watched([])
+    else:
+        files = Watched(given)
+        digests, frame = files.digests(), None
         try:
-            return ingest(
-                spark, inputs, role, settings, folder, collections, excluded, optional, purged, Shortcuts(last, early)
-            )
-        finally:  # A change also explains any failure to read.
-            _require_unchanged(inputs, stamps)
+            plans = plan_files(given, role, settings, choice.optional)
+        except InputError:
+            files.require_unchanged()
+            raise
+    rules = Rules.of(plans, role, settings, choice.collections, choice.excluded)
+    # Nothing tells whether a DataFrame has the rows of an earlier one.
+    inputs = Inputs(plans, digests or {role: secrets.token_hex(12)}, rules, choice.purged, frame)
+    pieces = cached_pieces(Executor(spark), cache, inputs, files.require_unchanged, guess)
+    stats = IngestStats(plans, rules, pieces.counts)
+    settled = _settled(spark, cache, inputs, pieces, stats)
+    stats.add_settled(json.loads(settled.counts))
+    ingested, own = stats.summary(), stored_parts(cache, settled)
 
-    posts = _stored(spark, cache, role, key, settings, write, last_key)
-    posts.digests = digests
-    return posts
+    def below(folder: str) -> list[Part]:
+        return [part for part in own if part.path.startswith(f"{cache.folder}/{settled.folder}/{folder}")]
+
+    dropped = defaultdict(list)
+    for part in below(DROPPED):
+        dropped[part.path.split("/")[-2].removeprefix("part=")].append(part)
+    # Posts with subjects all pass through settling.
+    parts = [replace(one, dropped=tuple(dropped[one.name])) for one in pieces.of_kind(POSTS) if not rules.has_subjects]
+    collections = {part.name: list(ingested.collections) for part in below(POSTS)} | pieces.collections
+    posts, rejects = Table(spark, parts + below(POSTS)), Table(spark, pieces.of_kind(REJECTS) + below(REJECTS))
+    return Posts(settled.key, posts, rejects, collections, rules, ingested, stats.respellings, digests)
+
+
+def _frame_plan(frame: DataFrame, role: Role, settings: InputSettings, choice: Choice) -> FilePlan:
+    """The role names the DataFrame in messages, and is its default collection."""
+    options = settings.options_for(spec := InputSpec(path=role))
+    plan = FilePlan(FileInfo(role, 0, 0), options, settings.keep_columns, "dataframe", default_collection=role)
+    plan.day_first, plan.scale = options.day_first, settings.scale
+    describe_schema(plan, pa.schema(arrow_type(frame.schema)))
+    if "id" in plan.columns and "post_key" not in plan.columns:
+        plan.id_kind = kind_of_ids(first_cells(frame, plan.columns["id"]), 0)
+    check([(spec, [plan])], role, settings, choice.optional)
+    return plan
+
+
+def _settled(spark: SparkSession, cache: Cache, inputs: Inputs, pieces: Pieces, stats: IngestStats) -> StoredPosts:
+    versions = [folder.split("-")[1] for folder in pieces.folders]
+    key = fingerprint(versions, inputs.file_keys, tables_of(inputs.plans, stats))
+    if (found := StoredPosts.find(cache, key)) and found.pieces == pieces.folders:
+        return found
+    folder = new_folder(inputs.rules.role, key)
+    counts = settle_pieces(spark, inputs, pieces, stats, f"{cache.folder}/{folder}")
+    found = replace(StoredPosts.of(cache, key, (), folder), counts=json.dumps(counts), pieces=pieces.folders)
+    found.save(cache)
+    return found
+
+
+class Watched:
+    """Posts are cached under their files' digests, so they must come from the very content that was hashed."""
+
+    def __init__(self, inputs: Sequence[ResolvedInput]) -> None:
+        self._files = {file.path: file for one in inputs for file in one.files}
+        self._systems = file_systems(self._files)
+        self._stamps = {path: files.stamp(path) for path, files in self._systems.items()}
+
+    def digests(self) -> dict[str, str]:
+        """A hash of each file's content, by path. Sizes and times are not trusted: a label can change without them."""
+
+        def digest(path: str) -> str:
+            # A table's stamp is its digest, and takes a pass over it.
+            return str(self._stamps[path]) if path.startswith(TABLE_PREFIX) else self._systems[path].digest(path)
+
+        try:
+            with ThreadPoolExecutor(THREADS) as threads:
+                return dict(zip(self._files, threads.map(digest, self._files), strict=True))
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check its permissions.") from None
+
+    def require_unchanged(self) -> None:
+        """Raises InputError if a file has been written since this was made."""
+        for path, files in self._systems.items():
+            info = files.info(path)
+            if files.stamp(path) != self._stamps[path] or info is None or info.size != self._files[path].size:
+                raise InputError(
+                    f"{path} changed while it was being read. Start the job again once its writer has finished."
+                )
+
+
+def ingest(
+    spark: SparkSession,
+    given: "Sequence[ResolvedInput] | DataFrame",
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    purged: Purged | None = None,
+) -> Ingested:
+    """Write the tables `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
+    files = file_system(folder)
+    folder = files.absolute(folder)
+    files.delete(scratch := f"{folder}/{STAGING}")  # A killed ingest may have left it.
+    try:
+        posts = load_posts(spark, Cache(scratch), given, role, settings, Choice(purged=purged))
+        for table in POSTS, REJECTS:
+            files.delete(f"{folder}/{table}")
+        export = functools.partial(_export, Part(files, folder), posts.rules, posts.spellings, posts.ranks)
+        Relay({folder: f"{scratch}/relayed"}).run(Executor(spark), export, {one: [one] for one in posts.table.parts})
+        if posts.rejects.parts:
+            write_table(posts.rejects.frame, f"{folder}/{REJECTS}")
+        else:
+            Part(files, f"{folder}/{REJECTS}/part-00000.parquet").write([], REJECT_SCHEMA)
+        return posts.ingested
+    finally:
+        files.delete(scratch)
+
+
+def _export(
+    folder: Part, rules: Rules, spellings: Mapping[str, str], ranks: Mapping[str, int], parts: Iterator[Part]
+) -> Steps:
+    own = [*POST_COLUMNS[:-1], *SUBJECT_COLUMNS * rules.has_subjects, POST_COLUMNS[-1]]
+    types = dict(zip(rules.schema.names, rules.schema.types, strict=True)) | {"label_rank": pa.int32()}
+    schema = pa.schema([*((name, types[name]) for name in own), *rules.kept_types.items()])
+
+    def labelled(rows: pa.RecordBatch) -> pa.Table:
+        labels = by_value(rows["label"], lambda label: spellings.get(label, label), pa.string())
+        columns = [*rows.columns[: (place := own.index("label"))], labels, by_value(labels, ranks.get, pa.int32())]
+        return pa.table(columns + rows.columns[place + 1 :], schema=schema)
+
+    for part in parts:
+        batches = part.batches([*(name for name in own if name != "label_rank"), *rules.kept_columns.values()])
+        written = replace(folder, path=f"{folder.path}/{POSTS}/part-{fingerprint(part.name)}.parquet")
+        written.write(map(labelled, batches), schema, Encoding(_FEW_VALUES, _FEW_VALUES))
+        yield

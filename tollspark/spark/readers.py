@@ -1,7 +1,7 @@
 """Getting the records of input files to Python tasks.
 
 Where tasks can open the files, they do, which spares sending every text from the JVM to Python. Other files come
-through Spark's Parquet, text or whole-file reader.
+through Spark: whole, or if they are large, through its Parquet or text reader.
 """
 
 import functools
@@ -25,55 +25,55 @@ from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.json import read_json_lines
 from tollspark.inputs.formats.parquet import as_batch, needed_columns
-from tollspark.inputs.reading import PIECE_BYTES, Piece, pieces_of, read
-from tollspark.spark.executor import Executor, balanced, freeze_imports
-from tollspark.spark.tables import file_metadata, numbered, runs_of
+from tollspark.inputs.reading import Piece, read
+from tollspark.spark.executor import Executor, balanced
+from tollspark.spark.relay import TASK_BYTES
+from tollspark.spark.tables import Batches, file_metadata, numbered, runs_of
 
 MAX_WHOLE_FILE = 256 << 20
+# A whole file crosses to Python several times as fast as its rows, but only one task can take it.
+_SPLIT_BYTES = 64 << 20
 # Less work than this is not worth a task of its own.
-_TASK_BYTES = 8 << 20
+_LEAST_BYTES = 8 << 20
 _PATH, _PLACE = "_tollspark_path", "_tollspark_place"
 _HADOOP_CODECS = {"gzip": ".gz", "bzip2": ".bz2"}
 
-Batches = Iterable[pa.RecordBatch]
-Files = dict[int, FilePlan]
-Consumer = Callable[[int, Iterator[RawBatch], Piece | None], Iterator[pa.RecordBatch]]
-"""Takes a file's number, some of its records, and the piece that they are, if the task opened the file itself."""
+Files = dict[Piece, FilePlan]
+Records = Iterator[tuple[Piece, Iterator[RawBatch]]]
+"""One task's share of the records, piece by piece."""
 
 
 @dataclass(frozen=True)
 class _Request:
     executor: Executor
     systems: dict[str, FileSystem]
-    consume: Consumer
+    frame: DataFrame | None
+    task: Callable[[Records], Iterator[pa.RecordBatch]]
     schema: str
 
 
-def read_files(executor: Executor, plans: Files, consume: Consumer, schema: str) -> DataFrame:
-    """The rows, of a SQL `schema`, that `consume` makes of every record. `plans` are by their number."""
-    request = _Request(executor, file_systems(plan.file.path for plan in plans.values()), consume, schema)
+def read_pieces(
+    executor: Executor,
+    pieces: Files,
+    frame: DataFrame | None,
+    task: Callable[[Records], Iterator[pa.RecordBatch]],
+    schema: str,
+) -> DataFrame:
+    """The rows, of a SQL `schema`, that tasks make of the records. A `frame` stands in for the only piece's file."""
+    request = _Request(executor, file_systems(plan.file.path for plan in pieces.values()), frame, task, schema)
     routes: dict[tuple[Any, ...], Files] = {}
     seen: dict[str, int] = {}
-    for file, plan in plans.items():
+    for piece, plan in pieces.items():
         # Spark's readers tell rows apart by path, so a file that two inputs name needs a second reader.
         seen[plan.name] = seen.get(plan.name, 0) + 1
         route = _route(plan, request.systems[plan.file.path])
-        types = tuple(plan.types.items()) if route is _parquet else None
-        routes.setdefault((route, types, route is _in_tasks or seen[plan.name]), {})[file] = plan
+        alike = piece if route is _table else tuple(plan.types.items()) if route is _parquet else None
+        routes.setdefault((route, alike, route is _in_tasks or seen[plan.name]), {})[piece] = plan
     return functools.reduce(_union, [route(request, files) for (route, *_), files in routes.items()])
 
 
-def read_frame(
-    frame: DataFrame, plan: FilePlan, consume: Callable[[Iterator[RawBatch]], Iterator[pa.RecordBatch]], schema: str
-) -> DataFrame:
-    """The rows, of a SQL `schema`, that `consume` makes of each partition of a DataFrame."""
-    names = needed_columns(plan, frame.columns)
-    rows = frame.select(*numbered(names), F.monotonically_increasing_id().alias(_PLACE))
-    return rows.mapInArrow(lambda batches: consume(_typed_rows(names, map(pa.table, batches), plan)), schema)
-
-
 def require_readable_files(plans: Sequence[FilePlan]) -> None:
-    """Raises the InputError that `read_files` would, for a file that no route can read."""
+    """Raises the InputError that `read_pieces` would, for a file that no route can read."""
     systems = file_systems(plan.file.path for plan in plans)
     for plan in plans:
         _route(plan, systems[plan.file.path])
@@ -84,13 +84,13 @@ def _union(first: DataFrame, second: DataFrame) -> DataFrame:
 
 
 def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], DataFrame]:
-    if isinstance(system, Catalog):
-        return _tables
+    if plan.format == "dataframe":
+        return _table
     if system.open_to_workers:
         return _in_tasks
-    if plan.format == "parquet" and plan.spark_can_read and not plan.compression:
+    if plan.file.size > _SPLIT_BYTES and plan.format == "parquet" and plan.spark_can_read and not plan.compression:
         return _parquet
-    if plan.splits_at_lines:
+    if plan.file.size > _SPLIT_BYTES and plan.splits_at_lines:
         return _lines
     if plan.file.size <= MAX_WHOLE_FILE:
         return _whole
@@ -104,34 +104,28 @@ def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], Da
     )
 
 
-def _tables(request: _Request, files: Files) -> DataFrame:
-    consume = request.consume  # The request cannot be sent to tasks.
-
-    def rows(file: int, plan: FilePlan) -> DataFrame:
-        frame = cast(Catalog, request.systems[plan.file.path]).frame(plan.file.path)
-        return read_frame(frame, plan, lambda batches: consume(file, batches, None), request.schema)
-
-    return functools.reduce(_union, itertools.starmap(rows, files.items()))
-
-
-def _share_out(pieces: list[Piece], cores: int) -> list[list[Piece]]:
-    weights = [piece.weight for piece in pieces]
-    return balanced(pieces, weights, max(1, min(cores, sum(weights) // _TASK_BYTES)), PIECE_BYTES)
+def _table(request: _Request, files: Files) -> DataFrame:
+    ((piece, plan),), task, frame = files.items(), request.task, request.frame  # The request cannot be sent to tasks.
+    frame = cast(Catalog, request.systems[plan.file.path]).frame(plan.file.path) if frame is None else frame
+    names = needed_columns(plan, frame.columns)
+    rows = frame.select(*numbered(names), F.monotonically_increasing_id().alias(_PLACE))
+    return rows.mapInArrow(
+        lambda batches: task(iter([(piece, _typed_rows(names, map(pa.table, batches), plan))])), request.schema
+    )
 
 
 def _in_tasks(request: _Request, files: Files) -> DataFrame:
-    cores, consume = request.executor.n_cores, request.consume
-    systems = {file: request.systems[plan.file.path] for file, plan in files.items()}
-    size = min(PIECE_BYTES, max(_TASK_BYTES, sum(plan.file.size for plan in files.values()) // cores))
-    tasks = _share_out([piece for file, plan in files.items() for piece in pieces_of(plan, file, size)], cores)
+    weights, task = [piece.weight for piece in files], request.task
+    systems = {piece: request.systems[plan.file.path] for piece, plan in files.items()}
+    cores = max(1, min(request.executor.n_cores, sum(weights) // _LEAST_BYTES))
+    tasks = balanced(list(files), weights, cores, TASK_BYTES)
 
-    def consume_all(numbers: Batches) -> Iterator[pa.RecordBatch]:
-        freeze_imports()
-        for task in [number for batch in numbers for number in batch.column(0).to_pylist()]:
-            for piece in tasks[task]:
-                yield from consume(piece.file, _read_piece(systems[piece.file], files[piece.file], piece), piece)
+    def records(numbers: Batches) -> Records:
+        for piece in [piece for batch in numbers for number in batch[0].to_pylist() for piece in tasks[number]]:
+            yield piece, _read_piece(systems[piece], files[piece], piece)
 
-    return request.executor.spark.range(len(tasks), numPartitions=len(tasks)).mapInArrow(consume_all, request.schema)
+    numbers = request.executor.spark.range(len(tasks), numPartitions=len(tasks))
+    return numbers.mapInArrow(lambda batches: task(records(batches)), request.schema)
 
 
 def _read_piece(system: FileSystem, plan: FilePlan, piece: Piece) -> Iterator[RawBatch]:
@@ -162,21 +156,19 @@ def _by_file(
     parse: Callable[[Iterable[pa.Table], FilePlan], Iterator[RawBatch]],
 ) -> DataFrame:
     """Hand each file's run of rows to `parse`."""
-    at_path: dict[str, list[int]] = {}
-    consume = request.consume  # The request cannot be sent to tasks.
-    for file, plan in files.items():
-        at_path.setdefault(_bare(plan.file.path), []).append(file)
+    at_path, task = dict[str, list[Piece]](), request.task
+    for piece, plan in files.items():
+        at_path.setdefault(_bare(plan.file.path), []).append(piece)
 
-    def consume_all(batches: Batches) -> Iterator[pa.RecordBatch]:
-        freeze_imports()
+    def records(batches: Batches) -> Records:
         for path, runs in itertools.groupby(runs_of(batches, _PATH), lambda run: run[0]):
             found = at_path.get(_bare(unquote(path))) or at_path[_bare(path)]
             tables: Iterable[pa.Table] = (table for _, table in runs)
             tables = list(tables) if len(found) > 1 else tables  # The members of one zip.
-            for file in found:
-                yield from consume(file, parse(tables, files[file]), None)
+            for piece in found:
+                yield piece, parse(tables, files[piece])
 
-    return rows.mapInArrow(consume_all, request.schema)
+    return rows.mapInArrow(lambda batches: task(records(batches)), request.schema)
 
 
 def _typed_rows(names: Sequence[str], tables: Iterable[pa.Table], plan: FilePlan) -> Iterator[RawBatch]:

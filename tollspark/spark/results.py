@@ -5,23 +5,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from tollspark.analysis.scored_target import Past, ScoredTarget, StoredRows, table_rows
+from tollspark.analysis.sums import as_aggregates
 from tollspark.analysis.tables import TABLES, schemas
 from tollspark.analysis.tables.summary import with_failures
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import REJECTS, Row, has_own, table_schema
+from tollspark.core.schemas import REJECTS, Row, table_schema
 from tollspark.model.themes import Themes
 from tollspark.spark.history import gather_pasts
 from tollspark.spark.job import Job
+from tollspark.spark.parts import parts_in
 from tollspark.spark.posts import Posts
-from tollspark.spark.scans import Table
-from tollspark.spark.score import changed_labels
-from tollspark.spark.sums import ScoreSamples, aggregate_groups, aggregate_scores, aggregate_subjects
-from tollspark.spark.tables import conformed, quoted, read_table, write_table
+from tollspark.spark.score import changed_labels, summarise_scores
+from tollspark.spark.scorer import Scorer
+from tollspark.spark.sums import Summaries, aggregate_groups, aggregate_scores, aggregate_subjects
+from tollspark.spark.tables import Table, conformed, quoted, read_table, write_table
 from tollspark.spark.themes import copy_themes
 from tollspark.spark.train import Assignments
-from tollspark.store.cache import Cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, copy_models
 from tollspark.store.purges import pending_ids
@@ -40,28 +42,30 @@ class Results:
     """The id of each target's themes."""
 
 
-def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Cache) -> Results:
-    """Carry the failed targets over, and sum every target's scores. Call it once `scores/` is written.
-
-    The targets' samples may lie in `scratch`, which must last for as long as the results are used.
-    """
+def gather_results(job: Job, posts: Posts, assignments: Assignments, scorer: Scorer) -> Results:
+    """Carry the failed targets over, and sum every target's scores. Call it once the scorer has written those."""
     scale, purged = assignments.scale, pending_ids(job.output.folder)  # An unfinished purge must not be undone.
     holders = last_holders(job.output, job.run.id, job.failed.keys())
     holders = {name: run for name, run in holders.items() if run.scale == scale}
     stale = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in holders.items()}
     earlier = {run: StoredRows(run, purged) for run in holders.values()}
     for run in earlier:
-        _copy_scores(job, run, [name for name, holder in holders.items() if holder is run], purged)
+        _copy_scores(job, scorer, run, [name for name, holder in holders.items() if holder is run], purged)
     copy_models(((one.entry, one.read) for one in stale.values()), job.run, job.previous)
     themes = dict(assignments.themes) | copy_themes(job, holders)
 
-    scores, output = Table(job.spark, job.run.path("scores")), job.config.output
-    by_theme = has_own(scores.schema.names, "theme")
-    aggregates = aggregate_scores(scores, len(scale), output.copies_in_shares, output.time_zone, by_theme)
-    if posts.has_subjects:
+    scores, output = Table(job.spark, parts_in(scorer.folder, scorer.files)), job.config.output
+    summaries = Summaries(job.spark, scorer)
+    if output.copies_in_shares:
+        aggregates = as_aggregates(summaries.sums, len(scale))
+    else:  # A text's copies may stand in any part.
+        aggregates = aggregate_scores(
+            scores.frame, len(scale), False, output.time_zone, "theme" in scorer.summary_columns
+        )
+    if posts.rules.has_subjects:
         for (name, subject), sums in aggregate_subjects(scores.frame, len(scale), output.copies_in_shares).items():
             aggregates[name].subjects[subject] = sums
-    if grouped := posts.kept_columns if output.shares_by is None else output.shares_by:
+    if grouped := list(posts.rules.kept_types) if output.shares_by is None else output.shares_by:
         groups = aggregate_groups(scores.frame, grouped, len(scale), output.copies_in_shares)
         for (name, column, value), sums in groups.items():
             aggregates[name].groups[column, value] = sums
@@ -69,7 +73,6 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
     for name in assignments.targets:
         if sizes.get(name) != posts.ingested.collections[name]:
             raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
-    samples = ScoreSamples(job, posts, aggregates, scratch)
     pasts = gather_pasts(job, posts, scale, {name: aggregates[name] for name in assignments.targets}, purged)
     models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
 
@@ -86,10 +89,10 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
             aggregates[name],
             job.run.id,
             changed.get(name),
-            functools.partial(samples.uniform, name),
+            functools.partial(summaries.uniform, name),
             previous,
             earlier[holders[name]] if name in stale else None,
-            functools.partial(samples.daily, name),
+            functools.partial(summaries.daily, name),
             functools.partial(themes_of, name),
             pasts.get(name, Past()),
             output,
@@ -99,14 +102,15 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scratch: Ca
     return Results(scale, targets, {name: assignment.entry for name, assignment in stale.items()}, themes)
 
 
-def _copy_scores(job: Job, run: RunFolder, names: list[str], purged: list[str]) -> None:
+def _copy_scores(job: Job, scorer: Scorer, run: RunFolder, names: list[str], purged: list[str]) -> None:
     # Tonight's schema applies, so that the table has one set of columns even if settings or inputs changed.
-    schema = read_table(job.spark, job.run.path("scores")).schema
+    schema, before = from_arrow_schema(scorer.schema), {part.name for part in parts_in(scorer.folder, scorer.files)}
     earlier = conformed(read_table(job.spark, run.path("scores")), schema).where(F.col("collection").isin(names))
     if purged:
         ids = job.spark.createDataFrame([(post_id,) for post_id in purged], "id string")
         earlier = earlier.join(F.broadcast(ids), "id", "left_anti").select(*map(quoted, schema.names))
-    write_table(earlier.withColumn("run_id", F.lit(job.run.id)), job.run.path("scores"), append=True)
+    write_table(earlier.withColumn("run_id", F.lit(job.run.id)), scorer.folder, append=True)
+    summarise_scores(job, scorer, [part for part in parts_in(scorer.folder, scorer.files) if part.name not in before])
 
 
 def write_tables(job: Job, results: Results, inputs: Mapping[str, Posts]) -> dict[str, list[Row]]:
@@ -135,7 +139,7 @@ def _write_rejects(run: RunFolder, inputs: Mapping[str, Posts]) -> None:
     schema = table_schema(REJECTS)
     with_rejects = {role: posts for role, posts in inputs.items() if posts.ingested.counts.rejected}
     for role, posts in with_rejects.items():
-        rejects = posts.rejects.withColumns({"run_id": F.lit(run.id), "role": F.lit(role)})
+        rejects = posts.rejects.frame.withColumns({"run_id": F.lit(run.id), "role": F.lit(role)})
         write_table(rejects.select(schema.names), run.path("rejects"), append=True)
     if not with_rejects:
         run.write_table("rejects", [], schema)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import SparkSession
 
@@ -15,12 +15,12 @@ from tollspark.inputs.paths import ResolvedInput, matches, resolve
 from tollspark.inputs.planning import ANY_FIELD, plan_files, require_subject_column
 from tollspark.inputs.settings import InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
-from tollspark.spark.early_scores import EarlyScoring
 from tollspark.spark.executor import Executor
-from tollspark.spark.ingest import Count, RefusedAfterReading, stage_files, summed_counts
-from tollspark.spark.posts import Posts, digests_of, load_posts
+from tollspark.spark.pieces import Count, Inputs, cached_pieces
+from tollspark.spark.posts import Choice, Posts, Watched, load_posts
 from tollspark.spark.readers import require_readable_files
 from tollspark.spark.request import Request
+from tollspark.spark.scorer import Scorer
 from tollspark.store.cache import Cache
 from tollspark.store.manifest import Manifest
 from tollspark.store.purges import Purged
@@ -40,6 +40,7 @@ class Diagnosis:
 
     input: ResolvedInput
     plans: list[FilePlan] = field(default_factory=list)
+    digests: dict[str, str] = field(default_factory=dict)
     cause: str | None = None
     collections: frozenset[str] = frozenset()
 
@@ -57,16 +58,22 @@ def files_of(one: ResolvedInput, ingested: Ingested) -> list[FileSummary]:
 
 
 def diagnose(
-    executor: Executor, inputs: Sequence[ResolvedInput], settings: InputSettings, failure: InputError, check: Check
+    spark: SparkSession,
+    cache: Cache,
+    inputs: Sequence[ResolvedInput],
+    settings: InputSettings,
+    choice: Choice,
+    check: Check,
 ) -> list[Diagnosis]:
-    """Judge each input on its own, from the counts of the `failure` if it has any, or else from one pass over all."""
-    found = [_planned(one, settings) for one in inputs]
-    plans = [plan for one in found for plan in one.plans]
-    rules = Rules.of(plans, "targets", settings)
-    if isinstance(failure, RefusedAfterReading) and [one.name for one in failure.plans] == [one.name for one in plans]:
-        counts = failure.counts
-    else:
-        counts = summed_counts(stage_files(executor, plans, rules), plans) if plans else []
+    """Judge each input on its own, from the counts of its pieces. The attempt that failed has cached most of those."""
+    files, found = Watched(inputs), [_planned(one, settings) for one in inputs]
+    plans, digests = (
+        [plan for one in found for plan in one.plans],
+        dict(pair for one in found for pair in one.digests.items()),
+    )
+    chosen = Inputs(plans, digests, Rules.of(plans, "targets", settings, choice.collections), choice.purged)
+    counts = cached_pieces(Executor(spark), cache, chosen, files.require_unchanged).counts
+    rules = replace(chosen.rules, collections=())
 
     by_file = {file: list(own) for file, own in itertools.groupby(counts, lambda count: count[0])}
     numbers = itertools.count()
@@ -84,12 +91,12 @@ def diagnose(
 def _planned(one: ResolvedInput, settings: InputSettings) -> Diagnosis:
     try:
         one = with_files(one)
-        digests_of(one)  # Hadoop finds a bad checksum only by reading to the end.
+        digests = Watched([one]).digests()  # Hadoop finds a bad checksum only by reading to the end.
         plans = plan_files([one], "targets", settings, ANY_FIELD)
         require_readable_files(plans)
     except InputError as error:
         return Diagnosis(one, cause=str(error))
-    return Diagnosis(one, plans)
+    return Diagnosis(one, plans, digests)
 
 
 def _unfiltered(file: int, counts: Iterable[Count]) -> Iterator[Count]:
@@ -108,21 +115,21 @@ def read_targets(
     cache: Cache,
     request: Request,
     previous: Manifest | None = None,
-    early: EarlyScoring | None = None,
+    guess: Callable[[Rules], Scorer | None] = lambda _: None,
     check: Check = lambda *_: None,
 ) -> tuple[Posts, dict[str, str]]:
     """The targets' posts, and the cause for each target whose input is unusable. Those do not stop the others."""
     inputs, settings, globs = request.targets, request.target_settings, request.target_collections
-    purged, last = Purged.of(request.output), previous.inputs["targets"].fingerprint if previous else None
+    choice = Choice(globs, purged=Purged.of(request.output))
     try:
         found = [with_files(one) for one in inputs] if isinstance(inputs, list) else inputs
-        posts = load_posts(spark, cache, found, "targets", settings, globs, (), (), purged, last, early)
+        posts = load_posts(spark, cache, found, "targets", settings, choice, guess)
         for one, spec in enumerate(request.target_specs):
             check(spec, files_of(found[one], posts.ingested) if isinstance(found, list) else posts.ingested.files)
-    except InputError as error:
+    except InputError:
         if not isinstance(inputs, list) or len(inputs) < 2:
             raise
-        diagnoses = diagnose(Executor(spark), inputs, settings, error, check)
+        diagnoses = diagnose(spark, cache, inputs, settings, choice, check)
         usable = [one.input for one in diagnoses if one.cause is None]
         broken = [(one.input, one.cause) for one in diagnoses if one.cause is not None]
         present = {name for one in diagnoses for name in one.collections}
@@ -134,10 +141,8 @@ def read_targets(
     else:
         return _within_limit(posts, "target"), {}
     # Where a broken input and a usable one share a name, half of that collection must not pass for all of it.
-    rest = load_posts(
-        spark, cache, usable, "targets", settings, left, sorted(present & failed.keys()), ANY_FIELD, purged, last, early
-    )
-    return _within_limit(rest, "target"), failed
+    choice = Choice(left, sorted(present & failed.keys()), ANY_FIELD, choice.purged)
+    return _within_limit(load_posts(spark, cache, usable, "targets", settings, choice, guess), "target"), failed
 
 
 def _matches_any(names: Collection[str], glob: str) -> bool:
@@ -176,17 +181,8 @@ def read_sources(spark: SparkSession, cache: Cache, request: Request, targets: P
         for field in wishes
         if find([file.columns.get(field, "")], wishes[field])
     }
-    sources = load_posts(
-        spark,
-        cache,
-        request.sources,
-        "sources",
-        settings,
-        globs,
-        excluded,
-        sorted(found - {"label"}),
-        Purged.of(request.output),
-    )
+    choice = Choice(globs, excluded, sorted(found - {"label"}), Purged.of(request.output))
+    sources = load_posts(spark, cache, request.sources, "sources", settings, choice)
     require_subject_column([*targets.ingested.files, *sources.ingested.files], settings)
     return _within_limit(sources, "source")
 

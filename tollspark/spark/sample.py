@@ -6,7 +6,7 @@ changes another's model.
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -19,48 +19,17 @@ from tollspark.core.settings import Method
 from tollspark.core.stored import stored
 from tollspark.core.subjects import Subjects
 from tollspark.spark.executor import Artifact, Executor
-from tollspark.spark.hash_counts import distinct_counts
 from tollspark.spark.posts import Posts
-from tollspark.spark.scans import among
+from tollspark.spark.scans import among, distinct_counts
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
-from tollspark.training.problems import Sampled, Sources, without_texts
-from tollspark.training.sample import Sample, sample_order
+from tollspark.training.problems import without_texts
+from tollspark.training.sample import Drawn, Sample, Samples, Sources, sample_order
 
 # The first filter lets this many times the wanted posts through, so that it never lets too few.
 _MARGIN = 1.4
 
 _FEW_POSTS = 2_000_000
-
-
-@dataclass(frozen=True)
-class Drawn:
-    """One collection's sample: its key in the cache, its size, and where in the seeded order it ends."""
-
-    key: str
-    n_posts: int
-    last_order: int
-    n_conflicts: int
-    """Texts whose copies disagree on the label."""
-
-
-@stored("samples")
-@dataclass(frozen=True)
-class Samples:
-    """The samples of one role, by collection."""
-
-    drawn: dict[str, Drawn]
-    also_targets: dict[str, int] = field(default_factory=dict)
-    """Source posts left out, because the target of the same name holds them too."""
-
-    def sampled(self) -> dict[str, Sampled]:
-        """Each collection's sample as training takes it, sorted by name."""
-        return {name: Sampled(Ref(Sample, one.key), one.n_posts) for name, one in sorted(self.drawn.items())}
-
-    def restrict(self, posts: Posts, seed: int) -> DataFrame:
-        """The posts whose text is in their collection's sample."""
-        partial = [name for name, one in self.drawn.items() if one.n_posts < posts.ingested.collections[name]]
-        return _up_to(posts.frame, {name: self.drawn[name].last_order for name in partial}, seed)
 
 
 def order(seed: int) -> Column:
@@ -91,12 +60,12 @@ def draw_samples(cache: Cache, posts: Posts, method: Method, targets: Posts | No
     twins, also_targets = None, {}
     if targets and shared:
         twins = targets.frame.where(F.col("collection").isin(shared)).select("collection", "text")
-        counts = posts.essentials.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
+        counts = posts.frame.join(twins, ["collection", "text"], "left_semi").groupBy("collection").count()
         also_targets = dict(map(tuple, counts.collect()))
     distinct = _distinct_texts(_thinned(posts, twins, limit, method.seed), posts, method.seed)
     pack_all = functools.partial(_pack_samples, limit=limit, seed=method.seed, subjects=posts.subjects)
     drawn = dict(artifact.note for artifact in Executor(posts.spark).store(distinct, pack_all, cache))
-    samples = Samples(drawn, also_targets)
+    samples = Samples(drawn, also_targets, posts.key)
     cache.write(ref, pack(samples))
     return samples
 
@@ -107,12 +76,12 @@ def _thinned(posts: Posts, twins: DataFrame | None, limit: int, seed: int) -> Da
     def without_twins(rows: DataFrame) -> DataFrame:
         return rows if twins is None else rows.join(twins, ["collection", "text"], "left_anti")
 
-    wanted, frame = _MARGIN * limit + 100, without_twins(posts.essentials)
+    wanted, frame = _MARGIN * limit + 100, without_twins(posts.frame)
     if max(posts.ingested.collections.values(), default=0) <= 2 * wanted:
         return frame
     sizes = distinct_counts(posts.table if twins is None else frame, "collection", "text_key")
     choose = functools.partial(_is_up_to, last_orders=_last_orders(sizes, wanted), seed=seed)
-    return without_twins(posts.essentials_where(choose))
+    return without_twins(posts.where(choose))
 
 
 def _last_orders(sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
@@ -207,12 +176,14 @@ def find_overlap(cache: Cache, sources: Posts, samples: Samples, targets: Posts,
     ref = Ref(Overlap, fingerprint(sources.key, drawn, targets.key, code_version()))
     if not cache.has(ref):
         exact = F.xxhash64("text").alias("exact")
-        trained = samples.restrict(sources, seed).select(F.col("collection").alias("source"), "text_key", exact)
+        sizes = sources.ingested.collections
+        ends = {name: one.last_order for name, one in samples.drawn.items() if one.n_posts < sizes[name]}
+        trained = _up_to(sources.frame, ends, seed).select(F.col("collection").alias("source"), "text_key", exact)
         candidates, are_few = targets.frame, sources.ingested.counts.kept < _FEW_POSTS
         # Equal texts have equal keys, unless their subjects differ.
-        if are_few and not (targets.table.is_small or sources.has_subjects or targets.has_subjects):
+        if are_few and not (targets.table.is_small or sources.rules.has_subjects or targets.rules.has_subjects):
             sampled = np.concatenate([cache.load(one.ref).keys for one in samples.sampled().values()])
-            candidates = targets.essentials_where(lambda posts: among(posts["text_key"].to_numpy(), sampled))
+            candidates = targets.where(lambda posts: among(posts["text_key"].to_numpy(), sampled))
         shared = (
             candidates.select("collection", exact)
             .join(F.broadcast(trained) if are_few else trained, "exact")

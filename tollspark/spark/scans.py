@@ -1,120 +1,32 @@
-"""Passing some columns of a table through a function that gives far fewer rows.
-
-Where tasks can open the table's parts, they read them, in a third of the time that Spark's reader takes.
-"""
+"""Passing some columns of a table through a function that gives far fewer rows: sums, sketches and repeated hashes."""
 
 import functools
 import pickle
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql import DataFrame
 
-from tollspark.fs.files import file_system
-from tollspark.spark.executor import Executor, balanced, freeze_imports
-from tollspark.spark.parts import Encoding, Parts
-from tollspark.spark.tables import file_metadata, numbered, read_table
+from tollspark.spark.tables import Batches, Table, scan
+from tollspark.text.hashes import hash_numbers
 
-PART, ROW = "_tollspark_part", "_tollspark_row"
-"""Columns that every `Table` has: the name of a row's part, and its place in that, from 0."""
-# The driver reads so small a table in less time than Spark takes to plan a query.
-SMALL_BYTES = 16 << 20
-_BATCH_ROWS, _BATCH_BYTES, _TASK_BYTES = 65_536, 32 << 20, 1 << 30
-# These are read as dictionaries, which spares making a string for each row.
-_FEW_VALUES = ("collection", "status", "scored_by", "theme")
 _MERGED_AT_ONCE = 32
 
-Batches = Iterable[pa.RecordBatch]
-Function = Callable[[Iterator[pa.RecordBatch]], Iterable[pa.RecordBatch | pa.Table]]
-"""A column of strings may reach it as a dictionary."""
+_BUCKETS = 1024
+# Samples are ordered by hashes of the same values, and must not depend on these.
+_SEED = 1
 
-
-@dataclass(frozen=True)
-class Table:
-    """The Parquet table in a folder."""
-
-    spark: SparkSession
-    folder: str
-
-    @functools.cached_property
-    def parts(self) -> Parts:
-        """Its files."""
-        files = file_system(self.folder)
-        return Parts(files, files.absolute(self.folder), Encoding())
-
-    @functools.cached_property
-    def sizes(self) -> dict[str, int]:
-        """The size in bytes of each part."""
-        return self.parts.sizes()
-
-    @functools.cached_property
-    def schema(self) -> pa.Schema:
-        """Its stored columns."""
-        with self.parts.reader(next(iter(self.sizes))) as part:
-            return part.schema_arrow
-
-    @functools.cached_property
-    def frame(self) -> DataFrame:
-        """Its rows, for Spark to query."""
-        return read_table(self.spark, self.folder)
-
-    @property
-    def is_small(self) -> bool:
-        """Whether the driver should read it alone."""
-        return sum(self.sizes.values()) <= SMALL_BYTES
-
-    def batches(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Some columns, read by the driver."""
-        return _read(self.parts, self.sizes, columns)
-
-
-def scan(
-    source: Table | DataFrame,
-    columns: Sequence[str],
-    function: Function,
-    schema: pa.Schema,
-    narrow: Callable[[DataFrame], DataFrame] = lambda rows: rows,
-) -> DataFrame:
-    """The rows, of a `schema`, that the function makes of each task's share of these columns.
-
-    Where Spark reads a table, `narrow` may drop rows that the function would, before they are sent to Python.
-    """
-
-    def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        freeze_imports()
-        for rows in function(batches):
-            yield from pa.table(rows.columns, schema.names).cast(schema).to_batches()
-
-    if isinstance(source, Table) and source.parts.files.open_to_workers:
-        parts, sizes = source.parts, source.sizes
-        tasks = balanced(list(sizes), list(sizes.values()), Executor(source.spark).n_cores, _TASK_BYTES)
-
-        def read(numbers: Batches) -> Iterator[pa.RecordBatch]:
-            names = [name for batch in numbers for number in batch.column(0).to_pylist() for name in tasks[number]]
-            return apply(_read(parts, names, columns))
-
-        numbers = source.spark.range(len(tasks), numPartitions=max(len(tasks), 1))
-        return numbers.mapInArrow(read, from_arrow_schema(schema))
-    if isinstance(source, Table):
-        rows = source.spark.read.parquet(source.parts.uri)
-        source = rows.select(
-            "*", file_metadata(rows, "file_name").alias(PART), file_metadata(rows, "row_index").alias(ROW)
-        )
-        source = narrow(source)
-    return source.select(*numbered(columns)).mapInArrow(
-        lambda batches: apply(pa.record_batch(batch.columns, list(columns)) for batch in batches),
-        from_arrow_schema(schema),
-    )
+_TASK_VALUES, _FILTER_BITS = 8_000_000, 27
+_PACKED = pa.schema({"part": pa.int64(), "hashes": pa.binary()})
 
 
 def select(table: Table, columns: Sequence[str], choose: Callable[[pa.RecordBatch], np.ndarray]) -> DataFrame:
     """Some columns of those rows that the function marks in each batch."""
-    known = pa.schema([*table.schema, (PART, pa.string()), (ROW, pa.int64())])
-    schema = pa.schema((name, known.field(name).type) for name in columns)
+    schema = pa.schema(map(table.schema.field, columns))
     return scan(table, columns, lambda batches: (batch.filter(choose(batch)) for batch in batches), schema)
 
 
@@ -131,7 +43,7 @@ def reduce(
 ) -> pa.Table | None:
     """The summaries of all batches, merged in any order into one for the driver. None if there is no row."""
     if isinstance(source, Table) and source.is_small:
-        return _merged(map(summarise, filter(len, source.batches(columns))), merge)
+        return _merged(map(summarise, source.batches(columns)), merge)
 
     def as_row(summaries: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
         if (found := _merged(summaries, merge)) is not None:
@@ -156,13 +68,88 @@ def _merged(summaries: Iterable[pa.Table], merge: Callable[[pa.Table], pa.Table]
     return merge(pa.concat_tables(held)) if held else None
 
 
-def _read(parts: Parts, names: Iterable[str], columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-    stored = [name for name in columns if name not in (PART, ROW)]
-    for name in names:
-        start = 0
-        for batch in parts.batches(name, stored, _BATCH_ROWS, _BATCH_BYTES, [*{*stored} & {*_FEW_VALUES}]):
-            if PART in columns:
-                batch = batch.append_column(PART, pa.repeat(name, len(batch)))
-            if ROW in columns:
-                batch = batch.append_column(ROW, pa.array(np.arange(start, start := start + len(batch))))
-            yield batch.select(columns)
+def distinct_counts(source: Table | DataFrame, group: str, value: str) -> dict[str, int]:
+    """By a column of strings, for one of 64-bit integers. It errs by about 3%, and is up to 1,024 too low besides."""
+    if (sketch := reduce(source, [group, value], _sketch, _merged_sketch)) is None:
+        return {}
+    sums = sketch.group_by("group", use_threads=False).aggregate([("least", "sum"), ("least", "count")]).to_pylist()
+    means = {row["group"]: (row["least_sum"] + _BUCKETS - row["least_count"]) / _BUCKETS for row in sums}
+    return {name: int(_BUCKETS / mean) - _BUCKETS for name, mean in means.items()}
+
+
+def _sketch(rows: pa.RecordBatch) -> pa.Table:
+    groups, hashes = rows[0].dictionary_encode(), hash_numbers(rows[1].to_numpy(), _SEED)
+    least = np.ones(len(groups.dictionary) * _BUCKETS)
+    np.minimum.at(least, groups.indices.to_numpy() * _BUCKETS + hashes % _BUCKETS, hashes / 2**64 + 0.5)
+    used = np.flatnonzero(least < 1)
+    return pa.table(
+        [groups.dictionary.take(used // _BUCKETS), used % _BUCKETS, least[used]], ["group", "bucket", "least"]
+    )
+
+
+def _merged_sketch(sketches: pa.Table) -> pa.Table:
+    found = sketches.group_by(["group", "bucket"], use_threads=False).aggregate([("least", "min")])
+    return found.select(["group", "bucket", "least_min"]).rename_columns(sketches.column_names)
+
+
+@dataclass(frozen=True)
+class BloomFilter:
+    """A set of 64-bit hashes in at most 16 MB, as compressed bitmaps. It claims a few others too."""
+
+    bitmaps: Sequence[bytes]
+
+    @classmethod
+    def of(cls, hashes: np.ndarray) -> "BloomFilter":
+        """The set of these hashes (n,)."""
+        if not len(hashes):
+            return cls([])
+        bitmap = np.zeros(1 << _FILTER_BITS - 3, np.uint8)
+        np.bitwise_or.at(bitmap, *_bits_of(hashes))
+        return cls([zlib.compress(bitmap.data, 1)])
+
+    def has(self, hashes: np.ndarray) -> np.ndarray:
+        """Marks (n,) those that are in it."""
+        places, bits = _bits_of(hashes)
+        return self._bitmap[places] & bits > 0
+
+    @functools.cached_property
+    def _bitmap(self) -> np.ndarray:
+        bitmaps = (np.frombuffer(zlib.decompress(one), np.uint8) for one in self.bitmaps)
+        return functools.reduce(np.bitwise_or, bitmaps, np.zeros(1 << _FILTER_BITS - 3, np.uint8))
+
+
+def _bits_of(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    slots = (hashes >> 64 - _FILTER_BITS) + (1 << _FILTER_BITS - 1)
+    return slots >> 3, (1 << (slots & 7)).astype(np.uint8)
+
+
+def repeated_hashes(table: Table, column: str) -> BloomFilter:
+    """The hashes that a column holds more than once.
+
+    Nearly all are distinct, and Spark takes microseconds to group and shuffle each. Here they travel as sorted arrays.
+    """
+    if table.is_small:
+        return _repeated(batch[0].to_numpy() for batch in table.batches([column]))
+
+    def of_range(batches: Batches) -> Iterator[pa.RecordBatch]:
+        found = _repeated(np.frombuffer(one.as_buffer(), np.int64) for batch in batches for one in batch["hashes"])
+        yield pa.record_batch({"bitmap": pa.array(found.bitmaps, pa.binary())})
+
+    n_ranges = 1 + sum(part.size for part in table.parts) // (8 * _TASK_VALUES)
+    packed = scan(table, [column], functools.partial(_by_range, n_ranges), _PACKED).repartition(n_ranges, "part")
+    return BloomFilter([row.bitmap for row in packed.mapInArrow(of_range, "bitmap binary").collect()])
+
+
+def _repeated(arrays: Iterable[np.ndarray]) -> BloomFilter:
+    (hashes := np.concatenate([np.zeros(0, np.int64), *arrays])).sort()
+    return BloomFilter.of(hashes[1:][hashes[1:] == hashes[:-1]])
+
+
+def _by_range(n_ranges: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    bounds = np.array([(part << 64) // n_ranges - (1 << 63) for part in range(1, n_ranges)], np.int64)
+    for batch in batches:
+        hashes = np.sort(batch[0].to_numpy())
+        # Two copies are enough, and millions of posts may share one id.
+        hashes = np.concatenate([hashes[:2], hashes[2:][hashes[2:] != hashes[:-2]]])
+        ranges = [part.tobytes() for part in np.split(hashes, np.searchsorted(hashes, bounds))]
+        yield pa.record_batch({"part": np.arange(n_ranges), "hashes": pa.array(ranges, pa.binary())})

@@ -1,144 +1,128 @@
-"""Putting a run's models and scores in its folder. Scores that exist already, and are still right, are taken over."""
+"""Having tasks write a run's `scores/`, and finding the summaries that they leave."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
+from pyspark.sql import functions as F
 
-from tollspark.spark.direct_write import identity
-from tollspark.spark.early_scores import EarlyScoring
-from tollspark.spark.executor import transformed
+from tollspark.analysis.sums import Sampling
+from tollspark.core.errors import InputError
+from tollspark.core.scale import Scale
+from tollspark.core.schemas import SUBJECT_COLUMNS
+from tollspark.inputs.cleaning import Rules
+from tollspark.model.batch import Batch
+from tollspark.spark.annotators import Sentiment, Theme, groups_of
 from tollspark.spark.job import Job
-from tollspark.spark.parts import Parts, with_first_column
+from tollspark.spark.parts import Part, parts_in
 from tollspark.spark.posts import Posts
-from tollspark.spark.scorer import ENCODING, Scorer, count_changed_labels, model_reader, scorer_of
-from tollspark.spark.tables import write_table
+from tollspark.spark.relay import Relay
+from tollspark.spark.scorer import WORK, Scorer
+from tollspark.spark.task import SUMS, merged, process, summarise
 from tollspark.spark.train import Assignments
-from tollspark.store.manifest import RUN_VERSION
-from tollspark.store.models import copy_models, has_whole_model
+from tollspark.store.manifest import ModelEntry
+from tollspark.store.models import Models, copy_models, has_whole_model
+from tollspark.store.run import RunFolder
 
-_KEY = ["collection", "id"]
-
-
-@dataclass(frozen=True)
-class Written:
-    """A folder of scores, the scorer that wrote them, and the name of each part by its `identity`."""
-
-    parts: Parts
-    scorer: Scorer
-    names: Mapping[str, str]
-
-    @classmethod
-    def of(cls, parts: Parts, scorer: Scorer) -> "Written":
-        """Lists the folder."""
-        return cls(parts, scorer, {own: name for name in parts.sizes() if (own := identity(name))})
+_BYTES_A_POST = 100
 
 
-@dataclass(frozen=True)
-class ReadyScores:
-    """Supplies a part of the scores that `scorer` would give, without scoring."""
-
-    scorer: Scorer
-    written: Sequence[Written]
-
-    def __call__(self, posts: Parts, name: str, scores: Parts) -> bool:
-        """Put the scores of one part of the posts in place. False if they are not all known."""
-        found = [(one, one.names[key]) for one in self.written if (key := identity(name) or "") in one.names]
-        for one, theirs in found:
-            with suppress(pa.ArrowException, FileNotFoundError):  # The last run is damaged.
-                if self._agrees_with(one.scorer, posts, name) and self._take(one, theirs, posts, name, scores):
-                    return True
-        return False
-
-    def _agrees_with(self, other: Scorer, posts: Parts, name: str) -> bool:
-        """The part is read only if the two differ on some of tonight's collections."""
-        return self.scorer.agrees_with(other, self.scorer.sizes) or self.scorer.agrees_with(
-            other, _read(posts, name, _KEY[:1])[0].unique().to_pylist()
-        )
-
-    def _take(self, written: Written, theirs: str, posts: Parts, name: str, scores: Parts) -> bool:
-        old, new = f"{written.parts.folder}/{theirs}", f"{scores.folder}/{name}"
-        if written.scorer.run_id == self.scorer.run_id:
-            # A task may be run again.
-            if scores.files.info(new) is None and _n_rows(written.parts, theirs) == _n_rows(posts, name):
-                scores.files.replace(old, new)
-            return scores.files.info(new) is not None
-        # Posts whose id repeats may have left the part since it was scored, or have come back.
-        own, known = _read(posts, name, _KEY), _read(written.parts, theirs, _KEY)
-        wanted = None if own.equals(known) else pc.is_in(_joined(known), _joined(own))
-        if wanted is None and (
-            same := with_first_column(scores.files.read(old), written.scorer.run_id, self.scorer.run_id)
-        ):
-            scores.files.write(new, same)
-        elif wanted is None or wanted.true_count == len(own):
-            scores.write(name, self._copied(written.parts, theirs, wanted))
-        else:
-            return False
-        return True
-
-    def _copied(self, parts: Parts, name: str, wanted: pa.Array | None) -> Iterator[pa.Table]:
-        with parts.reader(name) as part:
-            start = 0
-            for group in range(part.num_row_groups):
-                rows = part.read_row_group(group, use_threads=False)
-                rows, start = rows.set_column(0, "run_id", pa.repeat(self.scorer.run_id, len(rows))), start + len(rows)
-                yield rows if wanted is None else rows.filter(wanted[start - len(rows) : start])
+def scorer_for(
+    job: Job,
+    holder: RunFolder,
+    models: Mapping[str, ModelEntry],
+    themes: Mapping[str, str],
+    scale: Scale,
+    rules: Rules,
+    sizes: Mapping[str, int],
+) -> Scorer:
+    """A scorer for the job's run, with models and themes that the run `holder` stores."""
+    ids, output = [*(one for entry in models.values() for one in entry.file_ids), *themes.values()], job.config.output
+    return Scorer(
+        job.run.id,
+        job.run.files,
+        job.run.path("scores"),
+        Sentiment({name: entry.model_id for name, entry in models.items()}, scale),
+        [Theme(themes)],
+        job.executor.share_files({one: holder.model_path(one) for one in ids}),
+        sizes,
+        rules,
+        output.text,
+        Sampling(output.time_zone, output.events),
+    )
 
 
-def _read(parts: Parts, name: str, columns: Sequence[str]) -> pa.Table:
-    with parts.reader(name) as part:
-        return part.read(columns, use_threads=False)
+def likely_scorer(job: Job, last: RunFolder | None, rules: Rules) -> Scorer | None:
+    """With the models of the `last` run, which the job will most likely keep. A wrong guess only costs time.
+
+    None where it would cost too much, as with a pretrained model, or where one task cannot write in both folders.
+    """
+    cache, run = job.cache, job.run
+    if not (
+        cache.files.open_to_workers or run.files.open_to_workers or cache.folder.startswith(f"{job.output.folder}/")
+    ):
+        return None
+    models = last.manifest.models if last else {}
+    if not (last and models) or any("members_changed" in entry.basis for entry in models.values()):
+        return None
+    try:
+        for one in last.manifest.themes.values():
+            Models.of(last).themes(one)
+    except InputError:
+        return None
+    if not all(has_whole_model(last, entry) for entry in models.values()):
+        return None
+    targets = job.request.targets if isinstance(job.request.targets, list) else []
+    n_posts = sum(file.size for one in targets for file in one.files) // _BYTES_A_POST
+    return scorer_for(
+        job, last, models, last.manifest.themes, last.scale, rules, dict.fromkeys(models, n_posts // len(models))
+    )
 
 
-def _n_rows(parts: Parts, name: str) -> int:
-    with parts.reader(name) as part:
-        return int(part.metadata.num_rows)
+def write_scores(job: Job, posts: Posts, assignments: Assignments) -> Scorer:
+    """Copies the assigned models into the run, and gives `scores/` a row for each of their targets' posts.
 
-
-def _joined(ids: pa.Table) -> pa.Array:
-    return pc.binary_join_element_wise(*ids.columns, "\x1f").combine_chunks()
-
-
-def write_scores(job: Job, targets: Posts, assignments: Assignments, early: EarlyScoring | None) -> None:
-    """Copies the assigned models into the run, and writes `scores/` with a row for each of their targets' posts."""
+    Parts that were written while the posts were parsed stay if they are right.
+    """
     run, assigned = job.run, assignments.targets
     copy_models(((one.entry, one.read) for one in (*assigned.values(), assignments.fallback)), run, job.previous)
-    themes = {one: run.model_path(one) for one in assignments.themes.values()}
-    scorer = Scorer(
-        run.id,
-        {name: assignment.entry.model_id for name, assignment in assigned.items()},
-        model_reader(job.executor, [(run, assignment.entry) for assignment in assigned.values()], themes),
-        assignments.scale,
-        targets.ingested.collections,
-        targets.kept_columns,
-        job.config.output.text,
-        targets.subjects if targets.has_subjects else None,
-        assignments.themes,
+    models = {name: assignment.entry for name, assignment in assigned.items()}
+    scorer = scorer_for(
+        job, run, models, assignments.themes, assignments.scale, posts.rules, posts.ingested.collections
     )
-    if assigned:
-        own = list(_written_early(scorer, early))
-        shortcuts = ReadyScores(scorer, [*own, *_written_before(job, scorer)]), ReadyScores(scorer, own)
-        job.executor.transform(scorer.transform, f"{targets.folder}/posts", run.path("scores"), ENCODING, *shortcuts)
-        if early:
-            early.parts.files.delete(early.parts.folder)
-    else:  # A quiet night's table has its columns too.
-        write_table(transformed(targets.frame.limit(0), scorer.transform), run.path("scores"))
+    wanted = {scorer.part_for(part).name: part for part in posts.parts}
+    early = {part.name: part for part in parts_in(scorer.folder, run.files)}
+    for name in early.keys() - wanted.keys():
+        run.files.delete(early[name].path)
+    done = _summarised(scorer, {name for name in early.keys() & wanted.keys() if not wanted[name].stored.dropped})
+    if left := [name for name in wanted if name not in done]:
+        last = {part.name: part for part in parts_in(job.previous.path("scores"), run.files)} if job.previous else {}
+        parts = [replace(wanted[name], earlier=early.get(name) or last.get(name)) for name in left]
+        inputs = {part: list(filter(None, [part.stored, part.earlier])) for part in parts}
+        _relay(scorer).run(job.executor, partial(process, scorer=scorer), inputs)
+    return scorer
 
 
-def _written_early(scorer: Scorer, early: EarlyScoring | None) -> Iterator[Written]:
-    if early:
-        for parts in early.repaired, early.parts:
-            yield Written.of(parts, early.keeping(scorer.kept_columns).scorer)
+def summarise_scores(job: Job, scorer: Scorer, parts: Iterable[Part]) -> None:
+    """Add the summary of parts that Spark has put in `scores/`."""
+    _relay(scorer).run(job.executor, partial(summarise, scorer=scorer), {part: [part] for part in parts})
 
 
-def _written_before(job: Job, scorer: Scorer) -> Iterator[Written]:
-    if (last := job.previous) and last.manifest.format_version == RUN_VERSION:
-        theirs = scorer_of(last, scorer.read, {}, last.manifest.config["output"]["text"])
-        yield Written.of(
-            job.executor.parts(last.path("scores"), ENCODING), replace(theirs, kept_columns=scorer.kept_columns)
-        )
+def _relay(scorer: Scorer) -> Relay:
+    return Relay({scorer.folder: f"{scorer.folder}/{WORK}/relayed"})
+
+
+def _summarised(scorer: Scorer, final: set[str]) -> set[str]:
+    """Keeps the summaries that cover only `final` parts, each once, and gives those parts."""
+    done, kept = set[str](), set[str]()
+    for part in parts_in(f"{scorer.folder}/{SUMS}", scorer.files):
+        if (names := set(part.note())) <= final - done:
+            done, kept = done | names, kept | {part.name}
+    for part in parts_in(f"{scorer.folder}/{WORK}", scorer.files):
+        if part.name not in kept:
+            scorer.files.delete(part.path)
+    return done
 
 
 def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:
@@ -149,9 +133,23 @@ def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[s
         if (run := assignment.replaces) and run.scale == assignments.scale
         if has_whole_model(run, run.manifest.models[name])
     }
-    new = {name: (job.run, assignments.targets[name].entry) for name in old}
-    old_ids, new_ids = ({name: entry.model_id for name, (_, entry) in side.items()} for side in (old, new))
-    if old_ids == new_ids:
+    new, subjects = {name: (job.run, assignments.targets[name].entry) for name in old}, targets.subjects
+    both = [
+        Sentiment({name: one.model_id for name, (_, one) in side.items()}, assignments.scale) for side in (old, new)
+    ]
+    if both[0] == both[1]:
         return dict.fromkeys(old, 0)
-    read = model_reader(job.executor, [*old.values(), *new.values()])
-    return count_changed_labels(targets.essentials, old_ids, new_ids, read, targets.subjects)
+    held = (*old.values(), *new.values())
+    read = job.executor.share_files({one: run.model_path(one) for run, entry in held for one in entry.file_ids})
+
+    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        models = Models(read)
+        for rows in merged(batches):
+            batch, groups = Batch(rows["text"], subjects=subjects.of_rows(rows)), groups_of(rows["collection"])
+            pairs = zip(*(one.predictions(batch, groups, models, use_budget=False) for one in both), strict=True)
+            changed = [int((before.ranks != after.ranks).sum()) for before, after in pairs]
+            yield pa.record_batch({"collection": list(groups), "changed": changed})
+
+    posts = targets.frame.where(F.col("collection").isin(list(old))).select("collection", "text", *SUBJECT_COLUMNS)
+    totals = posts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
+    return dict(map(tuple, totals.collect()))

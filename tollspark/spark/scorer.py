@@ -1,197 +1,168 @@
-"""Scoring every post on the executors."""
+"""A part of `scores/` for each part of the posts. It is named by all that it depends on, and so is kept, copied from
+the last run, or computed."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from threadpoolctl import threadpool_limits
+import pyarrow.parquet as pq
 
-from tollspark.core.scale import Scale
-from tollspark.core.schemas import SCORES, SUBJECT_COLUMNS, table_schema
-from tollspark.core.subjects import Subjects
-from tollspark.inputs.settings import POST_COLUMNS
-from tollspark.model.batch import STATUSES, Batch
-from tollspark.model.decisions import polarity
-from tollspark.model.predictor import Prediction
-from tollspark.model.views import SCORERS
-from tollspark.spark.executor import Executor, Transform
-from tollspark.spark.parts import Encoding
-from tollspark.store.manifest import ModelEntry
+from tollspark.analysis.sums import SAMPLED_COLUMNS, SUMMED_COLUMNS, Sampling
+from tollspark.core.schemas import SCORES, table_schema
+from tollspark.fs.base import FileSystem
+from tollspark.inputs.cleaning import Rules
+from tollspark.model.batch import Batch
+from tollspark.spark.annotators import Annotator, Sentiment, groups_of
+from tollspark.spark.parts import Encoding, Part, with_first_column
+from tollspark.store.cache import fingerprint
 from tollspark.store.models import Models
-from tollspark.store.run import RunFolder
 
-# A word is summed once per batch, so larger batches than Spark's do less work.
-_BATCH_POSTS, _BATCH_BYTES = 30_000, 16 << 20
+WORK = "_work"
+"""A folder in `scores/`, for what the job needs only while it runs."""
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
-ENCODING = Encoding(
+_ENCODING = Encoding(
     few_values=["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang", "theme"],
     filtered_on=["run_id", "collection", "created_at"],
 )
-
-ModelReader = Callable[[str], bytes]
-
-
-def model_reader(
-    executor: Executor, models: Sequence[tuple[RunFolder, ModelEntry]], others: Mapping[str, str] | None = None
-) -> ModelReader:
-    """A function that gives tasks the packed bytes of these runs' models, and of the `others`' paths, by id."""
-    paths = {model_id: run.model_path(model_id) for run, entry in models for model_id in entry.file_ids}
-    return executor.share_files(paths | dict(others or {}))
+_KEY, _GROUP_ROWS = ["collection", "id"], 65_536
 
 
-def merged(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Joins consecutive batches into tables that are large enough to score efficiently."""
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(map(len, held)) >= _BATCH_POSTS or sum(part.nbytes for part in held) >= _BATCH_BYTES:
-            yield pa.Table.from_batches(held)
-            held = []
-    if sum(map(len, held)):
-        yield pa.Table.from_batches(held)
+@dataclass(frozen=True, eq=False)
+class PostsPart:
+    """A cached part of the posts, which holds no other `collections` than these."""
 
-
-def predict_by_collection(
-    batch: Batch,
-    collections: pa.ChunkedArray,
-    model_ids: Mapping[str, str],
-    models: Models,
-    use_budget: bool = True,
-) -> Iterator[tuple[str, np.ndarray, Prediction]]:
-    """Each collection's name, its rows in the batch, and its model's prediction for them."""
-    encoded = collections.combine_chunks().dictionary_encode()
-    codes = encoded.indices.to_numpy()
-    groups = np.split(np.argsort(codes.astype(np.uint16), kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    predictors = {name: models.open(model_ids[name]) for name in encoded.dictionary.to_pylist()}
-    # All collections' names are masked at once, so that the batch is read once.
-    batch = batch.masking(pa.array([predictor.model.names for predictor in predictors.values()]).take(codes))
-    for (name, predictor), rows in zip(predictors.items(), groups, strict=True):
-        yield name, rows, predictor.predict(batch, rows, use_budget=use_budget)
+    stored: Part
+    collections: Sequence[str]
+    earlier: Part | None = None
+    """Scores that were written under the name that its own would have."""
+    parsed: Sequence[tuple[pa.Table, Batch]] = field(default=(), repr=False)
+    """Its rows and their tokens, in the task that has just made them."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Turns batches of posts into rows of `scores`. It is sent to the executors."""
+    """Writes the parts of a run's `scores/`, which lies in `folder`. It is sent to the executors."""
 
     run_id: str
-    model_ids: Mapping[str, str]
-    """Posts of other collections are passed over."""
-    read: ModelReader
-    scale: Scale
+    files: FileSystem
+    folder: str
+    sentiment: Sentiment
+    """Posts of a collection for which it has no model are passed over."""
+    others: Sequence[Annotator]
+    read_model: Callable[[str], bytes]
     sizes: Mapping[str, int]
-    kept_columns: Sequence[str] = ()
-    with_text: bool = True
-    subjects: Subjects | None = None
-    """The subjects' aliases; None if the posts have no `subject` column."""
-    theme_ids: Mapping[str, str] = field(default_factory=dict)
-    """Posts of other collections get no theme."""
+    """About how many posts each collection has."""
+    rules: Rules
+    with_text: bool
+    sampling: Sampling
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        """The columns of `scores/`. The kept ones follow ours, and replace any of their name."""
+        kept, ours = self.rules.kept_types, table_schema(SCORES, self.sentiment.scale.arrow_type)
+        left_out = [*map(str.lower, kept), *["text"] * (not self.with_text)]
+        return pa.schema([*(one for one in ours if one.name not in left_out), *kept.items()])
+
+    def part_for(self, posts: PostsPart) -> Part:
+        """Where the scores of these posts belong."""
+        keys = {name: [one.key(name) for one in (self.sentiment, *self.others)] for name in posts.collections}
+        name = fingerprint(posts.stored.name, keys, self.sentiment.scale.values, self.schema.names)
+        return Part(self.files, f"{self.folder}/part-{name}.parquet")
+
+    def write(self, posts: PostsPart) -> pa.Table:
+        """Annotate the posts, write their part, and give its rows as a summary reads them."""
+        scores, texts = [self.schema.empty_table()], [pa.chunked_array([], pa.string())]
+        for rows, batch in self._batches(posts):
+            columns = dict(zip(rows.column_names, rows.columns, strict=True)) | self._annotations(rows, batch)
+            columns |= {name: columns[own] for name, own in self.rules.kept_columns.items()}
+            scores.append(pa.table([columns[one.name].cast(one.type) for one in self.schema], schema=self.schema))
+            texts.append(rows["text"])
+        self.part_for(posts).write(scores, self.schema, _ENCODING)
+        return self.summarised(pa.concat_tables(scores), [chunk for own in texts for chunk in own.chunks])
+
+    def reuse(self, posts: PostsPart) -> pa.Table | None:
+        """The same, from the `earlier` scores. None if there are none, or if they lack some of the posts."""
+        with suppress(pa.ArrowException, FileNotFoundError):  # The last run is damaged.
+            return self._copy(posts, posts.earlier) if posts.earlier else None
+        return None
+
+    def summarised(self, scores: pa.Table, texts: Sequence[pa.Array] | None = None) -> pa.Table:
+        """Our columns that sums and samples need. Examples quote `texts` even where the run stores none."""
+        own = {name: scores[name] for name in self.summary_columns}
+        if texts is not None:
+            own["text"] = pa.chunked_array(texts, pa.string())
+        absent = pa.nulls(len(scores), pa.string())
+        return pa.table({name: own.get(name, absent) for name in (*SAMPLED_COLUMNS, *SUMMED_COLUMNS)})
 
     @property
-    def transform(self) -> Transform:
-        """This scorer as `Executor.transform` takes it."""
-        columns = [name for name in POST_COLUMNS if name not in ("label", "label_rank")]
-        columns += [*self.kept_columns] + [*SUBJECT_COLUMNS] * (self.subjects is not None)
-        return Transform(
-            lambda: functools.partial(self, models=self.models()),
-            columns, self.own_schema, self.kept_columns, _BATCH_POSTS, _BATCH_BYTES,
-        )  # fmt: skip
+    def summary_columns(self) -> list[str]:
+        """Those of them that `scores/` has."""
+        ours = self.schema.names[: len(self.schema) - len(self.rules.kept_types)]
+        return [name for name in ours if name in (*SAMPLED_COLUMNS, *SUMMED_COLUMNS)]
 
-    @property
-    def own_schema(self) -> pa.Schema:
-        """The columns of `scores`, without the kept columns, which follow them and replace any of their name."""
-        left_out = [*map(str.lower, self.kept_columns), *["text"] * (not self.with_text)]
-        return pa.schema(one for one in table_schema(SCORES, self.scale.arrow_type) if one.name not in left_out)
+    def _copy(self, posts: PostsPart, earlier: Part) -> pa.Table | None:
+        content, part = earlier.files.read(earlier.path), self.part_for(posts)
+        columns = [*_KEY, *["text"] * (not self.with_text)]
+        own = pa.Table.from_batches(self._scored(posts, columns), pa.schema(dict.fromkeys(columns, pa.string())))
+        file = pq.ParquetFile(pa.BufferReader(content))
+        scores = file.read(self.summary_columns, use_threads=False)
+        is_same = len(own) and all(own[name].equals(scores[name]) for name in _KEY)
+        if not (is_same and (earlier.path == part.path or self._relabel(content, part))):
+            # Posts whose id repeats have left the part since it was scored, or have come back.
+            if (places := pc.index_in(_joined(own), _joined(scores))).null_count:
+                return None
+            scores = file.read(use_threads=False).take(places).cast(self.schema)
+            scores = scores.set_column(0, "run_id", pa.repeat(self.run_id, len(scores)))
+            part.write(map(pa.table, scores.to_batches(_GROUP_ROWS)), self.schema, _ENCODING)
+        return self.summarised(scores, None if self.with_text else own["text"].chunks)
 
-    def models(self) -> Models:
-        """The models, opened on first use. That takes as long as scoring 100,000 posts, so a task does it once."""
-        large = [model_id for name, model_id in self.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
-        return Models(self.read, merged=large[:_MAX_LARGE])
+    def _relabel(self, content: bytes, part: Part) -> bool:
+        """Write another run's part with this run's id. False if that takes decoding it."""
+        first = next(pq.ParquetFile(pa.BufferReader(content)).iter_batches(1, columns=["run_id"]))
+        if same := with_first_column(content, first[0][0].as_py(), self.run_id):
+            part.files.unflushed().write(part.path, same)
+        return same is not None
 
-    def __call__(self, batches: Iterator[pa.RecordBatch], models: Models) -> Iterator[pa.Table]:
-        if self.sizes.keys() - self.model_ids.keys():
-            wanted = pa.array(list(self.model_ids))
-            batches = (batch.filter(pc.is_in(batch["collection"], wanted)) for batch in batches)
-        with threadpool_limits(1):
-            for posts in merged(batches):
-                subjects = self.subjects.of_rows(posts) if self.subjects else None
-                yield self.rows(posts, Batch(posts["text"], posts["lang"].combine_chunks(), subjects), models)
+    def _scored(self, posts: PostsPart, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        batches = posts.stored.batches(columns)
+        if self._has_models_for(posts):
+            return batches
+        known = pa.array(list(self.sentiment.model_ids), pa.string())
+        return filter(len, (batch.filter(pc.is_in(batch["collection"], known)) for batch in batches))
 
-    def rows(self, posts: pa.Table, batch: Batch, models: Models) -> pa.Table:
-        """The rows of `scores` for some posts, whose texts `batch` has read. Each must have a model."""
-        columns = {name: posts[name] for name in posts.column_names} | self._results(posts, batch, models)
-        absent = pa.nulls(len(posts))
-        own = {one.name: columns.get(one.name, absent).cast(one.type) for one in self.own_schema}
-        return pa.table(own | {name: posts[name] for name in self.kept_columns})
+    def _has_models_for(self, posts: PostsPart) -> bool:
+        return all(map(self.sentiment.key, posts.collections))
 
-    def agrees_with(self, other: "Scorer", collections: Iterable[str]) -> bool:
-        """Whether the two give these collections' posts the same rows, `run_id` aside."""
-        return (self.scale, self.own_schema) == (other.scale, other.own_schema) and all(
-            name in self.model_ids
-            and (self.model_ids[name], self.theme_ids.get(name))
-            == (other.model_ids.get(name), other.theme_ids.get(name))
-            for name in collections
-        )
+    def _batches(self, posts: PostsPart) -> Iterator[tuple[pa.Table, Batch]]:
+        if posts.parsed and self._has_models_for(posts):
+            yield from posts.parsed
+            return
+        columns = [name for name in self.rules.schema.names if name in (*SCORES, "collection") and name != "label"]
+        for rows in map(pa.table, self._scored(posts, [*columns, *self.rules.kept_columns.values()])):
+            yield rows, batch_of(rows, self.rules)
 
-    def _results(self, posts: pa.Table, batch: Batch, models: Models) -> dict[str, pa.Array]:
-        places = list(self.model_ids)
-        probabilities, score = np.empty((len(posts), len(self.scale)), np.float32), np.empty(len(posts), np.float32)
-        model, ranks, status, scored_by = np.zeros((4, len(posts)), np.int32)
-        theme, theme_names = np.zeros(len(posts), np.int32), list[str | None]([None])
-        for name, rows, found in predict_by_collection(batch, posts["collection"], self.model_ids, models):
-            if name in self.theme_ids:
-                themes = models.themes(self.theme_ids[name])
-                theme[rows] = len(theme_names) + themes.assign(batch.tokens, rows)[0]
-                theme_names += themes.labels
-            probabilities[rows], score[rows], ranks[rows] = found.probabilities, found.score, found.ranks
-            model[rows], status[rows], scored_by[rows] = places.index(name), found.status, found.scored_by
-        starts = np.arange(len(posts) + 1, dtype=np.int32) * len(self.scale)
-        return {
-            "run_id": pa.repeat(self.run_id, len(posts)),
-            "label": pa.array(self.scale.values).take(ranks),
-            "label_rank": pa.array(ranks),
-            "score": pa.array(score),
-            "polarity": pa.array(polarity(ranks, score, len(self.scale))),
-            "probabilities": pa.ListArray.from_arrays(starts, probabilities.ravel()),
-            "confidence": pa.array(probabilities.ravel()[starts[:-1] + ranks]),
-            "status": pa.array(STATUSES).take(status),
-            "scored_by": pa.array(SCORERS).take(scored_by),
-            "model_id": pa.array(list(self.model_ids.values())).take(model),
-            "theme": pa.array(theme_names, pa.string()).take(theme),
-            "lang": pc.coalesce(posts["lang"], pa.array(batch.languages.codes).take(batch.languages.detected)),
-        }
+    def _annotations(self, rows: pa.Table, batch: Batch) -> dict[str, pa.Array]:
+        groups, detected = groups_of(rows["collection"]), pa.array(batch.languages.codes).take(batch.languages.detected)
+        columns = {"run_id": pa.repeat(self.run_id, len(rows)), "lang": pc.coalesce(rows["lang"], detected)}
+        for annotator in (self.sentiment, *self.others):
+            columns |= annotator.annotate(batch, groups, self._models)
+        return columns
+
+    @functools.cached_property
+    def _models(self) -> Models:
+        large = [one for name, one in self.sentiment.model_ids.items() if self.sizes[name] >= _LARGE_COLLECTION]
+        return Models(self.read_model, merged=large[:_MAX_LARGE])
 
 
-def scorer_of(run: RunFolder, read: ModelReader, sizes: Mapping[str, int], with_text: bool) -> Scorer:
-    """A scorer with the models and themes of a finished run."""
-    ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
-    return Scorer(run.id, ids, read, run.scale, sizes, with_text=with_text, theme_ids=run.manifest.themes)
+def batch_of(rows: pa.Table, rules: Rules) -> Batch:
+    """Some cached posts, tokenised."""
+    subjects = rules.settings.named_subjects.of_rows(rows) if rules.has_subjects else None
+    return Batch(rows["text"], rows["lang"].combine_chunks(), subjects)
 
 
-def count_changed_labels(
-    posts: DataFrame, old: Mapping[str, str], new: Mapping[str, str], read: ModelReader, subjects: Subjects
-) -> dict[str, int]:
-    """Per collection, how many of these posts its old and its new model label differently."""
-
-    def count(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        models = Models(read)
-        for table in merged(batches):
-            batch = Batch(table["text"], subjects=subjects.of_rows(table))
-            pairs = zip(
-                *(
-                    predict_by_collection(batch, table["collection"], ids, models, use_budget=False)
-                    for ids in (old, new)
-                ),
-                strict=True,
-            )
-            changed = {name: int((before.ranks != after.ranks).sum()) for (name, _, before), (_, _, after) in pairs}
-            yield pa.RecordBatch.from_pydict({"collection": list(changed), "changed": list(changed.values())})
-
-    counts = posts.where(F.col("collection").isin(list(old))).select("collection", "text", *SUBJECT_COLUMNS)
-    totals = counts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
-    return dict(map(tuple, totals.collect()))
+def _joined(ids: pa.Table) -> pa.Array:
+    return pc.binary_join_element_wise(*ids.select(_KEY).columns, "\x1f").combine_chunks()

@@ -1,107 +1,36 @@
-"""Making `(collection, id)` unique. Only posts whose id repeats are ever shuffled with their text."""
+"""Resolving what spans pieces: repeated ids, edits, a text's subjects, and labels that the scale left out.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+Cached pieces never change. The rows at stake are listed as dropped, and the winners among them form one more piece.
+Only those rows are ever shuffled with their text.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from tollspark.core.schemas import ROW_KEY, SHORT_ID
-from tollspark.spark.hash_counts import Hashed, repeated_values
-from tollspark.spark.scans import Table
-from tollspark.text.hashes import hash_texts
+from tollspark.core.schemas import ROW_KEY, SHORT_ID, STAGING
+from tollspark.core.subjects import SEPARATOR
+from tollspark.fs.files import file_system
+from tollspark.inputs.cleaning import MARKERS, POSTS, REJECT_SCHEMA, REJECTS
+from tollspark.inputs.fields import as_mask
+from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.ids import families_of
+from tollspark.inputs.stats import CONFLICT, COPY, EARLIER_VERSION, KEPT, OFF_SCALE, PURGED, IngestStats
+from tollspark.spark.parts import PART, ROW, Part
+from tollspark.spark.pieces import Inputs, Pieces, most_counts, require_few_counts
+from tollspark.spark.scans import BloomFilter, repeated_hashes
+from tollspark.spark.tables import Batches, Table, looked_up, read_table, scan, write_table
+from tollspark.spark.task import FAMILIES
 
-KEPT, COPY, EARLIER_VERSION, CONFLICT, PURGED = "kept", "copy", "earlier_version", "conflicting_labels", "purged"
-
+DROPPED = "dropped"
 _KEY = ["collection", "id"]
-# How many repeated ids go into a plain filter, to Python tasks, and to every executor, before a shuffle is cheaper.
-_MAX_LISTED, _MAX_FETCHED, _MAX_BROADCAST = 2_000, 200_000, 2_000_000
-_FEW_EDITS = 10
-
-
-def _digest(*parts: Column) -> Column:
-    texts = [F.coalesce(part.cast("string"), F.lit("")) for part in parts]
-    return F.substring(F.sha2(F.concat_ws("\x1f", *texts), 256), 1, 20)
-
-
-def with_shared_former_ids(posts: DataFrame) -> DataFrame:
-    """Where a column of the thread's ids once passed for the posts', each id had a hash of the text after it."""
-    key, content = ["collection", "former_id"], F.xxhash64("former_text")
-    groups = posts.where(F.col("former_text").isNotNull()).groupBy(key)
-    shared = groups.agg((F.min(content) != F.max(content)).alias("was_shared")).where("was_shared")
-    ended = F.when(F.col("was_shared"), F.concat_ws("~", "former_id", _digest(F.col("former_text"))))
-    return posts.join(shared, key, "left").withColumn("former_id", F.coalesce(ended, "former_id")).drop("was_shared")
-
-
-def _family(column: str = "id") -> Column:
-    """Equal for posts that may end up with one id, including those that an earlier ingest told apart with `~`."""
-    return F.xxhash64("collection", F.substring_index(column, "~", 1))
-
-
-def families_of(posts: pa.RecordBatch, column: str = "id") -> np.ndarray:
-    """The same hashes (n,) as `_family` gives."""
-    names, ends = posts["collection"].dictionary_encode(), pc.find_substring(posts[column], "~").fill_null(-1)
-    return hash_texts(posts[column], hash_texts(names.dictionary)[names.indices.to_numpy()], ends.to_numpy())
-
-
-def _all_families(posts: pa.RecordBatch) -> np.ndarray:
-    keyed = posts.filter(posts["post_key"].is_valid())
-    return np.concatenate([families_of(posts), families_of(keyed, "post_key")]) if len(keyed) else families_of(posts)
-
-
-def _families(posts: DataFrame) -> DataFrame:
-    """An edit or a purged post is counted twice, so that it is always looked at. An edit's key is its first id."""
-    always = F.col("version").isNotNull() | F.col("purged")
-    families = F.array(_family(), F.when(F.col("post_key").isNotNull(), _family("post_key")), F.when(always, _family()))
-    return posts.select(F.explode(F.array_compact(families)).alias("family"))
-
-
-@dataclass(frozen=True)
-class Repeats:
-    """The families of posts that need settling: as a `table` unless they are few, and `listed` unless they are many."""
-
-    table: DataFrame | None
-    listed: list[int] | None
-    columns: Sequence[str]
-    """Those whose values may repeat."""
-
-    def split(self, posts: DataFrame) -> tuple[DataFrame, DataFrame]:
-        """The posts whose id is theirs alone, and the others."""
-        marked = posts.withColumn("repeats", F.lit(False))
-        for column in self.columns:
-            marked = marked.withColumn("family", _family(column))
-            if self.table is None:
-                # As one expression, since `isin` calls the JVM for each value.
-                found = F.expr(f"family IN ({'L, '.join(map(str, self.listed or ()))}L)")
-            else:
-                marked = marked.join(self.table.withColumn("found", F.lit(True)), "family", "left")
-                found = F.col("found").isNotNull()
-            marked = marked.withColumn("repeats", F.col("repeats") | found).drop("family", "found")
-        return marked.where("NOT repeats").drop("repeats"), marked.where("repeats").drop("repeats")
-
-
-def find_repeats(
-    posts: DataFrame, others: Table | None, n_posts: int, numbered: bool, stored: Callable[[DataFrame, str], DataFrame]
-) -> Repeats | None:
-    """Among the staged `posts` and the `others`, some of which may be `numbered`. None if none needs settling."""
-
-    def fetched(families: DataFrame) -> list[int]:
-        return [row.family for row in families.collect()]
-
-    more, columns = Hashed(others, [*_KEY, "post_key"], _all_families) if others else None, ["id", "post_key"]
-    repeated = repeated_values(_families(posts), n_posts, more)
-    if len(listed := fetched(repeated.limit(_MAX_LISTED + 1))) <= _MAX_LISTED:
-        return Repeats(None, listed, columns[: 1 + numbered]) if listed else None
-    count = (table := stored(repeated, "repeated")).count()
-    return Repeats(
-        F.broadcast(table) if count <= _MAX_BROADCAST else table,
-        fetched(table) if others and count <= _MAX_FETCHED else None,
-        columns[: 1 + numbered],
-    )
+_FEW_EDITS, _MAX_SUBJECTS = 10, 12
 
 
 class Tables(NamedTuple):
@@ -111,14 +40,128 @@ class Tables(NamedTuple):
     sizes: Sequence[int]
     n_with_real_ids: int
 
-    def of_post(self, values: Sequence[int]) -> Column:
-        """One literal, however many files there are."""
-        return F.split(F.lit(" ".join(map(str, values))), " ")[F.col("file")].cast("long")
+
+def tables_of(plans: Sequence[FilePlan], stats: IngestStats) -> Tables:
+    """The newest file has the last word on an edited post."""
+    oldest_first = sorted(plans, key=lambda plan: (plan.file.modified, plan.name))
+    numbers, sizes = {plan.table: number for number, plan in enumerate(oldest_first)}, Counter[str]()
+    for plan, size in zip(plans, stats.usable_by_file, strict=True):
+        sizes[plan.table] += size
+    real = {plan.table for plan in plans if plan.id_kind != "row numbers"}
+    return Tables([numbers[plan.table] for plan in plans], [sizes[plan.table] for plan in plans], len(real))
+
+
+def settle_pieces(spark: SparkSession, inputs: Inputs, pieces: Pieces, stats: IngestStats, folder: str) -> list[tuple]:
+    """Write the winners, their rejects and the dropped rows below a folder. Give the counts for `add_settled`."""
+    plans, rules, files = inputs.plans, inputs.rules, file_system(folder)
+    if not pieces.of_kind(POSTS):  # A quiet night's table has its columns too.
+        Part(files, f"{folder}/{POSTS}/part-{folder[-8:]}.parquet").write([], rules.schema)
+        return []
+    repeats = repeated_hashes(Table(spark, pieces.of_kind(FAMILIES)), FAMILIES)
+    if not (repeats.bitmaps or rules.has_subjects or stats.has_note("replaced_ids") or stats.has_note("off_scale")):
+        return []
+
+    def stored(rows: DataFrame, name: str) -> DataFrame:
+        write_table(rows, f"{folder}/{STAGING}/{name}")
+        return read_table(spark, f"{folder}/{STAGING}/{name}", schema=rows.schema)
+
+    try:
+        rows = stored(_at_stake(Table(spark, pieces.of_kind(POSTS, MARKERS)), inputs, stats, repeats), "at_stake")
+        settled = stored(_with_outcomes(rows, plans, rules.role, stats, bool(repeats.bitmaps)), "settled")
+        winners = settled.where(F.col("outcome") == KEPT)
+        winners = _with_other_subjects(winners) if rules.has_subjects else winners
+        write_table(winners.select(rules.schema.names), f"{folder}/{POSTS}")
+        if not rules.has_subjects:
+            dropped = settled.select(F.col(PART).alias("part"), F.col(PART).alias("name"), F.col(ROW).alias("row"))
+            write_table(dropped.repartition("part"), f"{folder}/{DROPPED}", by="part")
+        flags = (F.col(name).eqNullSafe(True) for name in ("extra", "purged"))
+        sums = F.count("*"), F.count_if("shared"), F.count_if("disputed")
+        counts = settled.groupBy("file", "collection", "outcome", *flags).agg(*sums)
+        found = sorted(map(tuple, counts.limit(most_counts(plans) + 1).collect()))
+        require_few_counts(len(found), plans)
+        if any(count[2] in (CONFLICT, OFF_SCALE) for count in found):
+            write_table(_rejects(settled, plans), f"{folder}/{REJECTS}")
+        return found
+    finally:
+        files.delete(f"{folder}/{STAGING}")
+
+
+def _at_stake(table: Table, inputs: Inputs, stats: IngestStats, repeats: BloomFilter) -> DataFrame:
+    """The rows that Spark must look at, with their file's number, and whether their family `repeats`."""
+    keys, everything = pa.array(inputs.file_keys, pa.int64()), inputs.rules.has_subjects
+    on_scale = pa.array(list(stats.spellings), pa.string()) if stats.scale else None
+
+    def chosen(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for rows in batches:
+            keyed = as_mask(rows["post_key"].is_valid())
+            repeated = repeats.has(families_of(rows)) | (keyed & repeats.has(families_of(rows, "post_key")))
+            off_scale = np.zeros(len(rows), bool) if on_scale is None else ~as_mask(pc.is_in(rows["label"], on_scale))
+            wanted = repeated | off_scale | as_mask(rows["former_text"].is_valid()) | everything
+            rows = rows.append_column("repeats", pa.array(repeated)).append_column(OFF_SCALE, pa.array(off_scale))
+            rows = rows.filter(wanted)
+            yield rows.set_column(rows.schema.get_field_index("file"), "file", pc.index_in(rows["file"], keys))
+
+    schema = pa.schema([*inputs.rules.schema, (PART, pa.string()), (ROW, pa.int64())])
+    return scan(table, schema.names, chosen, pa.schema([*schema, ("repeats", pa.bool_()), (OFF_SCALE, pa.bool_())]))
+
+
+def _with_outcomes(
+    rows: DataFrame, plans: Sequence[FilePlan], role: str, stats: IngestStats, has_repeats: bool
+) -> DataFrame:
+    rows = _with_shared_former_ids(rows) if stats.has_note("replaced_ids") else rows
+    rows = rows.withColumn("label", looked_up("label", stats.respellings, F.col("label")))
+    contested, no = F.col("repeats") & ~F.col(OFF_SCALE), F.lit(False)
+    outcome = F.when(F.col(OFF_SCALE), OFF_SCALE).when(F.col("purged"), PURGED).otherwise(KEPT)
+    alone = rows.where(~contested).withColumns({"outcome": outcome, "shared": no, "disputed": no})
+    if not has_repeats:
+        return alone
+    # Learning counts each text once, so sources need no search for renumbered posts.
+    numbered = role == "targets" and any(plan.id_kind == "row numbers" or "post_key" in plan.columns for plan in plans)
+    facts = tables_of(plans, stats), stats.has_note("bare"), numbered, stats.has_edits
+    return alone.unionByName(settle(rows.where(contested), role, *facts))
+
+
+def _with_other_subjects(posts: DataFrame) -> DataFrame:
+    """Name the subjects that the same text has in its collection's other rows, whose clauses count less."""
+    keyed, key = posts.withColumn("exact", F.xxhash64("text")), ["collection", "exact"]
+    subjects = F.slice(F.sort_array(F.collect_set("subject")), 1, _MAX_SUBJECTS).alias("subjects")
+    several = keyed.groupBy(key).agg(subjects).where(F.size("subjects") > 1)
+    others = F.array_join(F.expr("array_remove(subjects, subject)"), SEPARATOR)
+    return keyed.join(several, key, "left").withColumn("other_subjects", others)
+
+
+def _rejects(settled: DataFrame, plans: Sequence[FilePlan]) -> DataFrame:
+    columns = {
+        "file": _of_file([plan.name for plan in plans]),
+        "position": F.concat_ws(" ", "unit", "position"),
+        "reason": F.col("outcome"),
+        "raw": F.when(F.col("purged").isNull(), F.to_json(F.struct(F.col("source_id").alias("id"), "text", "label"))),
+    }
+    return settled.where(F.col("outcome").isin(CONFLICT, OFF_SCALE)).withColumns(columns).select(REJECT_SCHEMA.names)
+
+
+def _of_file(values: Sequence[object]) -> Column:
+    """Each row's value among those of the files. It is one literal, however many files there are."""
+    return F.split(F.lit("\x1f".join(map(str, values))), "\x1f")[F.col("file").cast("int")]
+
+
+def _digest(*parts: Column) -> Column:
+    texts = [F.coalesce(part.cast("string"), F.lit("")) for part in parts]
+    return F.substring(F.sha2(F.concat_ws("\x1f", *texts), 256), 1, 20)
+
+
+def _with_shared_former_ids(posts: DataFrame) -> DataFrame:
+    """Where a column of the thread's ids once passed for the posts', each id had a hash of the text after it."""
+    key, content = ["collection", "former_id"], F.xxhash64("former_text")
+    groups = posts.where(F.col("former_text").isNotNull()).groupBy(key)
+    shared = groups.agg((F.min(content) != F.max(content)).alias("was_shared")).where("was_shared")
+    ended = F.when(F.col("was_shared"), F.concat_ws("~", "former_id", _digest(F.col("former_text"))))
+    return posts.join(shared, key, "left").withColumn("former_id", F.coalesce(ended, "former_id")).drop("was_shared")
 
 
 def settle(posts: DataFrame, role: str, tables: Tables, has_bare: bool, numbered: bool, has_edits: bool) -> DataFrame:
     """Give each post an `outcome`, its final id and label, and whether the id was `shared` or the label `disputed`."""
-    posts = posts.withColumn("table", tables.of_post(tables.numbers))
+    posts = posts.withColumn("table", _of_file(tables.numbers).cast("long"))
     posts = _number_bare_posts(posts, role) if has_bare else posts
     posts = _join_renumbered_posts(posts) if numbered else posts
     posts = _mark_earlier_versions(posts) if has_edits else posts.withColumn("earlier", F.lit(False))
@@ -176,7 +219,7 @@ def _mark_replaced_texts(posts: DataFrame, tables: Tables) -> DataFrame:
     Short ids may be two tables' own. They count only if the times agree, and if most of a table is not at stake.
     """
     real, short = ~(F.col("earlier") | _is_numbered()), F.col("id").rlike(SHORT_ID)
-    own = posts.where(real).withColumns({"digest": _digest(F.col("text")), "size": tables.of_post(tables.sizes)})
+    own = posts.where(real).withColumns({"digest": _digest(F.col("text")), "size": _of_file(tables.sizes).cast("long")})
     texts = own.groupBy(*_KEY, "table").agg(
         F.min("digest").alias("digest"),
         (F.min("digest") == F.max("digest")).alias("is_one"),

@@ -2,46 +2,32 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
-from datetime import date
+from collections.abc import Iterator, Sequence
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from tollspark.analysis.scored_target import SAMPLE_SCHEMA, SAMPLED_COLUMNS
 from tollspark.analysis.sums import (
-    EPOCH,
-    N_HASHES,
-    NO_DAY,
+    SAMPLE_SCHEMA,
     SUMMED_COLUMNS,
     Aggregate,
     CollectionAggregate,
-    SampleLimits,
     as_aggregates,
     merge_sums,
     sums_of,
 )
-from tollspark.spark.job import Job
-from tollspark.spark.posts import Posts
-from tollspark.spark.scans import Table, reduce, scan
-from tollspark.spark.tables import quoted, read_table, write_table
-from tollspark.store.cache import Cache
-from tollspark.store.run import RunFolder, parquet_bytes
-from tollspark.text.hashes import crc32
-from tollspark.training.sample import quotas
+from tollspark.spark.parts import parts_in
+from tollspark.spark.scans import reduce
+from tollspark.spark.scorer import WORK, Scorer
+from tollspark.spark.tables import Batches, Table, quoted, scan, write_table
+from tollspark.spark.task import SAMPLE, SUMS
 
 _MAX_SUBJECTS, _MAX_VALUES = 200, 50
 # A rarer value, such as an author's name, could give a post away and would outlive its deletion.
 _MIN_GROUP_POSTS = 5
 _SUMMED = ("status", "label_rank", "probabilities", "text_key")
-
-# Of each target: its uniform sample, and all its days together. Each of the latest days has its most in any case.
-_TARGET_POSTS, _ALL_DAYS_POSTS = 8000, 20_000
-_DAY_POSTS, _LATEST_DAYS = 1000, 3
-_DAY, _LIMIT = "_tollspark_day", "_tollspark_limit"
 
 
 def aggregate_scores(
@@ -95,84 +81,45 @@ def aggregate_groups(
     return {tuple(json.loads(key)): one.whole for key, one in found.items()}
 
 
-class ScoreSamples:
-    """The samples of a run's targets, which are drawn when the first is asked for. No target affects another's.
+class Summaries:
+    """The `sums` of a run's scores and each target's samples, from what the scorer's tasks left in its folder."""
 
-    A large run's lie in `scratch`, and the driver holds one target's at a time.
-    """
-
-    def __init__(self, job: Job, posts: Posts, aggregates: Mapping[str, CollectionAggregate], scratch: Cache) -> None:
-        self._job, self._posts, self._aggregates = job, posts, dict(aggregates)
-        self._scratch = RunFolder(scratch.folder, scratch.files)
-        self._places = {name: place for place, name in enumerate(aggregates)}
-        self._drawn = functools.lru_cache(1)(self._read)
+    def __init__(self, spark: SparkSession, scorer: Scorer) -> None:
+        sums, self._sample = (
+            Table(spark, parts_in(f"{scorer.folder}/{name}", scorer.files)) for name in (SUMS, SAMPLE)
+        )
+        self.sums = reduce(sums, sums.schema.names, lambda rows: merge_sums(pa.table(rows)), merge_sums)
+        self._limits, self._folder = scorer.sampling.limits(self.sums), f"{scorer.folder}/{WORK}/by_target"
+        self._places = {name: place for place, name in enumerate(self._limits.uniform)}
+        self._samples_of = functools.lru_cache(1)(self._read)
 
     def uniform(self, name: str) -> pa.Table:
         """A sample in which each of the target's posts is as likely as any other."""
-        posts, hashes = self._drawn(name)
-        return posts.filter(hashes < self._uniform_limit(name))
+        return self._samples_of(name)[0]
 
     def daily(self, name: str) -> pa.Table:
         """A sample of each day on which the target has posts."""
-        (posts, hashes), limits = self._drawn(name), self._daily_limits(name)
-        days, which = np.unique(posts["day"].cast(pa.int32()).fill_null(NO_DAY).to_numpy(), return_inverse=True)
-        return posts.filter(hashes < np.array([limits.get(day, 0) for day in days], np.int64)[which])
+        return self._samples_of(name)[1]
 
-    def _uniform_limit(self, name: str) -> int:
-        return N_HASHES * _TARGET_POSTS // max(self._aggregates[name].by_status.total(), _TARGET_POSTS)
-
-    def _daily_limits(self, name: str) -> dict[int, int]:
-        extents = self._aggregates[name].extents
-        days: list[date] = sorted(filter(None, extents)) if self._job.config.output.events else []
-        sizes = np.array([extents[day].n_posts for day in days], np.int64)
-        wanted = quotas(np.minimum(sizes, _DAY_POSTS), _ALL_DAYS_POSTS)
-        wanted[-_LATEST_DAYS:] = np.minimum(sizes[-_LATEST_DAYS:], _DAY_POSTS)
-        return dict(zip(((day - EPOCH).days for day in days), (N_HASHES * wanted // sizes).tolist(), strict=True))
-
-    def _read(self, name: str) -> tuple[pa.Table, np.ndarray]:
+    def _read(self, name: str) -> tuple[pa.Table, pa.Table]:
         if (drawn := self._in_memory) is not None:
-            posts = drawn.filter(pc.field("collection") == name)
-        else:
-            batches = self._scratch.batches(f"sample/place={self._places[name]}", SAMPLE_SCHEMA.names)
-            posts = pa.Table.from_batches((batch.cast(SAMPLE_SCHEMA) for batch in batches), SAMPLE_SCHEMA)
-        return posts, crc32(posts["id"])
+            return self._limits.split(name, drawn.filter(pc.field("collection") == name))
+        own = Table(self._sample.spark, parts_in(f"{self._folder}/place={self._places[name]}"))
+        batches = (batch.cast(SAMPLE_SCHEMA) for batch in own.batches(SAMPLE_SCHEMA.names))
+        return self._limits.split(name, pa.Table.from_batches(batches, SAMPLE_SCHEMA))
 
     @functools.cached_property
     def _in_memory(self) -> pa.Table | None:
-        """The samples of a small run. A large one's are written to the scratch folder instead."""
-        job, names = self._job, list(self._places)
-        uniform = {name: self._uniform_limit(name) for name in names}
-        limits = SampleLimits(uniform, {name: self._daily_limits(name) for name in names}, job.config.output.time_zone)
-        scores = Table(job.spark, job.run.path("scores"))
-        if job.config.output.text and scores.is_small:
-            drawn = limits.draw(scores.batches(SAMPLED_COLUMNS))
-            return pa.Table.from_batches(
-                (rows.drop_columns("place").cast(SAMPLE_SCHEMA) for rows in drawn), SAMPLE_SCHEMA
+        """A small run's samples. Spark sorts a large one's by target, and the driver holds one target's at a time."""
+        limits, names, columns = self._limits, pa.array(list(self._places), pa.string()), SAMPLE_SCHEMA.names
+        if self._sample.is_small:
+            return pa.Table.from_batches(limits.draw(self._sample.batches(columns)), SAMPLE_SCHEMA)
+
+        def placed(batches: Batches) -> Iterator[pa.RecordBatch]:
+            return (
+                rows.append_column("place", pc.index_in(rows["collection"], names)) for rows in limits.draw(batches)
             )
 
-        def sampled(table: Table, columns: Sequence[str]) -> DataFrame:
-            schema = pa.schema([*map(SAMPLE_SCHEMA.field, [*columns, "day"]), ("place", pa.int64())])
-            return scan(table, columns, limits.draw, schema, functools.partial(self._narrowed, limits=limits))
-
-        rows = sampled(scores, [name for name in SAMPLED_COLUMNS if name != "text" or job.config.output.text])
-        if not job.config.output.text:
-            texts = sampled(self._posts.table, ["collection", "id", "created_at", "text"]).select(
-                "collection", "id", "text"
-            )
-            rows = rows.join(texts.hint("shuffle_hash"), ["collection", "id"], "left")
-        write_table(
-            rows.select(*SAMPLE_SCHEMA.names, "place").repartition("place"), self._scratch.path("sample"), by="place"
-        )
+        rows = scan(self._sample, columns, placed, SAMPLE_SCHEMA.append(pa.field("place", pa.int32())))
+        write_table(rows.repartition("place"), self._folder, by="place")
         return None
-
-    def _narrowed(self, posts: DataFrame, limits: SampleLimits) -> DataFrame:
-        """The posts that `limits` draws, as a query."""
-        rows = [
-            {"collection": name, _DAY: day, _LIMIT: limits.of(name, day)}
-            for name, sums in self._aggregates.items()
-            for day in (NO_DAY if day is None else (day - EPOCH).days for day in sums.extents)
-        ]
-        self._scratch.files.write(self._scratch.path("limits/part.parquet"), parquet_bytes(pa.Table.from_pylist(rows)))
-        known = F.broadcast(read_table(self._job.spark, self._scratch.path("limits")))
-        posts = posts.withColumn(_DAY, F.coalesce(day_number(limits.zone), F.lit(NO_DAY)))
-        return posts.join(known, ["collection", _DAY]).where(F.crc32(F.col("id").cast("binary")) < F.col(_LIMIT))

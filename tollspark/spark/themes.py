@@ -73,7 +73,7 @@ def _save(job: Job, themes: Themes) -> str:
 
 
 def _column_is_taken(job: Job, posts: Posts) -> bool:
-    if taken := "theme" in map(str.lower, posts.kept_columns):
+    if taken := "theme" in map(str.lower, posts.rules.kept_types):
         job.warnings.append(
             "input.keep_columns names `theme`, so scores/ has your column and the run has no themes of its own. "
             "Rename the column in the input to have both."

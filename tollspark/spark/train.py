@@ -19,7 +19,6 @@ from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FEATURE_VERSION
-from tollspark.training.problems import Sources
 from tollspark.training.refit import (
     Assignment,
     SourceSketch,
@@ -30,6 +29,7 @@ from tollspark.training.refit import (
     refit_reason,
     sources_fingerprint,
 )
+from tollspark.training.sample import Sources
 from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
 from tollspark.training.steps import learn_fallback, plan_views

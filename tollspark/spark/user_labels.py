@@ -137,7 +137,7 @@ def _find_posts(job: Job, targets: Posts, keys: set[str], stored: Sequence[Row])
     """
     runs = map(job.output.run, job.output.published()[-_EARLIER_RUNS:])
     places: list[Callable[[set[str]], Sequence[Row]]] = [
-        lambda wanted: _named_posts(targets.essentials, wanted),
+        lambda wanted: _named_posts(targets.frame, wanted),
         lambda _: stored,
         lambda wanted: _named_posts(scores_of(job.spark, runs, POST_COLUMNS), wanted),
     ]
@@ -190,14 +190,14 @@ def _with_texts(labels: list[Row], targets: Posts) -> list[Row]:
         return labels
     key = ["collection", "text_key"]
     keys = F.broadcast(targets.spark.createDataFrame(list(wanted), "collection string, text_key long"))
-    copies = targets.essentials.join(keys, key, "left_semi").groupBy(key).agg(F.min("text").alias("text"))
+    copies = targets.frame.join(keys, key, "left_semi").groupBy(key).agg(F.min("text").alias("text"))
     texts = {text_of(row.asDict()): row.text for row in copies.collect()}
     return [row | {"text": text} for row in labels if (text := row["text"] or texts.get(text_of(row)))]
 
 
 def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
     """The labels in the targets' own column. They come with the posts each night, so they are never stored."""
-    own, limit = targets.essentials.where(F.col("label").isNotNull()), job.config.sampling.collection_posts
+    own, limit = targets.frame.where(F.col("label").isNotNull()), job.config.sampling.collection_posts
     sizes = dict(map(tuple, own.groupBy("collection").count().collect()))
     if large := sorted(name for name, size in sizes.items() if size > limit):
         job.warnings.append(f"Only about {limit:,} labels (sampling.collection_posts) are used of {some(large)}.")

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,6 +89,13 @@ class Cache:
             if whole:
                 self.used.add(ref.file_name)
         return ref.file_name in self.used
+
+    def refs(self, kind: type[Stored]) -> list[Ref[Stored]]:
+        """Those of the stored artifacts of one class, whole or not."""
+        names = (
+            re.fullmatch(rf"{form_of(kind).name}-(\w+)\.npz", one.name) for one in self.files.children(self.folder)
+        )
+        return [Ref(kind, name[1]) for name in names if name]
 
     def read(self, ref: Ref) -> bytes:
         """The artifact's packed bytes. Raises FileNotFoundError."""

@@ -1,7 +1,6 @@
 """The embedding cache. Executors read the texts that it lacks, into shards that any later run can use."""
 
 import json
-import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,12 +15,10 @@ from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.encoder import Embedded
-from tollspark.training.problems import Sampled
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled
 from tollspark.training.tasks import Task, TaskScheduler
 from tollspark.training.tuning import weights_ref
 
-_SHARD_NAME = re.compile(r"shard-([0-9a-f]{24})\.npz")
 # The driver holds the vectors of one wave at a time.
 _SHARD_POSTS, _WAVE_POSTS = 500, 100_000
 
@@ -100,13 +97,12 @@ def vectors_of(scheduler: TaskScheduler, spec: Spec, texts: list[str]) -> np.nda
 
 def _stored_keys(cache: Cache, spec: Spec) -> Iterator[tuple[Ref[Shard], np.ndarray]]:
     """Of this model's shards, without reading the vectors. A damaged shard counts as missing."""
-    for child in cache.files.children(cache.folder):
-        if found := _SHARD_NAME.fullmatch(child.name):
-            try:
-                with cache.files.open(child.path) as stream, np.load(stream) as archive:
-                    if json.loads(archive["document"].tobytes())["value"]["encoder"] != spec.identity:
-                        continue
-                    keys = archive["value.keys"]
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-                continue
-            yield Ref(Shard, found[1]), keys
+    for ref in cache.refs(Shard):
+        try:
+            with cache.files.open(cache.path(ref)) as stream, np.load(stream) as archive:
+                if json.loads(archive["document"].tobytes())["value"]["encoder"] != spec.identity:
+                    continue
+                keys = archive["value.keys"]
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            continue
+        yield ref, keys

@@ -26,8 +26,8 @@ from tollspark.training.encoder import (
     pooled_from_head,
     train_dense_pooled,
 )
-from tollspark.training.problems import Problem, Sampled, Sources
-from tollspark.training.sample import Sample, quotas
+from tollspark.training.problems import Problem
+from tollspark.training.sample import Sample, Sampled, Sources, quotas
 from tollspark.training.targets import Training, ViewPlan
 from tollspark.training.tasks import Call, Task, TaskScheduler
 from tollspark.training.transfer import MIN_SOURCES, Trial, unvalidated

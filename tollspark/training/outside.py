@@ -33,8 +33,7 @@ from tollspark.text.product import column_counts
 from tollspark.training.adaptation import MIN_POSTS, agreement_with, run_toll
 from tollspark.training.embedding import embed_samples, embedded_ref
 from tollspark.training.encoder import Embedded
-from tollspark.training.problems import Sampled
-from tollspark.training.sample import Sample, ScoreTable, sample_order
+from tollspark.training.sample import Sample, Sampled, ScoreTable, sample_order
 from tollspark.training.targets import TargetPosts, Training, ViewFit, ViewPlan
 from tollspark.training.tasks import Call
 

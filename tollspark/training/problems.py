@@ -1,7 +1,7 @@
 """A target and its sources, and the tasks that give it its word classifiers."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,21 +10,10 @@ from tollspark.core.settings import Method
 from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.profiles import Selection, plan_members, profile_of
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sampled, Sources
 from tollspark.training.search_terms import named_source
 from tollspark.training.tasks import Call, Task, TaskScheduler
 from tollspark.training.word_classifier import train_member, train_pooled
-
-
-@dataclass(frozen=True)
-class Sampled:
-    """A collection's stored sample."""
-
-    ref: Ref[Sample]
-    n_posts: int
-
-
-Sources = Mapping[str, Sampled]
 
 
 def without_texts(cache: Cache, source: Sampled, keys: np.ndarray) -> Sampled | None:

@@ -17,9 +17,8 @@ from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR
-from tollspark.training.problems import Sources
 from tollspark.training.profiles import similarity_words
-from tollspark.training.sample import UserLabels, sample_order
+from tollspark.training.sample import Sources, UserLabels, sample_order
 from tollspark.training.search_terms import masks_grammar
 from tollspark.training.targets import Target, Training
 

@@ -1,6 +1,6 @@
 """A collection's bounded sample: what learning reads in place of the corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy import sparse
 from tollspark.core.stored import stored
 from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
 from tollspark.model.batch import Batch
+from tollspark.store.cache import Ref
 from tollspark.text.features import FEATURE_VERSION, keys_of, read, rows_of, text_keys
 from tollspark.text.hashes import hash_numbers
 from tollspark.text.language import PostLanguages
@@ -149,6 +150,44 @@ class Sample:
     def post_languages(self) -> PostLanguages:
         """The detected and the stated language of each post."""
         return PostLanguages.of(tokenize(self.texts), pa.array(self.languages, pa.string()))
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A collection's stored sample."""
+
+    ref: Ref[Sample]
+    n_posts: int
+
+
+Sources = Mapping[str, Sampled]
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One collection's sample: its key in the cache, its size, and where in the seeded order it ends."""
+
+    key: str
+    n_posts: int
+    last_order: int
+    n_conflicts: int
+    """Texts whose copies disagree on the label."""
+
+
+@stored("samples")
+@dataclass(frozen=True)
+class Samples:
+    """The samples of one role, by collection."""
+
+    drawn: dict[str, Drawn]
+    also_targets: dict[str, int]
+    """Source posts left out, because the target of the same name holds them too."""
+    posts: str = ""
+    """The fingerprint of the posts that they were drawn from."""
+
+    def sampled(self) -> dict[str, Sampled]:
+        """Each collection's sample as training takes it, sorted by name."""
+        return {name: Sampled(Ref(Sample, one.key), one.n_posts) for name, one in sorted(self.drawn.items())}
 
 
 def _subject_array(subjects: Sequence[str] | None) -> np.ndarray | None:

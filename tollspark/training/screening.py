@@ -15,8 +15,7 @@ from tollspark.core.stored import stored
 from tollspark.learn.pivots import words_of
 from tollspark.text.features import FIRST_LEXICON, N_FEATURES
 from tollspark.text.product import ColumnIndex, column_counts
-from tollspark.training.problems import Sources
-from tollspark.training.sample import Sample, quotas
+from tollspark.training.sample import Sample, Sources, quotas
 from tollspark.training.targets import Training
 from tollspark.training.tasks import Task
 

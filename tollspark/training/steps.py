@@ -16,9 +16,9 @@ from tollspark.training.combine import combine_views
 from tollspark.training.embedding import first_posts
 from tollspark.training.encoder_plan import EncoderPlan
 from tollspark.training.outside import ClassifierPlan, ExportedPlan, TablePlan
-from tollspark.training.problems import Sampled, build_members, build_profiles, build_selections, pooled_task
+from tollspark.training.problems import build_members, build_profiles, build_selections, pooled_task
 from tollspark.training.profiles import Selection
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled
 from tollspark.training.screening import screened
 from tollspark.training.starter import with_starter
 from tollspark.training.targets import ModelRefs, Target, Training, ViewPlan

@@ -17,9 +17,9 @@ from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.shares import Anchor
 from tollspark.model.views import View
 from tollspark.store.cache import Cache, Ref
-from tollspark.training.problems import Problem, Sampled, Sources
+from tollspark.training.problems import Problem
 from tollspark.training.profiles import STARTER_PREFIX
-from tollspark.training.sample import ScoreTable, UserLabels
+from tollspark.training.sample import Sampled, ScoreTable, Sources, UserLabels
 from tollspark.training.tasks import Call, TaskScheduler
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.

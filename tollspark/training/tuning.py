@@ -15,8 +15,7 @@ from tollspark.encoder.runtime import BatchTokenizer, EncoderSpec, with_subjects
 from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.encoder import mix_offsets
-from tollspark.training.problems import Sources
-from tollspark.training.sample import Sample, sample_order
+from tollspark.training.sample import Sample, Sources, sample_order
 from tollspark.training.transfer import MIN_SOURCES
 from tollspark.training.word_classifier import class_mix
 

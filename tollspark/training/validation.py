@@ -10,17 +10,9 @@ from tollspark.model.trust import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.adaptation import MIN_POSTS
-from tollspark.training.problems import (
-    Problem,
-    Sampled,
-    Sources,
-    build_members,
-    build_profiles,
-    build_selections,
-    without_texts_of,
-)
+from tollspark.training.problems import Problem, build_members, build_profiles, build_selections, without_texts_of
 from tollspark.training.profiles import SIBLING_SIMILARITY, STARTER_PREFIX, Selection
-from tollspark.training.sample import Sample
+from tollspark.training.sample import Sample, Sampled, Sources
 from tollspark.training.search_terms import names_of
 from tollspark.training.tasks import Task, TaskScheduler
 from tollspark.training.transfer import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
