@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,9 +12,9 @@ from tollspark.core.settings import Method
 from tollspark.model.predictor import Predictor
 from tollspark.store.cache import Cache
 from tollspark.store.models import predictor_of
-from tollspark.training.sample import Sample, Sampled, UserLabels
-from tollspark.training.steps import learn_models, plan_views
-from tollspark.training.targets import Target, Training
+from tollspark.training.sample import Answers, Sample, Sampled
+from tollspark.training.steps import learn_models
+from tollspark.training.targets import Training
 from tollspark.training.tasks import OnDriver, TaskScheduler
 
 
@@ -23,7 +24,7 @@ def learn_in_memory(
     n_classes: int,
     method: Method,
     cache_folder: str,
-    user_labels: Mapping[str, UserLabels] | None = None,
+    user_labels: Mapping[str, Answers] | None = None,
     n_threads: int = 0,
 ) -> dict[str, Predictor]:
     """`sources` gives each source's texts and label ranks. Calls that share a cache folder share their work."""
@@ -38,8 +39,10 @@ def learn_in_memory(
 
     stored = {name: sampled(*source) for name, source in sources.items()}
     labels = {name: cache.add_value(posts) for name, posts in (user_labels or {}).items()}
-    plans = {name: Target(sampled(texts), stored, labels.get(name)) for name, texts in targets.items()}
-    views = plan_views(method, n_classes, cache)
-    learned = learn_models(Training(scheduler, stored, plans, n_classes, method, views, Progress()))
+    training = Training.of(scheduler, stored, n_classes, method, Progress())
+    own = {
+        name: training.target(name, sampled(texts), stored, labels=labels.get(name)) for name, texts in targets.items()
+    }
+    learned = learn_models(replace(training, targets=own))
     load = functools.cache(lambda ref: ref and scheduler.require(ref))
     return {name: predictor_of(*map(load, (refs.model, refs.pooled, refs.weights))) for name, refs in learned.items()}

@@ -13,9 +13,9 @@ from tollspark.encoder.runtime import EncoderSpec
 from tollspark.learn.terms import read_terms
 from tollspark.learn.themes import fit_themes, keyword_themes
 from tollspark.model.themes import Themes
+from tollspark.spark.themes import themes_for
 from tollspark.text.tokens import tokenize
 from tollspark.training.sample import Sample
-from tollspark.training.themes import themes_for
 
 SEEDS = range(5)
 READ = {"apps": ["netflix", "spotify"], "products": ["sxsw", "self-driving cars"], "amazon12": ["baby"]}

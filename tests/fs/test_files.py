@@ -17,8 +17,8 @@ from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.spark.executor import Executor
 from tollspark.store.cache import Cache
-from tollspark.training.problems import profile_task
 from tollspark.training.sample import Sample, Sampled
+from tollspark.training.targets import profile_task
 
 
 @pytest.fixture(params=["local", "hadoop"])

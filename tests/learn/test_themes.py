@@ -10,10 +10,10 @@ from tollspark.core.settings import ThemeSettings
 from tollspark.learn.terms import read_terms, stem
 from tollspark.learn.themes import cluster
 from tollspark.model.themes import Themes, unit_rows
+from tollspark.spark.themes import themes_for
 from tollspark.store.codec import pack, unpack
 from tollspark.text.tokens import tokenize
 from tollspark.training.sample import Sample
-from tollspark.training.themes import themes_for
 
 SUBJECTS = ["bags", "seats", "food", "wifi"]
 TEXTS, TRUTH = posts_on_subjects(800, SUBJECTS)

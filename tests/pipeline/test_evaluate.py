@@ -13,6 +13,8 @@ from tollspark.pipeline.measures import in_domain, vader
 from tollspark.store.cache import Cache
 from tollspark.store.output import find_run
 from tollspark.training.sample import Sample, Sampled
+from tollspark.training.targets import Training
+from tollspark.training.tasks import TaskScheduler
 
 
 def test_few_collections_go_alone_and_many_in_folds():
@@ -36,7 +38,7 @@ def test_neither_held_out_labels_nor_twin_texts_reach_learning(tmp_path):
     cache = Cache(str(tmp_path))
     texts = {"held": ["so good", "so bad"], "other": ["RT @a: SO GOOD", "fine"], "twin": ["so bad", "So good"]}
     sources = {name: Sampled(cache.add_value(Sample.of(own, [1, 0])), 2) for name, own in texts.items()}
-    rest, targets = split_sources(cache, sources, ["held"])
+    rest, targets = split_sources(Training.of(TaskScheduler(cache, None, None), sources, 2, Method(), None), ["held"])
     assert {name: cache.load(one.ref).texts.to_pylist() for name, one in rest.items()} == {"other": ["fine"]}
     assert targets["held"].sources == rest
     assert len(cache.load(targets["held"].sample.ref).labels) == 0

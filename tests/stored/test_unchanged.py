@@ -7,13 +7,16 @@ from tollspark.core.settings import Method
 from tollspark.inputs.purged import keys_of_posts
 from tollspark.store.cache import fingerprint
 from tollspark.store.codec import pack
-from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.outside import score_table
+from tollspark.training.sample import Answers, Sample
 
 
 def test_what_decides_on_a_refit_has_the_second_releases_hashes():
     sample = Sample.of(["so good", "é bad"], [1, 0], ["en", ""])
     assert fingerprint(pack(sample)) == "b70da0ac475c5f06896c20d2"
-    assert fingerprint(pack(UserLabels(sample, np.array([True, False])))) == "1cfa4bad9d10600782fac20a"
+    assert fingerprint(pack(Answers(posts=sample, random=np.array([True, False])))) == "1cfa4bad9d10600782fac20a"
+    table = score_table("t.csv", [("so good", "", 1.5), ("bad", "", 0)], 0)
+    assert fingerprint(pack(table)) == "1531ff9e53e203d7c716e27a"
     assert fingerprint(Method(seed=3).model_dump(exclude_defaults=True), 1) == "08fe923b26f4fc207a420476"
 
 

@@ -4,7 +4,6 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.in_memory import learn_in_memory
 from tests.encoder import tiny
-from tests.training.length_view import LengthPlan
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Method
 from tollspark.model.batch import OK, UNSUPPORTED_LANGUAGE, Batch
@@ -14,9 +13,9 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.views import SCORERS, apply_head
 from tollspark.training.combine import combine_views
 from tollspark.training.encoder import Space, fit_dense
-from tollspark.training.outside import Exported, ExportedTrainer, TableTrainer, on_scale, read_scores, score_table
+from tollspark.training.outside import Exported, on_scale, read_scores, score_table
 from tollspark.training.profiles import Selection
-from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.sample import Answers, Sample
 
 SOURCES = {topic: tiny.posts(150, topic) for topic in tiny.TOPICS[:3]}
 TEXTS, LABELS = tiny.posts(500, "phones")
@@ -43,25 +42,15 @@ def accuracy(predictor):
     return np.mean(predict(predictor)[0].ranks == LABELS)
 
 
-def joined(learn, trainer):
+def joined(learn, *answers, exported=()):
     words, posts = learn(), Sample.of(TEXTS)
     selection = Selection({}, [], [], [], words.pooled.class_mix)
-    model = combine_views(words.model, words.pooled, [trainer], posts, len(posts), selection, Method())
+    model = combine_views(words.model, words.pooled, exported, None, answers, posts, len(posts), selection, Method())
     return Predictor(model, words.pooled)
 
 
 def table(scores, n_posts=None):
-    return TableTrainer(
-        score_table("vendor", [(text, "", score) for text, score in zip(TEXTS, scores, strict=True)][:n_posts], 0)
-    )
-
-
-def test_a_view_takes_one_file_and_a_line_of_registration(learn, monkeypatch):
-    monkeypatch.setattr("tollspark.training.steps.PLANS", [LengthPlan])
-    texts = [text + " the" * label for text, label in zip(TEXTS, LABELS, strict=True)]
-    found, scorers = predict(learn(texts), texts)
-    assert (found.ranks == LABELS)[LABELS != 1].all()
-    assert (set(scorers[LABELS != 1]), set(scorers[LABELS == 1])) == ({"outside"}, {"words"})
+    return score_table("vendor", [(text, "", score) for text, score in zip(TEXTS, scores, strict=True)][:n_posts], 0)
 
 
 def test_the_dense_fit_matches_scikit_learn():
@@ -107,7 +96,7 @@ def test_named_languages_are_scored_by_the_encoder_alone(learn, encoder):
 
 def test_given_labels_stand(learn, encoder):
     wrong = (LABELS[:30] + 1) % 3
-    given = UserLabels(Sample.of(TEXTS[:30], wrong), np.zeros(30, bool))
+    given = Answers(posts=Sample.of(TEXTS[:30], wrong), random=np.zeros(30, bool))
     found, scorers = predict(learn(given=given, encoder={"model": encoder, "target_posts": 100}))
     assert (found.ranks[:30].tolist(), set(scorers[:30])) == (wrong.tolist(), {"given"})
 
@@ -145,10 +134,10 @@ def test_a_bad_member_is_weighted_down_and_reported(learn, scores, n_posts, code
 
 def test_another_team_s_classifier_folds_into_the_word_model(learn):
     theirs = learn(sources={"phones": tiny.posts(300, "phones", seed=2)}).pooled.linear
-    predictor = joined(learn, ExportedTrainer(Exported("team", theirs)))
+    predictor = joined(learn, exported=[Exported("team", theirs)])
     assert predictor.model.ensemble is None
     assert accuracy(predictor) > accuracy(learn()) + 0.08
-    inverted = joined(learn, ExportedTrainer(Exported("team", Linear(theirs.columns, theirs.weights[:, ::-1]))))
+    inverted = joined(learn, exported=[Exported("team", Linear(theirs.columns, theirs.weights[:, ::-1]))])
     assert "outside_member_inverted" in inverted.model.warnings
     binary = Linear(np.zeros(1, np.int32), np.array([[-2, 2]], np.float32))
     np.testing.assert_allclose(on_scale(binary, 5).weights, [[-2, -1, 0, 1, 2]])

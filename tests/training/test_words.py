@@ -7,7 +7,7 @@ from tollspark.core.settings import Method
 from tollspark.learn import toll
 from tollspark.model.batch import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
 from tollspark.model.views import GIVEN
-from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.sample import Answers, Sample
 from tollspark.training.warm_up import warm_up
 
 THIRDS = (1 / 3,) * 3
@@ -179,14 +179,14 @@ def test_damaged_cache_files_are_rebuilt(tmp_path):
 def test_given_labels_are_kept(cache, n_given):
     labels = LABELS[:n_given].copy()
     labels[:3] = (labels[:3] + 1) % 3
-    _, prediction = score(cache, given=UserLabels(Sample.of(TEXTS[:n_given], labels), np.ones(n_given, bool)))
+    _, prediction = score(cache, given=Answers(posts=Sample.of(TEXTS[:n_given], labels), random=np.ones(n_given, bool)))
     np.testing.assert_array_equal(prediction.ranks[:n_given], labels)
     np.testing.assert_array_equal(prediction.scored_by == GIVEN, np.arange(300) < n_given)
     assert np.mean(prediction.ranks[n_given:] == LABELS[n_given:]) > 0.7
 
 
 def test_random_labels_narrow_the_shares(cache):
-    model, _ = score(cache, given=UserLabels(Sample.of(TEXTS[:100], LABELS[:100]), np.ones(100, bool)))
+    model, _ = score(cache, given=Answers(posts=Sample.of(TEXTS[:100], LABELS[:100]), random=np.ones(100, bool)))
     assert np.all(model.estimator.error < score(cache)[0].estimator.error / 2)
     np.testing.assert_allclose(model.estimator.shares, np.bincount(LABELS) / 300, atol=0.05)
 
@@ -196,7 +196,7 @@ def test_labels_are_cut_at_stated_shares(cache, n_classes):
     even, shares = np.full(n_classes, 1 / n_classes), 3.0 ** np.arange(n_classes) / np.sum(3.0 ** np.arange(n_classes))
     (texts, labels), sources = synthetic.posts(400, "phones", shares, own=0.3), sources_of(300, even)
     true = np.bincount(labels, minlength=n_classes) / 400
-    stated = UserLabels(Sample.of([]), np.zeros(0, bool), true)
+    stated = Answers(posts=Sample.of([]), random=np.zeros(0, bool), shares=true)
     (_, free), (model, cut) = (score(cache, texts, sources, n_classes, given=one) for one in (None, stated))
     np.testing.assert_allclose(np.bincount(cut.ranks, minlength=n_classes) / 400, true, atol=0.01)
     np.testing.assert_allclose(model.estimator.shares, true)
@@ -206,8 +206,10 @@ def test_labels_are_cut_at_stated_shares(cache, n_classes):
 @pytest.mark.parametrize(("n_labels", "pinned"), [(50, False), (120, True)])
 def test_only_many_random_labels_pin_the_shares(cache, n_labels, pinned):
     posts = Sample.of(TEXTS[:n_labels], LABELS[:n_labels])
-    assert (score(cache, given=UserLabels(posts, np.ones(n_labels, bool)))[0].pinned_shares is not None) == pinned
-    assert score(cache, given=UserLabels(posts, np.zeros(n_labels, bool)))[0].pinned_shares is None
+    assert (
+        score(cache, given=Answers(posts=posts, random=np.ones(n_labels, bool)))[0].pinned_shares is not None
+    ) == pinned
+    assert score(cache, given=Answers(posts=posts, random=np.zeros(n_labels, bool)))[0].pinned_shares is None
 
 
 def test_a_source_with_random_labels_changes_nothing(cache):
@@ -221,5 +223,5 @@ def test_labels_from_calm_days_do_not_pin_a_model_that_is_fitted_in_a_crisis(cac
         synthetic.posts(100, "phones", (0.1, 0.5, 0.4), 5),
         synthetic.posts(300, "phones", (0.9, 0.05, 0.05)),
     )
-    model, _ = score(cache, texts, given=UserLabels(Sample.of(*calm), np.ones(100, bool)))
+    model, _ = score(cache, texts, given=Answers(posts=Sample.of(*calm), random=np.ones(100, bool)))
     assert model.estimator.shares[0] == pytest.approx(np.mean(labels == 0), abs=0.12)

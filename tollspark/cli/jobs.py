@@ -21,7 +21,7 @@ from tollspark.cli.options import (
     with_targets,
 )
 from tollspark.core.errors import InputError
-from tollspark.fs.files import file_system
+from tollspark.fs.files import file_system, is_local
 from tollspark.session import borrowed, has_sql_settings, java_version, needs_java, spark_session
 from tollspark.spark.executor import freeze_imports
 from tollspark.spark.request import Request
@@ -53,16 +53,28 @@ def _load_code() -> None:
     freeze_imports()
 
 
-def start_spark(request: Request) -> "SparkSession":
-    """The job's session, sized for its input. The pipeline's code is loaded while the JVM starts."""
+def _started(n_bytes: int | None) -> "SparkSession":
+    """The session, sized for its input. The pipeline's code is loaded while the JVM starts."""
     if needs_java():
         java_version()  # A refusal should not wait for the compiler.
     import pyspark.sql  # noqa: F401  # Two threads importing it at once can deadlock.
 
     with ThreadPoolExecutor(1) as background:
         loading = background.submit(_load_code)
-        spark = spark_session(request.n_bytes)
+        spark = spark_session(n_bytes)
         loading.result()
+    return spark
+
+
+def _start_if_remote(output: str | None) -> None:
+    """Even a look at such a folder takes the JVM, which would then start with nothing to overlap it."""
+    if output and not is_local(output):
+        _started(None)
+
+
+def start_spark(request: Request) -> "SparkSession":
+    """The job's session."""
+    spark = _started(request.n_bytes)
     for folder in (request.output, request.cache_folder):
         files = file_system(folder)
         files.uri(files.absolute(folder))  # Refuses one that the JVM cannot spell, before any work.
@@ -94,6 +106,7 @@ def run_command(
     from tollspark.cli.terminal import print_results_and_exit, start_progress
     from tollspark.spark.request import Request
 
+    _start_if_remote(options["output"])
     labels = (*config.run.labels, *labels)
     request = Request(
         config=config,
@@ -145,6 +158,7 @@ def score_command(
     from tollspark.store.output import Output, find_run
     from tollspark.store.run import RunFolder
 
+    _start_if_remote(options["output"])
     saved = find_run(run_path)
     config = load_config(config_path, overrides, saved.manifest.lasting_settings())
     request = Request(config, targets=targets_of(targets, config.targets, options["output"]), **options)

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any, BinaryIO, ClassVar, cast
@@ -42,6 +43,14 @@ def _os_errors(path: str) -> Iterator[None]:
         raise OSError(code, cause.toString().partition("\n")[0], path) from None
 
 
+def _fetched(jvm: Any, stream: Any, count: int = -1) -> bytes:
+    """So many bytes of a Java stream, or all. They pass through a file, since Py4J carries only 10 MB a second."""
+    with tempfile.NamedTemporaryFile(prefix="tollspark-") as spool:
+        with closing(jvm.java.io.FileOutputStream(spool.name)) as copy:
+            jvm.org.apache.commons.io.IOUtils.copyLarge(stream, copy, 0, count)
+        return spool.read()
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, stream: Any, path: str, size: int, jvm: Any) -> None:
         self._name = path
@@ -63,7 +72,8 @@ class _Stream(io.RawIOBase):
             return 0
         with _os_errors(self._name):
             self._stream.seek(self._position)
-            buffer[:count] = self._jvm.org.apache.commons.io.IOUtils.readFully(self._stream, count)
+            count = len(content := _fetched(self._jvm, self._stream, count))
+            buffer[:count] = content
         self._position += count
         return count
 
@@ -185,12 +195,8 @@ class HadoopFiles(FileSystem):
 
     def read(self, path: str) -> bytes:
         """Reads to the end without asking for the size, since the file may be replaced in between."""
-        tools = self._jvm.org.apache.commons.io
         with _os_errors(path), closing(self._system.open(self._path(path))) as stream:
-            pieces: list[bytes] = []
-            while not pieces or len(pieces[-1]) == _CHUNK:
-                pieces.append(tools.IOUtils.toByteArray(tools.input.BoundedInputStream(stream, _CHUNK)))
-            return b"".join(pieces)
+            return _fetched(self._jvm, stream)
 
     @contextmanager
     def create(self, path: str, overwrite: bool = True) -> Iterator[BinaryIO]:

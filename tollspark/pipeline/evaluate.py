@@ -33,11 +33,10 @@ from tollspark.spark.train import start_training
 from tollspark.store.cache import Cache, scratch_cache
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import predictor_of
-from tollspark.training.problems import without_texts_of
 from tollspark.training.refit import Assignment
 from tollspark.training.sample import Sample, Sampled, Sources
 from tollspark.training.steps import learn_models
-from tollspark.training.targets import Target, Training
+from tollspark.training.targets import Target, Training, without_texts_of
 from tollspark.training.tasks import Call, Task
 
 MAX_ALONE, USUAL_FOLDS = 10, 5
@@ -124,7 +123,7 @@ def evaluate_groups(training: Training, groups: dict[str, list[str]], scale: Sca
     scheduler, sources, evaluation, tasks = training.scheduler, training.sources, Evaluation(scale), {}
     for number, (group, names) in enumerate(groups.items(), 1):
         log.info("Holding out group %d of %d: %r", number, len(groups), group)
-        rest, targets = split_sources(scheduler.cache, sources, names)
+        rest, targets = split_sources(training, names)
         if not rest:
             evaluation.notes.append(f"{group} was not measured: it holds every text of the other sources too.")
             continue
@@ -151,13 +150,15 @@ def evaluate_groups(training: Training, groups: dict[str, list[str]], scale: Sca
     return evaluation
 
 
-def split_sources(cache: Cache, sources: Sources, held_out: Sequence[str]) -> tuple[Sources, dict[str, Target]]:
+def split_sources(training: Training, held_out: Sequence[str]) -> tuple[Sources, dict[str, Target]]:
     """The other sources without any text of the held-out ones, and those as targets without their labels."""
+    cache, sources = training.scheduler.cache, training.sources
     others = {name: sources[name] for name in sorted(sources.keys() - set(held_out))}
     rest, targets = without_texts_of(cache, others, [sources[name] for name in held_out]), {}
     for name in held_out:
         sample = cache.load(sources[name].ref)
-        targets[name] = Target(Sampled(cache.add_value(replace(sample, labels=sample.labels[:0])), len(sample)), rest)
+        unlabelled = Sampled(cache.add_value(replace(sample, labels=sample.labels[:0])), len(sample))
+        targets[name] = training.target(name, unlabelled, rest)
     return rest, targets
 
 

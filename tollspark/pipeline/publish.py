@@ -17,10 +17,8 @@ from tollspark.inputs.settings import Columns
 from tollspark.session import callers_session
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
-from tollspark.spark.results import Results
 from tollspark.spark.run_scores import link, named, scores_of
 from tollspark.spark.tables import in_backticks
-from tollspark.spark.train import Assignments
 from tollspark.store.history import drop_unused_posts
 from tollspark.store.labels import StoredLabels
 from tollspark.store.manifest import Alerts, Command, EventAlert, Manifest
@@ -84,20 +82,12 @@ def _changed_layouts(manifest: Manifest, previous: Manifest) -> Iterator[str]:
             yield f"gates.require_same_layout: {changed[0]}{others} is laid out unlike the last run's files."
 
 
-def describe_run(
-    job: Job,
-    command: Command,
-    assignments: Assignments,
-    results: Results,
-    inputs: Mapping[str, Posts],
-    tables: Mapping[str, list[Row]],
-) -> Manifest:
+def describe_run(job: Job, command: Command, inputs: Mapping[str, Posts], tables: Mapping[str, list[Row]]) -> Manifest:
     """The manifest of a run whose tables are written, with its alerts and the gates' verdict."""
     counts = {role: posts.ingested.counts for role, posts in inputs.items()}
-    models = {name: assignment.entry for name, assignment in assignments.targets.items()} | results.stale
     summary = tables["summary"]
     manifest = Manifest(
-        feature_version=max(entry.feature_version for entry in (assignments.fallback.entry, *models.values())),
+        feature_version=max(entry.feature_version for entry in (job.fallback.entry, *job.entries.values())),
         tollspark_version=__version__,
         spark_version=job.spark.version,
         run_id=job.run.id,
@@ -106,14 +96,14 @@ def describe_run(
         as_of=job.request.as_of,
         previous_run=job.previous.id if job.previous else None,
         earlier_runs=job.earlier,
-        scale=list(assignments.scale.values),
+        scale=list(job.scale.values),
         config=job.config.model_dump(mode="json", exclude={"collect"}),
         inputs={role: posts.record() for role, posts in inputs.items()},
         stale_files=job.stale_files,
         counts=counts,
-        models=models,
-        fallback=assignments.fallback.entry,
-        themes=results.themes,
+        models=job.entries,
+        fallback=job.fallback.entry,
+        themes=job.themes,
         warnings=[*(warning for posts in inputs.values() for warning in posts.ingested.warnings), *job.warnings],
         alerts=_alerts(job, counts, summary, inputs["targets"].ingested.emptied),
         timings=job.progress.seconds,

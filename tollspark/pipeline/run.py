@@ -14,14 +14,13 @@ from tollspark.report.page import write_report
 from tollspark.spark import roles
 from tollspark.spark.continuity import EarlierTargets
 from tollspark.spark.job import Job
-from tollspark.spark.plan import sample_collections
 from tollspark.spark.posts import Posts
 from tollspark.spark.request import Request
 from tollspark.spark.results import gather_results, quotes_in, write_tables
 from tollspark.spark.score import likely_scorer, write_scores
 from tollspark.spark.scorer import WORK
-from tollspark.spark.themes import with_saved_themes, with_themes
-from tollspark.spark.train import Assignments, assign_models, plan_refits, saved_models
+from tollspark.spark.themes import assign_themes, use_saved_themes
+from tollspark.spark.train import assign_models, keep_models, sample_collections, use_saved_models
 from tollspark.store.manifest import Command
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
@@ -36,18 +35,18 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
             targets = _read_targets(job, None if request.refit else job.previous)
             sources = roles.read_sources(spark, job.cache, request, targets) if request.has_sources else None
         with progress.stage("sample", "a bounded sample of each collection"):
-            plan = sample_collections(job, sources, targets)
-        refits, models = plan_refits(job, plan), {}
-        if (training := refits.training).targets:  # The other targets keep their models.
+            everyone = sample_collections(job, sources, targets)
+        training, models = keep_models(job, everyone), {}
+        if training.targets:  # The others keep their models.
             steps.profile(training)  # Pivot statistics.
             params = steps.validate(training)  # Held-out sources decide how much to transfer.
             selections = steps.select(training)  # H-similarity, and the greedy top K.
             members = steps.train(training, selections)  # An SCL classifier per pair, on the executors.
             models = steps.adapt(training, members, selections, params)  # TOLL and MSIDA, on the driver.
-        assignments = assign_models(job, plan, refits, models)
+        assign_models(job, training, models)
         with progress.stage("themes", "what each target talks about"):
-            assignments = with_themes(job, assignments, targets, plan, refits.holders)
-        _score_and_publish(job, assignments, "run", targets, sources)
+            assign_themes(job, targets, everyone.targets)
+        _score_and_publish(job, "run", targets, sources)
     return job.run
 
 
@@ -58,26 +57,20 @@ def score_job(
     with _job(spark, request, progress) as job:
         with progress.stage("ingest", "reading the targets"):
             targets = _read_targets(job, saved, saved)
-        assignments = with_saved_themes(job, saved_models(job, saved, targets, history), targets, saved, history)
-        _score_and_publish(job, assignments, "score", targets)
+        use_saved_models(job, saved, targets, history)
+        use_saved_themes(job, targets, saved)
+        _score_and_publish(job, "score", targets)
     return job.run
 
 
-def _score_and_publish(
-    job: Job,
-    assignments: Assignments,
-    command: Command,
-    targets: Posts,
-    sources: Posts | None = None,
-) -> None:
+def _score_and_publish(job: Job, command: Command, targets: Posts, sources: Posts | None = None) -> None:
     inputs = {"sources": sources, "targets": targets} if sources else {"targets": targets}
     with job.progress.stage("score", f"{targets.ingested.counts.kept:,} posts"):
-        scorer = write_scores(job, targets, assignments)
+        scorer = write_scores(job, targets)
     with job.progress.stage("summarise", "shares, history and events"):
-        results = gather_results(job, targets, assignments, scorer)
-        tables = write_tables(job, results, inputs)
+        tables = write_tables(job, gather_results(job, targets, scorer), inputs)
         scorer.files.delete(f"{scorer.folder}/{WORK}")
-    manifest = publish.describe_run(job, command, assignments, results, inputs, tables)
+    manifest = publish.describe_run(job, command, inputs, tables)
     with job.progress.stage("report", "a page to forward"):
         write_report(job.run, manifest, quotes_in(tables))
     manifest.timings = job.progress.seconds

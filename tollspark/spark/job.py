@@ -9,14 +9,17 @@ from tollspark.config import Config
 from tollspark.core.counts import FileSummary
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
+from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
 from tollspark.session import callers_session
 from tollspark.spark.executor import Executor
 from tollspark.spark.preflight import check_executors
 from tollspark.spark.request import Request
 from tollspark.store.cache import Cache
+from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
+from tollspark.training.refit import Assignment
 from tollspark.training.tasks import OnDriver, TaskScheduler
 
 
@@ -43,6 +46,11 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     new_labels: list[Row] = field(default_factory=list)
     """The user's labels that the output folder is to keep once the run is whole."""
+    scale: Scale = field(init=False)
+    models: dict[str, Assignment] = field(default_factory=dict)
+    """What scores each target that has results in this run."""
+    fallback: Assignment = field(init=False)
+    """The pooled model, for any other collection."""
 
     def __post_init__(self) -> None:
         self.config = self.request.config
@@ -51,6 +59,16 @@ class Job:
         self.scheduler = scheduler_for(self.executor, self.config, self.cache)
         self.earlier = [run_id for run_id in self.output.published() if run_id < self.run.id]
         self.previous = self.output.run(self.earlier[-1]) if self.earlier else None
+
+    @property
+    def entries(self) -> dict[str, ModelEntry]:
+        """Each target's model, as the manifest lists it."""
+        return {name: one.entry for name, one in self.models.items()}
+
+    @property
+    def themes(self) -> dict[str, str]:
+        """The id of each target's themes, if it has any."""
+        return {name: one.themes for name, one in self.models.items() if one.themes}
 
     def preflight(self) -> None:
         """Raises InputError if a cluster's executors cannot run this job. It costs nothing in local mode."""

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -11,7 +10,6 @@ from tollspark.analysis.scored_target import Past, ScoredTarget, StoredRows, tab
 from tollspark.analysis.sums import as_aggregates
 from tollspark.analysis.tables import TABLES, schemas
 from tollspark.analysis.tables.summary import with_failures
-from tollspark.core.scale import Scale
 from tollspark.core.schemas import REJECTS, Row, table_schema
 from tollspark.model.themes import Themes
 from tollspark.spark.history import gather_pasts
@@ -23,36 +21,27 @@ from tollspark.spark.scorer import Scorer
 from tollspark.spark.sums import Summaries, aggregate_groups, aggregate_scores, aggregate_subjects
 from tollspark.spark.tables import Table, conformed, quoted, read_table, write_table
 from tollspark.spark.themes import copy_themes
-from tollspark.spark.train import Assignments
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, copy_models
 from tollspark.store.purges import pending_ids
 from tollspark.store.run import PostId, RunFolder
 from tollspark.training.refit import Assignment, last_holders
 
 
-@dataclass(frozen=True)
-class Results:
-    """Every target that has scores in the run, and the models of those that are stale."""
-
-    scale: Scale
-    targets: list[ScoredTarget]
-    stale: dict[str, ModelEntry]
-    themes: dict[str, str]
-    """The id of each target's themes."""
-
-
-def gather_results(job: Job, posts: Posts, assignments: Assignments, scorer: Scorer) -> Results:
+def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]:
     """Carry the failed targets over, and sum every target's scores. Call it once the scorer has written those."""
-    scale, purged = assignments.scale, pending_ids(job.output.folder)  # An unfinished purge must not be undone.
+    scale, fresh = job.scale, list(job.models)
+    purged = pending_ids(job.output.folder)  # An unfinished purge must not be undone.
     holders = last_holders(job.output, job.run.id, job.failed.keys())
     holders = {name: run for name, run in holders.items() if run.scale == scale}
-    stale = {name: Assignment(run.manifest.models[name], run.read_model, "kept") for name, run in holders.items()}
+    stale = {
+        name: Assignment(run.manifest.models[name], run.read_model, "kept", last=run) for name, run in holders.items()
+    }
     earlier = {run: StoredRows(run, purged) for run in holders.values()}
     for run in earlier:
         _copy_scores(job, scorer, run, [name for name, holder in holders.items() if holder is run], purged)
     copy_models(((one.entry, one.read) for one in stale.values()), job.run, job.previous)
-    themes = dict(assignments.themes) | copy_themes(job, holders)
+    job.models |= stale
+    copy_themes(job, stale)
 
     scores, output = Table(job.spark, parts_in(scorer.folder, scorer.files)), job.config.output
     summaries = Summaries(job.spark, scorer)
@@ -70,17 +59,17 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scorer: Sco
         for (name, column, value), sums in groups.items():
             aggregates[name].groups[column, value] = sums
     sizes = {name: aggregate.by_status.total() for name, aggregate in aggregates.items()}
-    for name in assignments.targets:
+    for name in fresh:
         if sizes.get(name) != posts.ingested.collections[name]:
             raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
-    pasts = gather_pasts(job, posts, scale, {name: aggregates[name] for name in assignments.targets}, purged)
-    models, changed = Models.of(job.run), changed_labels(job, posts, assignments)
+    pasts = gather_pasts(job, posts, scale, {name: aggregates[name] for name in fresh}, purged)
+    models, changed = Models.of(job.run), changed_labels(job, posts)
 
     def themes_of(name: str) -> Themes | None:
-        return models.themes(themes[name]) if name in themes else None
+        return models.themes(one) if (one := job.models[name].themes) else None
 
     previous = StoredRows(job.previous if job.previous and job.previous.scale.has_classes_of(scale) else None, purged)
-    targets = [
+    return [
         ScoredTarget(
             name,
             scale,
@@ -97,9 +86,8 @@ def gather_results(job: Job, posts: Posts, assignments: Assignments, scorer: Sco
             pasts.get(name, Past()),
             output,
         )
-        for name, assignment in (assignments.targets | stale).items()
+        for name, assignment in job.models.items()
     ]
-    return Results(scale, targets, {name: assignment.entry for name, assignment in stale.items()}, themes)
 
 
 def _copy_scores(job: Job, scorer: Scorer, run: RunFolder, names: list[str], purged: list[str]) -> None:
@@ -113,12 +101,14 @@ def _copy_scores(job: Job, scorer: Scorer, run: RunFolder, names: list[str], pur
     summarise_scores(job, scorer, [part for part in parts_in(scorer.folder, scorer.files) if part.name not in before])
 
 
-def write_tables(job: Job, results: Results, inputs: Mapping[str, Posts]) -> dict[str, list[Row]]:
+def write_tables(job: Job, targets: list[ScoredTarget], inputs: Mapping[str, Posts]) -> dict[str, list[Row]]:
     """Write the small tables, and the rejects of the `inputs` by role. Return the small tables' rows."""
     wanted = [table for table in TABLES if job.config.output.report or not table.for_report]
-    tables = table_rows(results.targets, wanted)
+    tables = table_rows(targets, wanted)
     tables["summary"] = with_failures(tables["summary"], job.failed)
-    _write(job.run, results, tables)
+    known = schemas(job.scale.arrow_type)
+    for name, rows in tables.items():
+        job.run.write_table(name, sorted(rows, key=lambda row: row["collection"]), known[name])
     _write_rejects(job.run, inputs)
     return tables
 
@@ -127,12 +117,6 @@ def quotes_in(tables: Mapping[str, list[Row]]) -> dict[PostId, str]:
     """The texts of the posts that these rows name, which saves the report a search."""
     rows = (row for own in tables.values() for row in own)
     return {(row["collection"], post): text for row in rows for post, text in row.get("quotes", {}).items() if text}
-
-
-def _write(run: RunFolder, results: Results, tables: Mapping[str, list[Row]]) -> None:
-    known = schemas(results.scale.arrow_type)
-    for name, rows in tables.items():
-        run.write_table(name, sorted(rows, key=lambda row: row["collection"]), known[name])
 
 
 def _write_rejects(run: RunFolder, inputs: Mapping[str, Posts]) -> None:

@@ -23,8 +23,8 @@ from tollspark.spark.posts import Posts
 from tollspark.spark.scans import among, distinct_counts
 from tollspark.store.cache import Cache, Ref, code_version, fingerprint
 from tollspark.store.codec import pack
-from tollspark.training.problems import without_texts
 from tollspark.training.sample import Drawn, Sample, Samples, Sources, sample_order
+from tollspark.training.targets import without_texts
 
 # The first filter lets this many times the wanted posts through, so that it never lets too few.
 _MARGIN = 1.4

@@ -20,7 +20,6 @@ from tollspark.spark.posts import Posts
 from tollspark.spark.relay import Relay
 from tollspark.spark.scorer import WORK, Scorer
 from tollspark.spark.task import SUMS, merged, process, summarise
-from tollspark.spark.train import Assignments
 from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, copy_models, has_whole_model
 from tollspark.store.run import RunFolder
@@ -80,17 +79,14 @@ def likely_scorer(job: Job, last: RunFolder | None, rules: Rules) -> Scorer | No
     )
 
 
-def write_scores(job: Job, posts: Posts, assignments: Assignments) -> Scorer:
+def write_scores(job: Job, posts: Posts) -> Scorer:
     """Copies the assigned models into the run, and gives `scores/` a row for each of their targets' posts.
 
     Parts that were written while the posts were parsed stay if they are right.
     """
-    run, assigned = job.run, assignments.targets
-    copy_models(((one.entry, one.read) for one in (*assigned.values(), assignments.fallback)), run, job.previous)
-    models = {name: assignment.entry for name, assignment in assigned.items()}
-    scorer = scorer_for(
-        job, run, models, assignments.themes, assignments.scale, posts.rules, posts.ingested.collections
-    )
+    run = job.run
+    copy_models(((one.entry, one.read) for one in (*job.models.values(), job.fallback)), run, job.previous)
+    scorer = scorer_for(job, run, job.entries, job.themes, job.scale, posts.rules, posts.ingested.collections)
     wanted = {scorer.part_for(part).name: part for part in posts.parts}
     early = {part.name: part for part in parts_in(scorer.folder, run.files)}
     for name in early.keys() - wanted.keys():
@@ -125,18 +121,16 @@ def _summarised(scorer: Scorer, final: set[str]) -> set[str]:
     return done
 
 
-def changed_labels(job: Job, targets: Posts, assignments: Assignments) -> dict[str, int]:
+def changed_labels(job: Job, targets: Posts) -> dict[str, int]:
     """For replaced models: how many of this run's posts the old one would have labelled differently."""
     old = {
         name: (run, run.manifest.models[name])
-        for name, assignment in assignments.targets.items()
-        if (run := assignment.replaces) and run.scale == assignments.scale
+        for name, assignment in job.models.items()
+        if assignment.status == "replaced" and (run := assignment.last) and run.scale == job.scale
         if has_whole_model(run, run.manifest.models[name])
     }
-    new, subjects = {name: (job.run, assignments.targets[name].entry) for name in old}, targets.subjects
-    both = [
-        Sentiment({name: one.model_id for name, (_, one) in side.items()}, assignments.scale) for side in (old, new)
-    ]
+    new, subjects = {name: (job.run, job.models[name].entry) for name in old}, targets.subjects
+    both = [Sentiment({name: one.model_id for name, (_, one) in side.items()}, job.scale) for side in (old, new)]
     if both[0] == both[1]:
         return dict.fromkeys(old, 0)
     held = (*old.values(), *new.values())

@@ -1,59 +1,96 @@
-"""Putting each target's themes in the run."""
+"""Which themes each target gets. It keeps those that it has, so that a theme means the same from night to night."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from tollspark.core.errors import InputError, some
+from tollspark.core.settings import ThemeSettings
+from tollspark.core.subjects import SEPARATOR
+from tollspark.encoder.runtime import EncoderSpec, with_subjects
+from tollspark.learn.terms import read_terms
+from tollspark.learn.themes import POSTS_PER_THEME, fit_themes, keyword_themes, with_new_themes
 from tollspark.model.themes import Themes
 from tollspark.model.views import EncoderView
 from tollspark.spark.job import Job
-from tollspark.spark.plan import Plan
 from tollspark.spark.posts import Posts
-from tollspark.spark.train import Assignments
 from tollspark.store.cache import fingerprint
 from tollspark.store.codec import pack
 from tollspark.store.models import Models
-from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
-from tollspark.training.refit import last_holders
-from tollspark.training.themes import themes_for
+from tollspark.training.embedding import first_posts, vectors_of
+from tollspark.training.sample import Sample
+from tollspark.training.targets import Target
+from tollspark.training.tasks import TaskScheduler
+
+_MAX_POSTS = 10_000
+# Themes from too few posts to have their full number are fitted again, once the sample is so many times as large.
+_GROWTH = 5
+# With an encoder that read fewer posts than this, and not all, words alone know the target better.
+_FEW_VECTORS = 1000
+_MAX_SUBJECTS = 50
 
 
-def with_themes(
-    job: Job, assignments: Assignments, posts: Posts, plan: Plan, holders: Mapping[str, RunFolder]
-) -> Assignments:
-    """Give each target the themes that its last run, in `holders`, had, or new ones from its sample."""
-    settings, ids = job.config.themes, {}
+def themes_for(
+    name: str,
+    sample: Sample,
+    before: Themes | None,
+    settings: ThemeSettings,
+    seed: int,
+    run_id: str,
+    encoder: tuple[TaskScheduler, EncoderSpec, int] | None = None,
+) -> Themes:
+    """The themes that the target had `before`, with any new subject of its sample, or else newly fitted ones.
+
+    `encoder` says where to find its vectors, and of how many of the sample's first posts.
+    """
+    basis, posts = fingerprint(settings, list(settings.keywords)), sample.head(_MAX_POSTS)
+    own, subjects = keyword_themes(settings, run_id, basis), set(posts.subject_list or ())
+    before = before if before and before.settings == basis else None
+    if not settings.count:
+        return before or own
+    names = [name, *SEPARATOR.join(subjects).split(SEPARATOR) * (len(subjects) <= _MAX_SUBJECTS)]
+    if before and before.n_fitted and not before.n_posts < min(POSTS_PER_THEME * settings.count, len(posts) / _GROWTH):
+        return with_new_themes(before, read_terms(posts.texts, names), settings.count)
+    vectors: np.ndarray | None = None
+    if encoder and encoder[2] >= min(len(posts), _FEW_VECTORS):
+        posts = first_posts(posts, encoder[2])
+        vectors = vectors_of(*encoder[:2], with_subjects(posts.texts.to_pylist(), posts.subject_list))
+    fitted = fit_themes(own, read_terms(posts.texts, names), settings.count, seed, vectors)
+    return fitted if fitted.n_fitted or before is None else before
+
+
+def assign_themes(job: Job, posts: Posts, targets: Mapping[str, Target]) -> None:
+    """Give each target the themes that its last run had, or new ones from its sample."""
+    settings = job.config.themes
     if not (settings.count or settings.keywords) or _column_is_taken(job, posts):
-        return assignments
-    for name, assignment in assignments.targets.items():
-        before, encoder = None if job.request.refit else _saved(job, name, holders.get(name)), None
+        return
+    for name, assignment in job.models.items():
+        before, encoder = None if job.request.refit else _saved(job, name, assignment.last), None
         # A model that was trained just now has left its encoder's vectors in the cache.
         if assignment.status != "kept" and job.config.encoder.model:
             ensemble = Models(assignment.read).target(assignment.entry.model_id).ensemble
             specs = [view.spec for view in ensemble.views if isinstance(view, EncoderView)] if ensemble else []
             encoder = (job.scheduler, specs[0], job.config.encoder.target_posts) if specs else None
-        sample = job.cache.load(plan.targets[name].sample.ref)
-        ids[name] = _save(job, themes_for(name, sample, before, settings, job.config.seed, job.run.id, encoder))
-    return replace(assignments, themes=ids)
+        sample = job.cache.load(targets[name].sample.ref)
+        _save(job, name, themes_for(name, sample, before, settings, job.config.seed, job.run.id, encoder))
 
 
-def with_saved_themes(
-    job: Job, assignments: Assignments, posts: Posts, saved: RunFolder, history: Output | None
-) -> Assignments:
-    """Give each target the themes of a saved run, or of an earlier one in its `history`."""
+def use_saved_themes(job: Job, posts: Posts, saved: RunFolder) -> None:
+    """Give each target the themes that stand beside its model."""
     if _column_is_taken(job, posts):
-        return assignments
-    others = last_holders(history, saved.id, assignments.targets.keys() - saved.manifest.models) if history else {}
-    ids = copy_themes(job, {name: others.get(name, saved) for name in assignments.targets})
-    if saved.manifest.themes and (without := [name for name in assignments.targets if name not in ids]):
+        return
+    copy_themes(job, job.models)
+    if saved.manifest.themes and (without := [name for name, one in job.models.items() if not one.themes]):
         job.warnings.append(f"Run {saved.id} has no themes for {some(without)}. `tollspark run` would find some.")
-    return replace(assignments, themes=ids)
 
 
-def copy_themes(job: Job, holders: Mapping[str, RunFolder]) -> dict[str, str]:
-    """Copy each target's themes from the run that holds them, if it has any. Return their ids."""
-    return {name: _save(job, themes) for name, run in holders.items() if (themes := _saved(job, name, run))}
+def copy_themes(job: Job, names: Iterable[str]) -> None:
+    """Copy these targets' themes from their last runs, where they have any."""
+    for name in names:
+        if themes := _saved(job, name, job.models[name].last):
+            _save(job, name, themes)
 
 
 def _saved(job: Job, name: str, run: RunFolder | None) -> Themes | None:
@@ -66,10 +103,10 @@ def _saved(job: Job, name: str, run: RunFolder | None) -> Themes | None:
         return None
 
 
-def _save(job: Job, themes: Themes) -> str:
+def _save(job: Job, name: str, themes: Themes) -> None:
     one = f"themes-{fingerprint(content := pack(themes))}"
     job.run.write_model(one, content, job.previous)
-    return one
+    job.models[name] = replace(job.models[name], themes=one)
 
 
 def _column_is_taken(job: Job, posts: Posts) -> bool:

@@ -12,8 +12,11 @@ from tollspark.core.settings import Method, TollSettings
 from tollspark.learn.msida import MSIDA
 from tollspark.learn.pivots import words_of
 from tollspark.learn.toll import TOLL
+from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares, decide, expected_rank
+from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.trust import TransferParams
+from tollspark.model.views import View
 from tollspark.training.word_classifier import scaled_rows
 
 MIN_POSTS = 20
@@ -142,3 +145,41 @@ def run_toll(
     vote = toll.predict(scores)
     vote[posts] = toll.labels_
     return np.bincount(competing, toll.member_weights_, len(weights)), vote
+
+
+@dataclass(frozen=True)
+class TargetPosts:
+    """The u posts that views are fitted on: the `used` (u,) places of a batch. The others cannot be read."""
+
+    batch: Batch
+    used: np.ndarray
+    rows: sparse.csr_matrix
+    """Their word features (u, N_FEATURES)."""
+    foreign: np.ndarray
+    """Which (u,) are in a language that the word model cannot read."""
+    known: np.ndarray
+    """The rank (u,) of the user's label, or NaN."""
+
+    @property
+    def keys(self) -> np.ndarray:
+        """Their text keys (u,)."""
+        return self.batch.keys[self.used]
+
+    def take(self, which: np.ndarray) -> "TargetPosts":
+        """Some of them, by a mask (u,)."""
+        return TargetPosts(self.batch, self.used[which], self.rows[which], self.foreign[which], self.known[which])
+
+    def log_odds(self, predictor: Predictor) -> np.ndarray:
+        """A predictor's class-balanced log-odds (u, K) for them."""
+        return predictor.combine(self.batch, self.used).log_odds
+
+
+@dataclass(frozen=True)
+class ViewFit:
+    """What fitting adds: a `view`, unless that earned no weight, and rows for `diagnostics/members`."""
+
+    view: View | None
+    members: Sequence[dict[str, Any]]
+    warnings: Sequence[str] = ()
+    model: TargetModel | None = None
+    """The base's model, if fitting changed it."""

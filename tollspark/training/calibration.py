@@ -12,7 +12,7 @@ from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.model.predictor import TargetModel
 from tollspark.model.shares import Anchor, Quantifier, ShareEstimator, offsets_for, powered_by_labels
 from tollspark.text.features import INTERCEPT
-from tollspark.training.sample import Collection, UserLabels
+from tollspark.training.sample import Answers, Collection
 from tollspark.training.word_classifier import scaled_rows
 
 _LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
@@ -26,7 +26,7 @@ def learn_from_labels(
     target: Collection,
     log_odds: np.ndarray,
     known: np.ndarray,
-    user_labels: UserLabels,
+    user_labels: Answers,
     free: Anchor,
     n_sampled: int,
 ) -> tuple[TargetModel, Anchor]:
@@ -35,7 +35,7 @@ def learn_from_labels(
     `log_odds` is (u, K) and `known` (u,). The first `n_sampled` posts are the sample, and the rest are labelled ones.
     """
     n_classes, labelled, trust = len(free.shares), np.flatnonzero(~np.isnan(known)), model.trust
-    drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[user_labels.random]))
+    drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[np.asarray(user_labels.random)]))
     sampled, truth = slice(n_sampled), known[drawn].astype(int)
     posterior = log_odds + offsets_for(log_odds[sampled], free.shares)
 

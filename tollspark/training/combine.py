@@ -1,7 +1,8 @@
 """From a target's word model to one that other views take part in, and that has learned from them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +14,12 @@ from tollspark.model.predictor import Combined, Predictor, TargetModel
 from tollspark.model.shares import Anchor, estimate_shares
 from tollspark.model.views import WORDS, EncoderView, Ensemble, values_at
 from tollspark.text.features import rows_of
-from tollspark.training.adaptation import MIN_POSTS
+from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit
 from tollspark.training.calibration import calibrated
-from tollspark.training.encoder import MUCH_FOREIGN
+from tollspark.training.encoder import MUCH_FOREIGN, EncoderTrainer
+from tollspark.training.outside import Exported, fit_exported, fit_scores
 from tollspark.training.profiles import Selection
-from tollspark.training.sample import Sample
-from tollspark.training.targets import TargetPosts, ViewFit, ViewTrainer
+from tollspark.training.sample import Answers, Sample
 from tollspark.training.word_classifier import fit_correction
 
 _DISTILLING_PENALTY, _DISTILLING_FOLDS = 0.3, 3
@@ -28,7 +29,9 @@ _WORD_SHARES = 0.5
 def combine_views(
     model: TargetModel,
     pooled: Pooled,
-    trainers: Sequence[ViewTrainer],
+    exported: Sequence[Exported],
+    encoder: EncoderTrainer | None,
+    answers: Sequence[Answers],
     posts: Sample,
     n_drawn: int,
     selection: Selection,
@@ -44,10 +47,12 @@ def combine_views(
     if not (drawn := target.used < n_drawn).any():
         return model
     ensemble, fits = Ensemble([], Linear.zero(len(pooled.class_mix)), list(languages)), list[ViewFit]()
-    for trainer in trainers:
+    fitting: list[Callable[..., ViewFit]] = [partial(fit_exported, one) for one in exported]
+    fitting += [encoder.fit] if encoder else []
+    for fit_view in fitting + [partial(fit_scores, one) for one in answers]:
         # Views that vote are judged without each other, so that two bad ones cannot back each other.
         stacked = replace(ensemble, views=[view for view in ensemble.views if view.base_weight is not None])
-        fits.append(fit := trainer.fit(target, Predictor(replace(model, ensemble=stacked), pooled), method))
+        fits.append(fit := fit_view(target, Predictor(replace(model, ensemble=stacked), pooled), method))
         model = fit.model or model
         ensemble = replace(ensemble, views=[*ensemble.views, fit.view]) if fit.view else ensemble
 

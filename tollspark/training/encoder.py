@@ -16,10 +16,9 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.shares import offsets_for
 from tollspark.model.trust import TransferParams
 from tollspark.model.views import EncoderView, apply_head, unseen
-from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
+from tollspark.training.adaptation import MIN_POSTS, Adaptation, TargetPosts, ViewFit, adapt_members, starting_weights
 from tollspark.training.profiles import Selection
 from tollspark.training.sample import quotas
-from tollspark.training.targets import TargetPosts, ViewFit
 from tollspark.training.word_classifier import class_mix
 
 _SPACE_POSTS = 8000

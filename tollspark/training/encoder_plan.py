@@ -1,6 +1,5 @@
 """The encoder: its tuning, the vectors of sources and targets, its classifier on all sources, and its validation."""
 
-import copy
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ from tollspark.core.settings import Method
 from tollspark.encoder.runtime import BatchTokenizer, EncoderSpec
 from tollspark.model.trust import TransferParams
 from tollspark.model.views import unseen
-from tollspark.store.cache import Cache, Ref
+from tollspark.store.cache import Ref
 from tollspark.text.language import FUNCTION_WORDS
 from tollspark.training.adaptation import MIN_POSTS
 from tollspark.training.embedding import embed_samples, embedded_ref
@@ -26,9 +25,8 @@ from tollspark.training.encoder import (
     pooled_from_head,
     train_dense_pooled,
 )
-from tollspark.training.problems import Problem
 from tollspark.training.sample import Sample, Sampled, Sources, quotas
-from tollspark.training.targets import Training, ViewPlan
+from tollspark.training.targets import Target, Training
 from tollspark.training.tasks import Call, Task, TaskScheduler
 from tollspark.training.transfer import MIN_SOURCES, Trial, unvalidated
 from tollspark.training.tuning import VALIDATION_POSTS, Tuning, left_out_sources, reserved_posts, tune_encoder
@@ -61,48 +59,35 @@ def languages_read(tokenizer: BatchTokenizer) -> list[str]:
     return sorted(found.union(_USUAL.split()) if len(found) >= _MANY else found if len(found) > 1 else ())
 
 
-class EncoderPlan(ViewPlan):
-    """Finds the model in `encoder.model`."""
+def languages_of(spec: EncoderSpec, method: Method) -> list[str]:
+    """Those that the encoder reads even if no source is in them."""
+    found = languages_read(BatchTokenizer(spec.checkpoint.folder(), spec.max_tokens))
+    return sorted({*found, *method.encoder.languages})
 
-    tuning: Tuning | None = None
 
-    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
-        self.spec = EncoderSpec.of(method.encoder)
-        self.specs = [self.spec]
-        found = languages_read(BatchTokenizer(self.spec.checkpoint.folder(), self.spec.max_tokens))
-        self.languages = sorted({*found, *method.encoder.languages})
+def tuned(training: Training, spec: EncoderSpec) -> Tuning | None:
+    """The encoder tuned on the training's sources, unless the settings or its architecture keep it frozen."""
+    method, cache = training.method, training.scheduler.cache
+    if not method.encoder.tune_posts:
+        return None
+    if not spec.is_tunable:
+        log.warning("%s stays frozen: only BERT and RoBERTa models can be tuned.", spec.checkpoint.name)
+        return None
+    with training.progress.stage("tune", "fine-tuning the encoder, once for these sources"):
+        return tune_encoder(cache, spec, training.sources, method.encoder.tune_posts, training.n_classes, method.seed)
 
-    @staticmethod
-    def is_on(method: Method) -> bool:
-        """Whether `encoder.model` is set."""
-        return method.encoder.model is not None
 
-    def prepared(self, training: Training) -> "EncoderPlan":
-        """With the encoder tuned on the training's sources, unless the settings or its architecture keep it frozen."""
-        if not training.method.encoder.tune_posts:
-            return self
-        if not self.spec.is_tunable:
-            log.warning("%s stays frozen: only BERT and RoBERTa models can be tuned.", self.spec.checkpoint.name)
-            return self
-        plan, method, cache = copy.copy(self), training.method, training.scheduler.cache
-        with training.progress.stage("tune", "fine-tuning the encoder, once for these sources"):
-            plan.tuning = tune_encoder(
-                cache, self.spec, training.sources, method.encoder.tune_posts, training.n_classes, method.seed
-            )
-        plan.spec, plan.weights = plan.tuning.spec, plan.tuning.weights
-        return plan
-
-    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
-        """One per target, once the encoder has read its posts and its sources, and has been validated on those."""
-        scheduler, found = training.scheduler, {}
-        vectors = _TunedVectors(self.tuning, training) if self.tuning else _SourceVectors(self.spec, training)
-        problems = {name: training.problem(name) for name in posts}
-        vectors.prepare(list(problems.values()), list(posts.values()))
-        for name, problem in problems.items():
-            params = scheduler.cache.add_value(_validate(vectors, training.validation_sources(name), problem))
-            arguments = self.spec, embedded_ref(self.spec, posts[name]), vectors.sources_of(problem), params
-            found[name] = [Call("encoder", EncoderTrainer, (*arguments, vectors.tuned_on))]
-        return found
+def encoder_trainers(
+    training: Training, spec: EncoderSpec, tuning: Tuning | None, posts: Mapping[str, Sampled]
+) -> dict[str, Call]:
+    """One per target, once the encoder has read its posts and its sources, and has been validated on those."""
+    vectors, found = _TunedVectors(tuning, training) if tuning else _SourceVectors(spec, training), {}
+    vectors.prepare([training.targets[name] for name in posts], list(posts.values()))
+    for name, target in ((name, training.targets[name]) for name in posts):
+        params = training.scheduler.cache.add_value(_validate(vectors, training.validation_sources(name), target))
+        arguments = vectors.spec, embedded_ref(vectors.spec, posts[name]), vectors.sources_of(target), params
+        found[name] = Call("encoder", EncoderTrainer, (*arguments, vectors.tuned_on))
+    return found
 
 
 class _SourceVectors:
@@ -116,40 +101,40 @@ class _SourceVectors:
         self.tuned_on: np.ndarray | None = None
         self.left_out: list[str] = []
 
-    def prepare(self, problems: Sequence[Problem], targets: Sequence[Sampled]) -> None:
-        """Read the problems' sources and these targets, and train on all of each problem's sources."""
-        sources = [head for problem in problems for group in self._read_groups(problem) for head in group]
-        embed_samples(self.scheduler, self.spec, [*sources, *targets])
-        self.scheduler.build(self._pooled(problem) for problem in problems)
+    def prepare(self, targets: Sequence[Target], posts: Sequence[Sampled]) -> None:
+        """Read the targets' sources and these posts, and train on all of each target's sources."""
+        sources = [head for target in targets for group in self._read_groups(target) for head in group]
+        embed_samples(self.scheduler, self.spec, [*sources, *posts])
+        self.scheduler.build(self._pooled(target) for target in targets)
 
-    def sources_of(self, problem: Problem) -> Call:
-        """Makes the DenseSources of a prepared problem."""
-        groups = [self._refs(group) for group in self._member_groups(problem)]
-        arguments = self._pooled(problem).result, groups, problem.selection.result, self.tuned_on is not None
+    def sources_of(self, target: Target) -> Call:
+        """Makes the DenseSources of a prepared target."""
+        groups = [self._refs(group) for group in self._member_groups(target)]
+        arguments = self._pooled(target).result, groups, target.selection.result, self.tuned_on is not None
         return Call("sources", DenseSources, arguments)
 
     def unseen(self, name: str, head: Sampled) -> Sampled:
         """The part of a held-out source's first posts that may validate the encoder."""
         return head
 
-    def _read_groups(self, problem: Problem) -> list[list[Sampled]]:
-        return [self._pooled_heads(problem), *self._member_groups(problem)]
+    def _read_groups(self, target: Target) -> list[list[Sampled]]:
+        return [self._pooled_heads(target), *self._member_groups(target)]
 
-    def _pooled_heads(self, problem: Problem) -> list[Sampled]:
-        return self._heads(problem, sorted(problem.sources))
+    def _pooled_heads(self, target: Target) -> list[Sampled]:
+        return self._heads(target, sorted(target.sources))
 
-    def _member_groups(self, problem: Problem) -> list[list[Sampled]]:
-        return [self._heads(problem, group) for group in self.scheduler.require(problem.selection.result).groups]
+    def _member_groups(self, target: Target) -> list[list[Sampled]]:
+        return [self._heads(target, group) for group in self.scheduler.require(target.selection.result).groups]
 
-    def _heads(self, problem: Problem, names: Sequence[str]) -> list[Sampled]:
-        return [Sampled(problem.sources[name].ref, min(problem.sources[name].n_posts, self.limit)) for name in names]
+    def _heads(self, target: Target, names: Sequence[str]) -> list[Sampled]:
+        return [Sampled(target.sources[name].ref, min(target.sources[name].n_posts, self.limit)) for name in names]
 
     def _refs(self, heads: Sequence[Sampled]) -> list[Ref[Embedded]]:
         return [embedded_ref(self.spec, head) for head in heads]
 
-    def _pooled(self, problem: Problem) -> Task:
-        heads = self._pooled_heads(problem)
-        arguments = self._refs(heads), problem.n_classes
+    def _pooled(self, target: Target) -> Task:
+        heads = self._pooled_heads(target)
+        arguments = self._refs(heads), target.n_classes
         return Task("train on vectors", train_dense_pooled, arguments, sum(head.n_posts for head in heads))
 
 
@@ -160,7 +145,7 @@ class _TunedVectors(_SourceVectors):
         super().__init__(tuning.spec, training)
         sizes, seed = {name: source.n_posts for name, source in training.sources.items()}, training.method.seed
         self.head, self.tuned_on = tuning.head, tuning.keys
-        self.targets = {target.sample for target in training.targets.values()}
+        self.samples = {target.sample for target in training.targets.values()}
         self.left_out, self.reserved = left_out_sources(sizes, seed), reserved_posts(sizes, seed)
         self.space_posts = _evenly([training.sources[name] for name in self.left_out or sorted(sizes)], _SPACE_POSTS)
 
@@ -168,15 +153,15 @@ class _TunedVectors(_SourceVectors):
         """The part of a held-out source's first posts that tuning left alone."""
         return Sampled(head.ref, min(head.n_posts, self.reserved[name], VALIDATION_POSTS))
 
-    def _pooled_heads(self, problem: Problem) -> list[Sampled]:
+    def _pooled_heads(self, target: Target) -> list[Sampled]:
         return self.space_posts
 
-    def _member_groups(self, problem: Problem) -> list[list[Sampled]]:
+    def _member_groups(self, target: Target) -> list[list[Sampled]]:
         # A held-out source stands for a target that has no sibling.
-        siblings = self.scheduler.require(problem.selection.result).siblings if problem.target in self.targets else []
-        return [_evenly(self._heads(problem, siblings), SIBLING_POSTS)] if siblings else []
+        siblings = self.scheduler.require(target.selection.result).siblings if target.sample in self.samples else []
+        return [_evenly(self._heads(target, siblings), SIBLING_POSTS)] if siblings else []
 
-    def _pooled(self, problem: Problem) -> Task:
+    def _pooled(self, target: Target) -> Task:
         return Task("the tuned head", pooled_from_head, (self._refs(self.space_posts), self.head), _SPACE_POSTS)
 
 
@@ -185,9 +170,9 @@ def _evenly(sources: Sequence[Sampled], n_posts: int) -> list[Sampled]:
     return [Sampled(source.ref, int(limit)) for source, limit in zip(sources, limits, strict=True)]
 
 
-def _validate(vectors: _SourceVectors, sources: Sources, problem: Problem) -> TransferParams:
+def _validate(vectors: _SourceVectors, sources: Sources, target: Target) -> TransferParams:
     """How far to move from the word model to the ensemble with the encoder."""
-    scheduler, n_classes, method = vectors.scheduler, problem.n_classes, problem.method
+    scheduler, n_classes, method = vectors.scheduler, target.n_classes, target.method
     # Without adaptation the encoder's pooled classifier still joins in, so its amounts are not the settings'.
     settings = method.transfer.model_copy(update={"adapt": True, "members": 1.0})
     words = validate_words(scheduler, sources, n_classes, method)
@@ -198,13 +183,13 @@ def _validate(vectors: _SourceVectors, sources: Sources, problem: Problem) -> Tr
 
     def trials() -> list[Task]:
         held_out = held_out_trials(scheduler, sources, n_classes, method, left_out)
-        heads = {name: vectors.unseen(name, one.target) for name, (one, _) in held_out.items()}
+        heads = {name: vectors.unseen(name, one.sample) for name, (one, _) in held_out.items()}
         held_out = {name: pair for name, pair in held_out.items() if heads[name].n_posts >= MIN_POSTS}
         scheduler.build(trial for _, trial in held_out.values())
         vectors.prepare([one for one, _ in held_out.values()], [heads[name] for name in held_out])
         params, tasks = scheduler.cache.add_value(words), []
         for name, (one, trial) in held_out.items():
-            posts = one.target.ref, embedded_ref(vectors.spec, heads[name]), vectors.tuned_on
+            posts = one.sample.ref, embedded_ref(vectors.spec, heads[name]), vectors.tuned_on
             arguments = *posts, trial.result, params, vectors.sources_of(one), method
             tasks.append(Task("hold out with the encoder", _trial, arguments, heads[name].n_posts))
         return tasks

@@ -6,7 +6,7 @@ All that is known of one is how it ranks the target's posts.
 import csv
 import io
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,22 +20,17 @@ from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
 from tollspark.core.settings import Method, TollSettings
 from tollspark.core.stored import stored
-from tollspark.encoder.classifier import ClassifierSpec, valence_of
+from tollspark.encoder.classifier import valence_of
 from tollspark.fs.files import file_system
 from tollspark.model.decisions import centred, expected_rank
 from tollspark.model.linear import Linear, fold
 from tollspark.model.predictor import Predictor
 from tollspark.model.views import ClassifierView, QuantileMap, TableView, values_at
-from tollspark.store.cache import Cache
 from tollspark.store.models import Models
 from tollspark.store.output import find_run
 from tollspark.text.product import column_counts
-from tollspark.training.adaptation import MIN_POSTS, agreement_with, run_toll
-from tollspark.training.embedding import embed_samples, embedded_ref
-from tollspark.training.encoder import Embedded
-from tollspark.training.sample import Sample, Sampled, ScoreTable, sample_order
-from tollspark.training.targets import TargetPosts, Training, ViewFit, ViewPlan
-from tollspark.training.tasks import Call
+from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit, agreement_with, run_toll
+from tollspark.training.sample import Answers, Sample, sample_order
 
 _START, _KNOTS = 0.4, 16
 # Trust grows from none to full between these correlations with the rest of the model, less chance.
@@ -78,10 +73,9 @@ def weigh(
     return share, ViewFit(None, [row | {"agreement": float(agreement[1]), "final_weight": share}], warnings)
 
 
-def fit_scores(
-    name: str, keys: np.ndarray, scores: np.ndarray, target: TargetPosts, base: Predictor, method: Method
-) -> ViewFit:
-    """A TableView of the `scores` (n,), on any scale, that a model gave to the posts with these text `keys` (n,)."""
+def fit_scores(answers: Answers, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+    """A view that speaks on the posts that a teacher has scored, and runs its classifier, if any, on the others."""
+    name, keys, scores = answers.teacher or "", answers.posts.keys, np.asarray(answers.scores, np.float64)
     order = np.argsort(keys)
     own = values_at(target.keys, keys[order], scores[order])
     covered = ~np.isnan(own)
@@ -90,7 +84,9 @@ def fit_scores(
         return weigh(name, target.rows[covered], anchor, anchor, method.toll)[1]
     quantiles = match_quantiles(own[covered], anchor)
     share, fit = weigh(name, target.rows[covered], anchor, quantiles(own[covered]), method.toll)
-    return replace(fit, view=TableView(share / (1 - share), quantiles, keys[order], scores[order])) if share else fit
+    table = share / (1 - share), quantiles, keys[order], scores[order]
+    view = ClassifierView(*table, answers.classifier) if answers.classifier else TableView(*table)
+    return replace(fit, view=view) if share else fit
 
 
 def match_quantiles(scores: np.ndarray, anchor: np.ndarray) -> QuantileMap:
@@ -103,51 +99,19 @@ def match_quantiles(scores: np.ndarray, anchor: np.ndarray) -> QuantileMap:
     return QuantileMap(knots, np.array([ranked[group].mean(axis=0) for group in groups]))
 
 
-@dataclass(frozen=True)
-class TableTrainer:
-    """Weighs a table of scores."""
+def fit_exported(exported: Exported, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
+    """It is linear in the same features, so its part for this target's columns folds into the word model.
 
-    table: ScoreTable
-
-    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
-        """A view that speaks on the posts in the table."""
-        return fit_scores(self.table.name, self.table.posts.keys, self.table.scores, target, base, method)
-
-
-@dataclass(frozen=True)
-class ClassifierTrainer:
-    """Weighs a sequence classifier, by its `scores` of the target's posts."""
-
-    name: str
-    spec: ClassifierSpec
-    scores: Embedded
-
-    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
-        """A view that remembers those scores, and runs the classifier on other posts."""
-        scores = self.scores.vectors[target.used, 0].astype(np.float64)
-        fit = fit_scores(self.name, target.keys, scores, target, base, method)
-        return replace(fit, view=ClassifierView(**vars(fit.view), spec=self.spec)) if fit.view else fit
-
-
-@dataclass(frozen=True)
-class ExportedTrainer:
-    """Weighs another team's classifier."""
-
-    exported: Exported
-
-    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
-        """It is linear in the same features, so its part for this target's columns folds into the word model.
-
-        Feature versions hash plain words alike, so a classifier of an earlier one still serves.
-        """
-        columns, native, model = column_counts(target.rows)[0], ~target.foreign, base.model
-        theirs, rows = Linear(columns, self.exported.linear.weights_at(columns)), target.rows[native]
-        share, fit = weigh(self.exported.name, rows, target.log_odds(base)[native], theirs.log_odds(rows), method.toll)
-        if not share:
-            return fit
-        own, self_trained = fold([(1 - share, model.own), (share, theirs)]), fold([(1 - share, model.self_trained)])
-        pooled_weight = (1 - share) * model.pooled_weight
-        return replace(fit, model=replace(model, pooled_weight=pooled_weight, own=own, self_trained=self_trained))
+    Feature versions hash plain words alike, so a classifier of an earlier one still serves.
+    """
+    columns, native, model = column_counts(target.rows)[0], ~target.foreign, base.model
+    theirs, rows = Linear(columns, exported.linear.weights_at(columns)), target.rows[native]
+    share, fit = weigh(exported.name, rows, target.log_odds(base)[native], theirs.log_odds(rows), method.toll)
+    if not share:
+        return fit
+    own, self_trained = fold([(1 - share, model.own), (share, theirs)]), fold([(1 - share, model.self_trained)])
+    pooled_weight = (1 - share) * model.pooled_weight
+    return replace(fit, model=replace(model, pooled_weight=pooled_weight, own=own, self_trained=self_trained))
 
 
 def on_scale(linear: Linear, n_classes: int) -> Linear:
@@ -157,63 +121,10 @@ def on_scale(linear: Linear, n_classes: int) -> Linear:
     return Linear(linear.columns, centred(linear.weights @ mapping))
 
 
-class ExportedPlan(ViewPlan):
-    """Reads each run in `outside.runs`."""
-
-    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
-        self.inputs = [cache.add_value(_read(path, n_classes)) for path in method.outside.runs]
-
-    @staticmethod
-    def is_on(method: Method) -> bool:
-        """Whether `outside.runs` names any."""
-        return bool(method.outside.runs)
-
-    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
-        """One per run, the same for every target."""
-        return dict.fromkeys(posts, [Call("exported", ExportedTrainer, (ref,)) for ref in self.inputs])  # noqa: RUF024
-
-
-def _read(path: str, n_classes: int) -> Exported:
+def read_exported(path: str, n_classes: int) -> Exported:
+    """The pooled classifier of a run in `outside.runs`."""
     run = find_run(path)
     return Exported(path, on_scale(Models.of(run).pooled(run.manifest.fallback.pooled_id).linear, n_classes))
-
-
-class ClassifierPlan(ViewPlan):
-    """Finds each model in `outside.classifiers`."""
-
-    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:
-        self.named = {name: ClassifierSpec.of(name, method.encoder.max_tokens) for name in method.outside.classifiers}
-        self.specs = list(self.named.values())
-
-    @staticmethod
-    def is_on(method: Method) -> bool:
-        """Whether `outside.classifiers` names any."""
-        return bool(method.outside.classifiers)
-
-    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
-        """One per classifier, once it has scored the posts."""
-        for spec in self.specs:
-            embed_samples(training.scheduler, spec, posts.values())
-        return {
-            target: [
-                Call("classifier", ClassifierTrainer, (name, spec, embedded_ref(spec, own)))
-                for name, spec in self.named.items()
-            ]
-            for target, own in posts.items()
-        }
-
-
-class TablePlan(ViewPlan):
-    """Tables name posts by id, so the sample stage has already matched them to each target."""
-
-    @staticmethod
-    def is_on(method: Method) -> bool:
-        """Whether `outside.tables` names any."""
-        return bool(method.outside.tables)
-
-    def trainers(self, training: Training, posts: Mapping[str, Sampled]) -> dict[str, list[Call]]:
-        """One per table."""
-        return {name: [Call("table", TableTrainer, (ref,)) for ref in training.targets[name].tables] for name in posts}
 
 
 def read_scores(path: str) -> Scores:
@@ -265,9 +176,9 @@ def _score(value: Any, where: str) -> float | None:
     return None if math.isnan(score) else score
 
 
-def score_table(name: str, scored: list[tuple[str, str, float]], seed: int) -> ScoreTable:
+def score_table(name: str, scored: list[tuple[str, str, float]], seed: int) -> Answers:
     """Make a table of each post's text, subject and score. Copies of a text with one subject share their mean score."""
     posts = Sample.of([one[0] for one in scored], subjects=[one[1] for one in scored])
     _, firsts, which = np.unique(sample_order(posts.keys, seed), return_index=True, return_inverse=True)
     means = np.bincount(which, [score for *_, score in scored]) / np.bincount(which)
-    return ScoreTable(name, posts.take(firsts), means)
+    return Answers(teacher=name, posts=posts.take(firsts), scores=means)

@@ -18,7 +18,7 @@ from tollspark.store.output import Output
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_PAIR
 from tollspark.training.profiles import similarity_words
-from tollspark.training.sample import Sources, UserLabels, sample_order
+from tollspark.training.sample import Answers, Sources, sample_order
 from tollspark.training.search_terms import masks_grammar
 from tollspark.training.targets import Target, Training
 
@@ -38,21 +38,17 @@ def sources_fingerprint(sources: Sources, scale: Scale) -> str:
     return fingerprint({name: source.ref for name, source in sources.items()}, scale.values)
 
 
-def fingerprints_of(training: Training, name: str, scale: Scale) -> dict[str, str]:
+def fingerprints_of(training: Training, target: Target, scale: Scale) -> dict[str, str]:
     """A target's fingerprints, each under the name of the reason to refit when it changes. Code is not one."""
-    target, views = training.targets[name], training.views
     shared, own = ({key: source.ref for key, source in group.items()} for group in (training.sources, target.sources))
     # A pretrained model's or a table's content can change while its name stays.
-    members = (
-        [spec.checkpoint.digest for view in views for spec in view.specs],
-        [ref for view in views for ref in view.inputs],
-    )
+    members = [spec.checkpoint.digest for spec in training.specs], list(training.exported)
     return {
         "settings_changed": fingerprint(training.method.model_dump(exclude_defaults=True), _BASIS_VERSION),
         "sources_changed": sources_fingerprint(training.sources, scale),
-        "labels_changed": fingerprint(target.user_labels),
+        "labels_changed": fingerprint(target.labels),
         "overlap_changed": fingerprint(own) if own != shared else "",
-    } | ({"members_changed": fingerprint(members, target.tables)} if views else {})
+    } | ({"members_changed": fingerprint(members, target.scores)} if training.has_views else {})
 
 
 @stored("sourcesketch", "names sizes hashes")
@@ -98,8 +94,10 @@ class Assignment:
     status: str
     """`new`, `kept`, `replaced`, or `pooled`."""
     reason: str | None = None
-    replaces: RunFolder | None = None
-    """The run that holds the model that this one replaces."""
+    last: RunFolder | None = None
+    """The run that holds the target's last model and themes."""
+    themes: str | None = None
+    """The id of its themes, once they are in the run's `models/`."""
 
 
 def last_holders(output: Output, before: str, names: Collection[str]) -> dict[str, RunFolder]:
@@ -114,10 +112,10 @@ def last_holders(output: Output, before: str, names: Collection[str]) -> dict[st
 
 
 def refit_reason(
-    name: str, target: Target, basis: dict[str, str], holder: RunFolder, settings: RefitSettings, cache: Cache
+    target: Target, basis: dict[str, str], holder: RunFolder, settings: RefitSettings, cache: Cache
 ) -> str | None:
     """Why the holder's model will not do, or None."""
-    entry = holder.manifest.models[name]
+    entry = holder.manifest.models[target.name]
     if not entry.basis:
         return "had_no_own_model"
     if entry.method_version == 1:
@@ -139,7 +137,7 @@ def refit_reason(
     return None
 
 
-def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | None, others: set[int] | None) -> bool:
+def has_learned(run: RunFolder, entry: ModelEntry, user_labels: Answers | None, others: frozenset[int] | None) -> bool:
     """Whether the model was given each of these labels, and none for a text whose key is not among `others` either.
 
     With None for `others`, it may have been given any further labels.
@@ -152,9 +150,9 @@ def has_learned(run: RunFolder, entry: ModelEntry, user_labels: UserLabels | Non
     return learned >= present and (others is None or others.issuperset(key for key, _ in learned - present))
 
 
-def carried_anchor(name: str, target: Target, holder: RunFolder, cache: Cache) -> Ref[Anchor] | None:
+def carried_anchor(target: Target, holder: RunFolder, cache: Cache) -> Ref[Anchor] | None:
     """The sample's shares by the holder's model, if that sees a swing. A fresh estimate would flatten it."""
-    predictor = Models.of(holder).open(holder.manifest.models[name].model_id)
+    predictor = Models.of(holder).open(holder.manifest.models[target.name].model_id)
     found, estimator = (
         predictor.predict(cache.load(target.sample.ref).batch(), use_budget=False),
         predictor.model.estimator,

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from tollspark.core.stored import stored
 from tollspark.core.subjects import keys_with_subjects, split_rivals, with_rivals
+from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.model.batch import Batch
 from tollspark.store.cache import Ref
 from tollspark.text.features import FEATURE_VERSION, keys_of, read, rows_of, text_keys
@@ -212,22 +213,19 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
 
 
-@stored("labels", "posts random shares")
-@dataclass(frozen=True)
-class UserLabels:
-    """Target posts that the user labelled. `random` marks those that were drawn at random."""
+@stored("answers", "teacher posts random shares scores classifier")
+@dataclass(frozen=True, kw_only=True)
+class Answers:
+    """What one teacher says of some of a target's posts: labels, which stand, or `scores`, which are weighed."""
 
+    teacher: str | None = None
+    """Its name in `diagnostics/members`. People have none."""
     posts: Sample
-    random: np.ndarray
+    random: np.ndarray | None = None
+    """Marks (n,) the labelled posts that were drawn at random."""
     shares: np.ndarray | None = None
     """The class shares (K,) that the user stated for the whole target."""
-
-
-@stored("scoretable", "name posts scores")
-@dataclass(frozen=True)
-class ScoreTable:
-    """The posts of one target that a table scores, in seeded order. A higher score (n,) is a higher class."""
-
-    name: str
-    posts: Sample
-    scores: np.ndarray
+    scores: np.ndarray | None = None
+    """(n,), on any scale. A higher score is a higher class."""
+    classifier: ClassifierSpec | None = None
+    """The model that gave the scores, if it can score any other post too."""

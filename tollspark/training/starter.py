@@ -11,10 +11,9 @@ from tollspark.core.stored import stored
 from tollspark.model.batch import OK
 from tollspark.model.decisions import expected_rank
 from tollspark.model.linear import Pooled
-from tollspark.training.problems import pooled_task
 from tollspark.training.profiles import STARTER_PREFIX
 from tollspark.training.sample import Sample, Sampled, Sources, pool
-from tollspark.training.targets import Training
+from tollspark.training.targets import Training, pooled_task
 from tollspark.training.tasks import Task
 from tollspark.training.word_classifier import vocabulary_of
 

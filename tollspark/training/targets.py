@@ -1,26 +1,30 @@
-"""What training takes and gives for each target, and what it asks of each view beyond words."""
+"""A target with all that it may learn from, the tasks that give it its word classifiers, and what training shares."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 
 from tollspark.core.progress import Progress
 from tollspark.core.settings import Method
 from tollspark.encoder.checkpoint import TunedWeights
-from tollspark.model.batch import Batch, Spec
+from tollspark.encoder.classifier import ClassifierSpec
+from tollspark.encoder.runtime import EncoderSpec
+from tollspark.model.batch import Spec
 from tollspark.model.linear import Pooled
-from tollspark.model.predictor import Predictor, TargetModel
+from tollspark.model.predictor import TargetModel
 from tollspark.model.shares import Anchor
-from tollspark.model.views import View
+from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
-from tollspark.training.problems import Problem
-from tollspark.training.profiles import STARTER_PREFIX
-from tollspark.training.sample import Sampled, ScoreTable, Sources, UserLabels
-from tollspark.training.tasks import Call, TaskScheduler
+from tollspark.store.run import RunFolder
+from tollspark.training.outside import Exported, read_exported
+from tollspark.training.profiles import STARTER_PREFIX, Selection, plan_members, profile_of
+from tollspark.training.sample import Answers, Sampled, Sources
+from tollspark.training.search_terms import named_source
+from tollspark.training.tasks import Call, Task, TaskScheduler
+from tollspark.training.word_classifier import train_member, train_pooled
 
 # Validation is repeated for a target only if it shares this much of some source; less cannot sway it.
 _LARGE_OVERLAP = 0.1
@@ -28,15 +32,62 @@ _LARGE_OVERLAP = 0.1
 
 @dataclass(frozen=True)
 class Target:
-    """A target's sample, and all that it may learn from."""
+    """A collection that needs a model, or a held-out source that stands in for one."""
 
+    name: str
     sample: Sampled
     sources: Sources
     """The sources without the posts that this target also holds."""
-    user_labels: Ref[UserLabels] | None = None
-    tables: tuple[Ref[ScoreTable], ...] = ()
+    n_classes: int
+    method: Method
+    """That of its word model. No other view's settings are part of it, so they cost no retraining."""
+    labels: Ref[Answers] | None = None
+    scores: tuple[Ref[Answers], ...] = ()
+    textless: frozenset[int] = frozenset()
+    """The text keys of its labels that are stored without their text."""
+    has_lost_labels: bool = False
+    """Some of the given labels, which may be its own, name no post that could be found."""
+    left_out: int = 0
+    """How many source posts it holds too."""
+    last: RunFolder | None = None
+    """The run that holds its last model."""
+    reason: str | None = None
+    """Why that model will not do."""
+    basis: Mapping[str, str] = field(default_factory=dict)
+    """The fingerprints of what a new one learns from."""
     anchor: Ref[Anchor] | None = None
     """Its shares by the model that is being replaced, if that one sees a swing."""
+
+    @property
+    def pooled(self) -> Task:
+        """The task that trains on all its sources."""
+        return pooled_task(self.sources, self.n_classes, self.method)
+
+    @property
+    def selection(self) -> Task:
+        """The task that chooses among its sources, from their profiles."""
+        profiles = {name: profile_task(source, self.n_classes).result for name, source in sorted(self.sources.items())}
+        target, method = profile_task(self.sample, self.n_classes).result, self.method
+        return Task(
+            "select",
+            plan_members,
+            (profiles, target, method.selection, method.members, method.seed),
+            10 * len(profiles),
+        )
+
+    def members(self, selection: Selection) -> list[Task]:
+        """A task to train each chosen group of sources with the target; none if adaptation is off."""
+        if not self.method.transfer.adapt:
+            return []
+        return [
+            Task(
+                "train a pair",
+                train_member,
+                (_named(self.sources, group), self.sample.ref, self.n_classes, self.method.members),
+                cost=2 * min(sum(self.sources[name].n_posts for name in group), 4000) + min(self.sample.n_posts, 4000),
+            )
+            for group in selection.groups
+        ]
 
 
 @dataclass(frozen=True)
@@ -69,30 +120,45 @@ class Training:
 
     scheduler: TaskScheduler
     sources: Sources
-    targets: Mapping[str, Target]
     n_classes: int
     method: Method
-    views: "Sequence[ViewPlan]"
     progress: Progress
+    exported: Sequence[Ref[Exported]]
+    encoder: EncoderSpec | None
+    classifiers: Mapping[str, ClassifierSpec]
+    targets: Mapping[str, Target] = field(default_factory=dict)
     unreliable: Mapping[str, str] = field(default_factory=dict)
     """The sources that were left out, because their labels look `random` or `inverted`."""
+
+    @classmethod
+    def of(
+        cls, scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method, progress: Progress
+    ) -> "Training":
+        """Without targets yet. Raises InputError if the settings name an outside model that cannot be used."""
+        exported = [scheduler.cache.add_value(read_exported(path, n_classes)) for path in method.outside.runs]
+        encoder = None if method.encoder.model is None else EncoderSpec.of(method.encoder)
+        classifiers = {name: ClassifierSpec.of(name, method.encoder.max_tokens) for name in method.outside.classifiers}
+        return cls(scheduler, sources, n_classes, method, progress, exported, encoder, classifiers)
+
+    def target(self, name: str, sample: Sampled, sources: Sources, **facts: Any) -> Target:
+        """A target for this training."""
+        return Target(name, sample, sources, self.n_classes, self.method.words_only(), **facts)
+
+    @property
+    def specs(self) -> list[Spec]:
+        """The pretrained models that executors will need."""
+        return [*filter(None, [self.encoder]), *self.classifiers.values()]
+
+    @property
+    def has_views(self) -> bool:
+        """Whether anything joins the word models."""
+        return bool(self.specs or self.exported or self.method.outside.tables)
 
     @property
     def starter(self) -> Literal["alone", "joined"] | None:
         """`alone` if the starter set is all of the sources, `joined` if it is part of them, or else None."""
         bundled = [name.startswith(STARTER_PREFIX) for name in self.sources]
         return "alone" if all(bundled) else "joined" if any(bundled) else None
-
-    def problem(self, name: str) -> Problem:
-        """A target's word model, as a problem. No other view's settings are part of it, so they cost no retraining."""
-        return Problem(
-            self.targets[name].sample, self.targets[name].sources, self.n_classes, self.method.words_only(), name
-        )
-
-    @property
-    def problems(self) -> list[Problem]:
-        """In the order of `targets`."""
-        return [self.problem(name) for name in self.targets]
 
     def validation_sources(self, name: str) -> Sources:
         """All sources, unless the target holds so much of one that validating on it would flatter the target."""
@@ -104,75 +170,57 @@ class Training:
         return own if overlaps else self.sources
 
 
-class ViewPlan(ABC):
-    """Finds and checks what the settings name for one view, and later prepares its trainers."""
-
-    specs: Sequence[Spec] = ()
-    """The pretrained models that executors will need."""
-    inputs: Sequence[Ref] = ()
-    """What else it read. A target is refitted when these or the specs change."""
-    languages: Sequence[str] = ()
-    """Those that its view reads even if no source is in them."""
-    weights: Ref[TunedWeights] | None = None
-    """Tuned weights that its views need beside the models, once it is `prepared`."""
-
-    def __init__(self, method: Method, n_classes: int, cache: Cache) -> None:  # noqa: B027 (most plans need none)
-        """Raises InputError for settings that cannot work."""
-
-    @staticmethod
-    @abstractmethod
-    def is_on(method: Method) -> bool:
-        """Whether the settings ask for this view."""
-
-    def prepared(self, training: "Training") -> "ViewPlan":
-        """This plan once it has learned what depends on the training's sources alone."""
-        return self
-
-    @abstractmethod
-    def trainers(self, training: "Training", posts: Mapping[str, Sampled]) -> Mapping[str, list[Call]]:
-        """For each target in `posts`, calls that each make a ViewTrainer. Costly work goes to the scheduler."""
+def without_texts(cache: Cache, source: Sampled, keys: np.ndarray) -> Sampled | None:
+    """A source less the posts with these sorted text keys, or None if that leaves none."""
+    sample = cache.load(source.ref)
+    own = places_of(sample.keys, keys) < 0
+    if own.all():
+        return source
+    return Sampled(cache.add_value(sample.take(own)), int(own.sum())) if own.any() else None
 
 
-@dataclass(frozen=True)
-class TargetPosts:
-    """The u posts that views are fitted on: the `used` (u,) places of a batch. The others cannot be read."""
-
-    batch: Batch
-    used: np.ndarray
-    rows: sparse.csr_matrix
-    """Their word features (u, N_FEATURES)."""
-    foreign: np.ndarray
-    """Which (u,) are in a language that the word model cannot read."""
-    known: np.ndarray
-    """The rank (u,) of the user's label, or NaN."""
-
-    @property
-    def keys(self) -> np.ndarray:
-        """Their text keys (u,)."""
-        return self.batch.keys[self.used]
-
-    def take(self, which: np.ndarray) -> "TargetPosts":
-        """Some of them, by a mask (u,)."""
-        return TargetPosts(self.batch, self.used[which], self.rows[which], self.foreign[which], self.known[which])
-
-    def log_odds(self, predictor: Predictor) -> np.ndarray:
-        """A predictor's class-balanced log-odds (u, K) for them."""
-        return predictor.combine(self.batch, self.used).log_odds
+def without_texts_of(cache: Cache, sources: Sources, held_out: Iterable[Sampled]) -> Sources:
+    """The sources less every post that a held-out collection also holds, which would flatter the result."""
+    keys = np.unique(np.concatenate([cache.load(one.ref).keys for one in held_out]))
+    return {name: rest for name, source in sources.items() if (rest := without_texts(cache, source, keys))}
 
 
-@dataclass(frozen=True)
-class ViewFit:
-    """What a trainer adds: a `view`, unless that earned no weight, and rows for `diagnostics/members`."""
-
-    view: View | None
-    members: Sequence[dict[str, Any]]
-    warnings: Sequence[str] = ()
-    model: TargetModel | None = None
-    """The base's model, if the trainer changed it."""
+@functools.lru_cache(8192)
+def profile_task(collection: Sampled, n_classes: int) -> Task:
+    """The task that profiles a sample. It is kept, since every target asks for every source's."""
+    return Task("profile", profile_of, (collection.ref, n_classes), collection.n_posts)
 
 
-class ViewTrainer(Protocol):
-    """Holds what one view learned from the sources, or was given."""
+def _named(sources: Sources, names: Iterable[str]) -> list[Call]:
+    return [Call("name", named_source, (sources[name].ref, name)) for name in names]
 
-    def fit(self, target: TargetPosts, base: Predictor, method: Method) -> ViewFit:
-        """Fit the view to a target. `base` is the model so far, without the views that vote."""
+
+def pooled_task(sources: Sources, n_classes: int, method: Method) -> Task:
+    """The task that trains one classifier on all these sources."""
+    refs, limit = _named(sources, sorted(sources)), method.sampling.pooled_posts
+    cost = min(sum(source.n_posts for source in sources.values()), limit)
+    return Task("train the pool", train_pooled, (refs, n_classes, limit, method.members), cost)
+
+
+def build_profiles(scheduler: TaskScheduler, collections: Iterable[Sampled], n_classes: int) -> None:
+    """Pivot statistics for every collection."""
+    scheduler.build(profile_task(collection, n_classes) for collection in collections)
+
+
+def build_selections(scheduler: TaskScheduler, targets: Sequence[Target]) -> list[Ref[Selection]]:
+    """H-similarity of every source to each target, then the greedy choice among them."""
+    tasks = [target.selection for target in targets]
+    scheduler.build(tasks)
+    return [task.result for task in tasks]
+
+
+def build_members(
+    scheduler: TaskScheduler, targets: Sequence[Target], selections: Sequence[Ref[Selection]]
+) -> list[list[Ref]]:
+    """The pooled classifiers and every chosen pair's. Returns each target's members."""
+    members = [
+        [] if selection in scheduler.failures else target.members(scheduler.cache.load(selection))
+        for target, selection in zip(targets, selections, strict=True)
+    ]
+    scheduler.build([*(target.pooled for target in targets), *(task for tasks in members for task in tasks)])
+    return [[task.result for task in tasks] for tasks in members]

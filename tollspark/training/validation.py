@@ -10,10 +10,10 @@ from tollspark.model.trust import TransferParams
 from tollspark.store.cache import Ref, code_version, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.adaptation import MIN_POSTS
-from tollspark.training.problems import Problem, build_members, build_profiles, build_selections, without_texts_of
 from tollspark.training.profiles import SIBLING_SIMILARITY, STARTER_PREFIX, Selection
 from tollspark.training.sample import Sample, Sampled, Sources
 from tollspark.training.search_terms import names_of
+from tollspark.training.targets import Target, build_members, build_profiles, build_selections, without_texts_of
 from tollspark.training.tasks import Task, TaskScheduler
 from tollspark.training.transfer import MIN_SOURCES, Trial, choose_params, group_similar, unvalidated
 from tollspark.training.word_classifier import Member
@@ -61,28 +61,28 @@ def _draw(sources: Sources, seed: int) -> list[str]:
     return [names[index] for index in order[:_HELD_OUT_SOURCES]]
 
 
-def _problems(
+def _as_targets(
     scheduler: TaskScheduler, sources: Sources, names: list[str], n_classes: int, method: Method
-) -> dict[str, Problem]:
+) -> dict[str, Target]:
     heads = {}
     for name in names:
         head = scheduler.cache.load(sources[name].ref).head(_HELD_OUT_POSTS)
         heads[name] = Sampled(scheduler.cache.add_value(head), len(head))
     build_profiles(scheduler, [*sources.values(), *heads.values()], n_classes)
-    among = build_selections(scheduler, [Problem(head, heads, n_classes, method) for head in heads.values()])
+    among = build_selections(scheduler, [Target(name, heads[name], heads, n_classes, method) for name in heads])
     similarities = [scheduler.require(ref).similarities for ref in among]
     groups = group_similar(np.array([[row[name] for name in names] for row in similarities]))
 
     smaller = method.sampling.model_copy(update={"pooled_posts": min(method.sampling.pooled_posts, _POOLED_POSTS)})
-    method, problems = method.model_copy(update={"sampling": smaller}), dict[str, Problem]()
+    method, targets = method.model_copy(update={"sampling": smaller}), dict[str, Target]()
     for group in groups:
         held = [names[index] for index in group]
         left_out = {*held, *_siblings(held, dict(zip(names, similarities, strict=True)), sources)}
         others = {name: source for name, source in sources.items() if name not in left_out}
         rest = without_texts_of(scheduler.cache, others, [heads[name] for name in held])
-        problems |= {name: Problem(heads[name], rest, n_classes, method, name) for name in held if rest}
-    build_profiles(scheduler, [source for one in problems.values() for source in one.sources.values()], n_classes)
-    return problems
+        targets |= {name: Target(name, heads[name], rest, n_classes, method) for name in held if rest}
+    build_profiles(scheduler, [source for one in targets.values() for source in one.sources.values()], n_classes)
+    return targets
 
 
 def _siblings(held: list[str], similarities: Mapping[str, Mapping[str, float]], sources: Sources) -> list[str]:
@@ -94,25 +94,25 @@ def _siblings(held: list[str], similarities: Mapping[str, Mapping[str, float]], 
 
 def held_out_trials(
     scheduler: TaskScheduler, sources: Sources, n_classes: int, method: Method, names: Sequence[str] = ()
-) -> dict[str, tuple[Problem, Task]]:
+) -> dict[str, tuple[Target, Task]]:
     """Each held-out source as a target, with its members trained, and the task that adapts a word model to it.
 
     Without `names`, the sources to hold out are drawn.
     """
-    named = _problems(scheduler, sources, list(names) or _draw(sources, method.seed), n_classes, method)
-    problems = list(named.values())
-    selections = build_selections(scheduler, problems)
-    members = build_members(scheduler, problems, selections)
+    named = _as_targets(scheduler, sources, list(names) or _draw(sources, method.seed), n_classes, method)
+    targets = list(named.values())
+    selections = build_selections(scheduler, targets)
+    members = build_members(scheduler, targets, selections)
     tasks = [
         Task(
             "hold out",
             _trial,
-            (problem.target.ref, problem.pooled.result, *parts, problem.method, problem.name),
-            problem.target.n_posts,
+            (target.sample.ref, target.pooled.result, *parts, target.method, target.name),
+            target.sample.n_posts,
         )
-        for problem, *parts in zip(problems, members, selections, strict=True)
+        for target, *parts in zip(targets, members, selections, strict=True)
     ]
-    return dict(zip(named, zip(problems, tasks, strict=True), strict=True))
+    return dict(zip(named, zip(targets, tasks, strict=True), strict=True))
 
 
 def _trial(

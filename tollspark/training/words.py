@@ -16,7 +16,7 @@ from tollspark.text.features import term_names
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
 from tollspark.training.calibration import calibrated, learn_from_labels
 from tollspark.training.profiles import Selection, similarity_words
-from tollspark.training.sample import Collection, Sample, UserLabels
+from tollspark.training.sample import Answers, Collection, Sample
 from tollspark.training.search_terms import names_of
 from tollspark.training.word_classifier import Member, scaled_rows
 
@@ -64,7 +64,7 @@ def fit_target_model(
     selection: Selection,
     params: TransferParams,
     method: Method,
-    user_labels: UserLabels | None = None,
+    user_labels: Answers | None = None,
     name: str = "",
     anchor: Anchor | None = None,
 ) -> TargetModel:
@@ -147,7 +147,7 @@ def pooled_model(
     )
 
 
-def _with_labelled(usable: Sample, user_labels: UserLabels | None) -> tuple[Sample, np.ndarray | None]:
+def _with_labelled(usable: Sample, user_labels: Answers | None) -> tuple[Sample, np.ndarray | None]:
     """These posts, then the labelled ones that they lack; and each post's given rank or NaN."""
     if user_labels is None:
         return usable, None

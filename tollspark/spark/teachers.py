@@ -1,8 +1,11 @@
-"""Target labels that the user gives on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`."""
+"""Finding the posts that teachers name by id, and making Answers of them. The teachers are people and score tables.
+
+People's labels are given on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`.
+"""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -20,7 +23,6 @@ from tollspark.spark.posts import Posts
 from tollspark.spark.run_scores import scores_of
 from tollspark.spark.sample import first_posts_of, settle_votes
 from tollspark.spark.tables import quoted
-from tollspark.store.cache import Ref
 from tollspark.store.labels import (
     POST_COLUMNS,
     StoredLabels,
@@ -46,26 +48,66 @@ from tollspark.training.labels import (
     require_few,
     without_repeated,
 )
+from tollspark.training.outside import MAX_SCORES, read_scores, score_table
 from tollspark.training.refit import last_holders
-from tollspark.training.sample import Sample, UserLabels
+from tollspark.training.sample import Answers, Sample
+from tollspark.training.targets import Target
 
 # Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
 _EARLIER_RUNS = 31
 
 
-@dataclass(frozen=True)
-class Gathered:
-    """The labelled posts of each target that has any, and what is known of the labels whose posts are not at hand."""
+def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[str, Target]:
+    """The targets with what each teacher says of their posts. Labels that the folder lacks join `job.new_labels`."""
+    labels, textless, some_unknown = _ask_people(job, posts, job.scale)
+    tables = [_ask_table(job, posts, path) for path in job.config.outside.tables]
+    for name, shares in job.config.known_shares.items():
+        if len(shares) != len(job.scale) or not any(abs(sum(shares) / whole - 1) <= 0.025 for whole in (1, 100)):
+            raise InputError(
+                f"known_shares gives {list(shares)} for {name}. Give a share for each of {list(job.scale.values)}, in "
+                "that order, so that they add up to 1 or to 100."
+            )
+        if name not in posts.ingested.collections:
+            job.warnings.append(f"known_shares names {name}, which is not one of this run's targets.")
+        own = labels.get(name, Answers(posts=Sample.of([]), random=np.zeros(0, bool)))
+        labels[name] = replace(own, shares=np.array(shares) / sum(shares))
+    return {
+        name: replace(
+            target,
+            labels=job.cache.add_value(labels[name]) if name in labels else None,
+            scores=tuple(job.cache.add_value(table[name]) for table in tables),
+            textless=frozenset(textless.get(name, ())),
+            has_lost_labels=some_unknown,
+        )
+        for name, target in targets.items()
+    }
 
-    by_target: dict[str, Ref[UserLabels]]
-    textless: dict[str, set[int]]
-    """By target, the text keys of the labels that are stored without their text."""
-    some_unknown: bool
-    """Some of the given labels name no post that could be found."""
+
+def _ask_table(job: Job, targets: Posts, path: str) -> dict[str, Answers]:
+    scores = read_scores(path)
+    ids = job.spark.createDataFrame([(post_id,) for post_id in {key[1] for key in scores}], "key string")
+    keys = F.explode(F.array_distinct(F.array("id", "source_id", "former_id"))).alias("key")
+    named = targets.frame.select("collection", "text", *SUBJECT_COLUMNS, keys).join(
+        F.broadcast(ids), "key", "left_semi"
+    )
+    if len(rows := named.limit(5 * MAX_SCORES + 1).collect()) > 5 * MAX_SCORES:
+        raise InputError(f"The ids in {path} each fit many posts. Give the ids of a run's `scores/`.")
+    found: dict[str, list[tuple[str, str, float]]] = {name: [] for name in targets.ingested.collections}
+    unused = set(scores)
+    about = targets.subjects.with_aliases(*([row[name] for row in rows] for name in SUBJECT_COLUMNS))
+    for row, subject in zip(rows, about or [""] * len(rows), strict=True):
+        if key := next((key for key in ((row.collection, row.key), ("", row.key)) if key in scores), None):
+            found[row.collection].append((row.text, subject, scores[key]))
+            unused.discard(key)
+    if unused:
+        job.warnings.append(
+            f"{len(unused):,} of the {len(scores):,} scores in {path} name no post of this run's targets."
+        )
+    return {name: score_table(path, sorted(own), job.config.seed) for name, own in found.items()}
 
 
-def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
-    """Put each target's labelled posts in the cache. Labels that the output folder lacks join `job.new_labels`."""
+def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answers], dict[str, set[int]], bool]:
+    """Each target's labelled posts and its `textless` labels, and whether some given labels name no post."""
     (store := StoredLabels(job.output)).upgrade()
     as_given = store.current()
     inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})
@@ -101,8 +143,7 @@ def gather_labels(job: Job, targets: Posts, scale: Scale) -> Gathered:
     for row, subject in zip(labels, about or [""] * len(labels), strict=True):
         if (rank := scale.rank_of(row["label"])) is not None:
             by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
-    refs = {name: job.cache.add_value(_settled(own, len(scale))) for name, own in by_target.items()}
-    return Gathered(refs, dict(textless), some_unknown)
+    return {name: _settled(own, len(scale)) for name, own in by_target.items()}, textless, some_unknown
 
 
 def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:
@@ -248,11 +289,11 @@ def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
     return sorted((row.asDict() for row in rows), key=str)
 
 
-def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> UserLabels:
+def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> Answers:
     keys, texts, subjects, ranks, random = zip(*sorted(rows), strict=True)
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
     votes = np.zeros((len(firsts), n_classes))
     np.add.at(votes, (which, list(ranks)), 1)
     about = [subjects[first] for first in firsts]
     posts = Sample.of([texts[first] for first in firsts], settle_votes(votes), subjects=about)
-    return UserLabels(posts, np.bincount(which, random) > 0)
+    return Answers(posts=posts, random=np.bincount(which, random) > 0)
