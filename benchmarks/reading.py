@@ -62,8 +62,8 @@ def watch(peaks: dict[str, float], done: threading.Event) -> None:
 def measure(path: Path) -> dict[str, float]:
     from tollspark.inputs.paths import resolve
     from tollspark.inputs.settings import InputSettings, InputSpec
+    from tollspark.pipeline.ingest import ingest
     from tollspark.session import spark_session
-    from tollspark.spark.posts import ingest
 
     log = path.with_suffix(".gc")
     os.environ["JAVA_TOOL_OPTIONS"] = f"-Xlog:gc:file={log}"

@@ -12,7 +12,7 @@ from tollspark.analysis.tables import schemas
 from tollspark.config import Config
 from tollspark.core.schemas import LABEL
 from tollspark.inputs.layouts import LAYOUTS
-from tollspark.store.manifest import RUN_VERSION, Manifest
+from tollspark.store.run import RUN_VERSION, Manifest
 
 ROOT = Path(__file__).parent.parent
 _MARKER = "## Every key\n"

@@ -7,7 +7,7 @@ this module.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tollspark.core.version import __version__
+from tollspark.core import __version__
 
 if TYPE_CHECKING:
     from tollspark.api.jobs import run

@@ -21,7 +21,7 @@ from tollspark.core.schemas import Row
 from tollspark.core.settings import Method
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.predictor import Predictor
-from tollspark.store.manifest import ModelEntry
+from tollspark.store.run import ModelEntry
 from tollspark.training.refit import Assignment
 
 N_DAYS, DAY_POSTS, PLANTED, PLANTINGS = 30, 300, 60, 10

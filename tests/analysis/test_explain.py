@@ -9,10 +9,9 @@ from click.testing import CliRunner
 
 from tests import synthetic
 from tests.report import runs
-from tollspark.analysis.explain import explain_post, explain_text
+from tollspark.analysis.explain import explain_post, explain_text, score_contributions, score_of
 from tollspark.cli.results import explain_command
 from tollspark.core.errors import InputError
-from tollspark.model.explanation import score_contributions, score_of
 from tollspark.text.features import text_keys
 
 GOOD, BAD = (synthetic.word("shared", rank, 0) for rank in (2, 0))

@@ -19,7 +19,7 @@ from tollspark.core.schemas import SMALL_TABLES
 from tollspark.fs.files import file_system
 from tollspark.model.linear import Linear, fold
 from tollspark.spark.results import quotes_in
-from tollspark.spark.sums import Summaries
+from tollspark.spark.score import Summaries
 from tollspark.spark.task import Summary
 from tollspark.text.features import FIRST_PAIR, FIRST_WORD, vectorize
 

@@ -5,7 +5,7 @@ from tests import synthetic
 from tests.report import runs
 from tollspark.analysis.copies import near_copies
 from tollspark.analysis.tables import SHARES, SUMMARY
-from tollspark.analysis.trust import LEVELS, verdict
+from tollspark.analysis.tables.summary import LEVELS, verdict
 from tollspark.core.scale import Scale
 from tollspark.model.trust import UNKNOWN, Trust
 from tollspark.text.features import text_keys

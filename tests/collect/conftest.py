@@ -4,7 +4,7 @@ import os
 import pytest
 
 from tests.collect.fake_x import TOKEN, FakeX
-from tollspark.collect.collector import collect
+from tollspark.cli.collect import collect
 from tollspark.collect.settings import CollectSettings
 from tollspark.fs.local import LocalFiles
 

@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from tests.collect.fake_x import TOKEN
-from tollspark.collect.collector import collect
+from tollspark.cli.collect import collect
 from tollspark.core.errors import InputError
 
 TOASTERS = {"name": "toasters", "query": "toaster"}

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tollspark.collect.collector import collect
+from tollspark.cli.collect import collect
 from tollspark.collect.storage import Folder, purge_collected
 from tollspark.core.errors import InputError
 

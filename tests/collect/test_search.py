@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from tests.collect.fake_x import DAY, written_at
-from tollspark.collect.collector import collect, estimate
+from tollspark.cli.collect import collect, estimate
 from tollspark.core.errors import InputError
 
 

@@ -4,9 +4,9 @@ import pytest
 from pydantic import ValidationError
 
 from tollspark.core.errors import InputError
-from tollspark.inputs.destination import Destination
 from tollspark.inputs.paths import matches, resolve
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.pipeline.ingest import Destination
 
 CSV = "id,text\n1,fine\n"
 

@@ -10,8 +10,7 @@ from py4j.protocol import Py4JError
 from tests.pipeline.team import exit_code
 from tests.sample_run import TARGETS, tollspark
 from tollspark import packing
-from tollspark.core.errors import InputError
-from tollspark.core.failures import mendable_cause
+from tollspark.core.errors import InputError, mendable_cause
 from tollspark.spark.executor import Executor
 from tollspark.spark.preflight import check_executors, compare
 

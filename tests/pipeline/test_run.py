@@ -126,10 +126,11 @@ def test_score_reproduces_run_and_falls_back_on_the_pooled_model(output, tmp_pat
     assert "pooled_model" in pd.read_parquet(latest(tmp_path / "out") / "summary")["warnings"].iloc[-1]
 
 
-def test_scoring_from_one_matrix_agrees_with_the_run(output):
+def test_scoring_from_one_matrix_agrees_with_the_run(output, posts):
     run, expected = find_run(str(output)), scores(output)
     ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
-    batch, groups = Batch(expected["text"].tolist()), groups_of(pa.chunked_array([expected["collection"].tolist()]))
+    texts = expected.merge(posts, on=["collection", "id"], how="left")["text"]
+    batch, groups = Batch(texts.tolist()), groups_of(pa.chunked_array([expected["collection"].tolist()]))
     found = Sentiment(ids, run.scale).annotate(batch, groups, Models(run.read_model, merged=[ids["007"]]))
     assert found["label"].to_pylist() == expected["label"].tolist()
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-5)

@@ -23,8 +23,8 @@ from tollspark.model.predictor import Predictor
 from tollspark.model.trust import TransferParams
 from tollspark.model.views import SCORERS
 from tollspark.store.codec import pack
-from tollspark.store.manifest import Manifest, ModelEntry
 from tollspark.store.output import Output
+from tollspark.store.run import Manifest, ModelEntry
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.refit import Assignment
 from tollspark.training.words import pooled_model

@@ -18,11 +18,10 @@ from tollspark.core.counts import Counts, Ingested
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
 from tollspark.inputs.cleaning import REJECT_SCHEMA, Rules
-from tollspark.inputs.destination import Destination
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
+from tollspark.pipeline.ingest import Destination, ingest
 from tollspark.spark import pieces, readers, settle, tables
-from tollspark.spark.posts import ingest
 from tollspark.spark.request import Request
 from tollspark.spark.roles import read_targets
 from tollspark.store.cache import Cache

@@ -14,8 +14,8 @@ from pyspark.sql import functions as F
 from tollspark.inputs.ids import families_of
 from tollspark.spark import scans, tables
 from tollspark.spark.parts import PART, ROW, parts_in
+from tollspark.spark.queries import aggregate_scores, day_number
 from tollspark.spark.scans import distinct_counts, repeated_hashes
-from tollspark.spark.sums import aggregate_scores, day_number
 from tollspark.spark.tables import Table, scan
 from tollspark.text.hashes import crc32, hash_numbers, hash_texts
 

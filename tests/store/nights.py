@@ -8,7 +8,7 @@ import duckdb
 from tollspark.config import Config
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SCORES, table_schema
-from tollspark.store.manifest import Alerts, Manifest, ModelEntry
+from tollspark.store.run import Alerts, Manifest, ModelEntry
 from tollspark.store.sql_views import write_views
 
 

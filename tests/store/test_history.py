@@ -12,8 +12,8 @@ from tests.store.nights import day, in_duckdb, in_spark, night, unfinished_night
 from tollspark.core.schemas import SCORES, table_schema
 from tollspark.fs.local import LocalFiles
 from tollspark.store.history import states
-from tollspark.store.manifest import RUN_VERSION
 from tollspark.store.output import Output
+from tollspark.store.run import RUN_VERSION
 
 POSTS = {("tram", "1"): 0, ("tram", "2"): 2}
 SCALE = (-1, 0, 1)

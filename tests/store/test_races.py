@@ -12,8 +12,8 @@ from tests.store.nights import day, night, unfinished_night, write_run
 from tollspark.core.errors import InputError
 from tollspark.fs import lease
 from tollspark.fs.local import LocalFiles
-from tollspark.inputs.destination import Destination
 from tollspark.pipeline import prune
+from tollspark.pipeline.ingest import Destination
 from tollspark.pipeline.purge import RunsFolder, purge_folders
 from tollspark.pipeline.purge_search import PostMatcher
 from tollspark.store.output import Output

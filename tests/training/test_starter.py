@@ -7,7 +7,7 @@ from tests import synthetic
 from tests.sample_run import SOURCES, read_csv
 from tollspark.core.scale import STARTER_SCALE
 from tollspark.core.settings import Method
-from tollspark.training.starter import starter_posts
+from tollspark.training.sources import starter_posts
 
 ROWS = read_csv(SOURCES)
 TEXTS, RANKS = [row["text"] for row in ROWS], np.array([STARTER_SCALE.rank_of(row["label"]) for row in ROWS])

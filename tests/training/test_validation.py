@@ -4,7 +4,7 @@ import pytest
 from tests import synthetic
 from tollspark.core.settings import TransferSettings
 from tollspark.training.adaptation import Outputs
-from tollspark.training.transfer import Trial, choose_params, group_similar
+from tollspark.training.validation import Trial, choose_params, group_similar
 
 
 def policy_for(outputs_of, n_classes, search=True):

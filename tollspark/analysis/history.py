@@ -14,8 +14,8 @@ from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent, clas
 from tollspark.core.schemas import Row
 from tollspark.model.shares import ShareEstimator
 from tollspark.store.cache import fingerprint
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models
+from tollspark.store.run import ModelEntry
 
 # The silence that marks a day as partial is so many hours, and so many mean gaps between its posts, longer than is
 # usual. Within the history it takes more, since nights are quiet.

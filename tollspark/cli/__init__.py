@@ -6,16 +6,14 @@ from collections.abc import Sequence
 
 import click
 
-from tollspark.core.errors import EXIT_USAGE, InputError
-from tollspark.core.failures import mendable_cause
-from tollspark.core.version import __version__
+from tollspark.core import __version__
+from tollspark.core.errors import EXIT_USAGE, InputError, mendable_cause
 from tollspark.session import require_whole_arguments
 
 _MODULES = {
-    "jobs": "demo run score ingest",
+    "jobs": "demo run score ingest evaluate",
     "setup": "init doctor pack",
     "collect": "collect",
-    "evaluate": "evaluate",
     "labels": "sample labels",
     "results": "report explain export",
     "folders": "runs purge",

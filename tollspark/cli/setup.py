@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tollspark.cli.options import inputs_of, with_config
+from tollspark.core import __version__
 from tollspark.core.errors import InputError, printable
-from tollspark.core.version import __version__
 
 if TYPE_CHECKING:
     from tollspark.config import Config

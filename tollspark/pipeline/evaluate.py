@@ -31,8 +31,8 @@ from tollspark.spark.roles import MAX_COLLECTIONS
 from tollspark.spark.sample import draw_samples
 from tollspark.spark.train import start_training
 from tollspark.store.cache import Cache, scratch_cache
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import predictor_of
+from tollspark.store.run import ModelEntry
 from tollspark.training.refit import Assignment
 from tollspark.training.sample import Sample, Sampled, Sources
 from tollspark.training.steps import learn_models

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from tollspark.config import Config
-from tollspark.core.failures import is_full_disk
+from tollspark.core.errors import is_full_disk
 from tollspark.session import spark_session
 from tollspark.store import history
 from tollspark.store.cache import Cache
@@ -129,7 +129,7 @@ def last_copies(output: Output, states: Mapping[str, str]) -> dict[str, int]:
     spark = spark_session()
     from pyspark.sql import functions as F
 
-    from tollspark.spark.run_scores import current, named, scores_of
+    from tollspark.spark.queries import current, named, scores_of
 
     published = [run_id for run_id, state in states.items() if state in (history.LATEST, history.PUBLISHED)]
     # Any published run's row outranks that of a run which is not published.

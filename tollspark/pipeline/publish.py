@@ -9,20 +9,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tollspark.core import __version__
 from tollspark.core.counts import Counts
 from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES, Row
-from tollspark.core.version import __version__
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.settings import Columns
 from tollspark.session import callers_session
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
-from tollspark.spark.run_scores import link, named, scores_of
+from tollspark.spark.queries import link, named, scores_of
 from tollspark.spark.tables import in_backticks
 from tollspark.store.history import drop_unused_posts
 from tollspark.store.labels import StoredLabels
-from tollspark.store.manifest import Alerts, Command, EventAlert, Manifest
-from tollspark.store.run import RunFolder
+from tollspark.store.run import Alerts, Command, EventAlert, Manifest, RunFolder
 from tollspark.store.sql_views import kept_types, write_views
 
 _MAX_EVENTS = 200

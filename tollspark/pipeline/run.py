@@ -21,9 +21,8 @@ from tollspark.spark.score import likely_scorer, write_scores
 from tollspark.spark.scorer import WORK
 from tollspark.spark.themes import assign_themes, use_saved_themes
 from tollspark.spark.train import assign_models, keep_models, sample_collections, use_saved_models
-from tollspark.store.manifest import Command
 from tollspark.store.output import Output
-from tollspark.store.run import RunFolder
+from tollspark.store.run import Command, RunFolder
 from tollspark.training import steps
 
 

@@ -10,8 +10,7 @@ import jinja2
 
 from tollspark.report import wording
 from tollspark.report.targets import Target, read_targets
-from tollspark.store.manifest import Manifest
-from tollspark.store.run import PostId, RunFolder, find_posts
+from tollspark.store.run import Manifest, PostId, RunFolder, find_posts
 
 Quotes = Mapping[PostId, str]
 

@@ -12,10 +12,10 @@ from dataclasses import replace
 
 from pyspark.sql import functions as F
 
+from tollspark.core import __version__
 from tollspark.core.counts import FileSummary
 from tollspark.core.errors import InputError
 from tollspark.core.schemas import SHORT_ID
-from tollspark.core.version import __version__
 from tollspark.fs.files import file_system
 from tollspark.inputs.columns import fold
 from tollspark.inputs.layouts.tools import IngestedPosts
@@ -23,10 +23,9 @@ from tollspark.inputs.paths import ResolvedInput, plain_name
 from tollspark.inputs.settings import InputSpec
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
+from tollspark.spark.queries import scores_of
 from tollspark.spark.roles import files_of
-from tollspark.spark.run_scores import scores_of
-from tollspark.store.manifest import RUN_VERSION
-from tollspark.store.run import RunFolder
+from tollspark.store.run import RUN_VERSION, RunFolder
 
 # A target that has been away for more runs than this goes on only under its very name.
 _RUNS = 31
@@ -131,28 +130,31 @@ class EarlierTargets:
     def require_same_columns(self, spec: InputSpec, files: Sequence[FileSummary]) -> None:
         """Refuse an input's `files` if the guess at a text, time or id column is not what it was for their target."""
         wishes = self._job.config.input.options_for(spec).columns
+        columns_of = functools.cache(self._columns_of)
         # A tool's layout is no guess.
         for file in (file for file in files if file.counts.read and not file.flavour):
-            run, before = self._files.get(_feed_of(file), (None, []))
-            if not (run or file.collection) and len(self._job.request.target_specs) == 1:
-                run, before = next((last for last in self._files.values() if not last[1][0].collection), (None, []))
-            before = [one for one in before if one.path == file.path] or before
+            feed = _feed_of(file)
+            if feed not in self._files and not file.collection and len(self._job.request.target_specs) == 1:
+                feed = next((name for name, (_, own) in self._files.items() if not own[0].collection), feed)
+            # The first release knew only the usual names, and posts keep the ids that it gave them as former ids.
+            if feed not in self._files or self._files[feed][0].manifest.format_version == 1:
+                continue
             for field, role in _FIELDS.items():
-                now, wish = file.columns.get(field, ""), getattr(wishes, field)
-                known = {one.columns.get(field, "") for one in before}
+                now, wish, by_path = file.columns.get(field, ""), getattr(wishes, field), columns_of(feed, field)
+                known = by_path.get(file.path) or by_path[None]
                 is_named = isinstance(wish, int) or (wish is not None and fold(wish) == fold(now))
-                # The first release knew only the usual names, and posts keep the ids that it gave them as former ids.
-                if (
-                    run
-                    and known
-                    and run.manifest.format_version > 1
-                    and not is_named
-                    and fold(now) not in map(fold, known)
-                ):
+                if not is_named and fold(now) not in map(fold, known):
                     raise InputError(
                         f"In {file.path}, {_called(now)} would be read as the {role}, where earlier runs read "
                         f"{_called(max(known))}. Name the right column, as in --set 'input.columns.{field}=\"{now}\"'."
                     )
+
+    def _columns_of(self, feed: str, field: str) -> dict[str | None, set[str]]:
+        """The columns that a field was read from, by path, and under None in any of the feed's files."""
+        found: dict[str | None, set[str]] = {}
+        for file, path in ((one, path) for one in self._files[feed][1] for path in (one.path, None)):
+            found.setdefault(path, set()).add(file.columns.get(field, ""))
+        return found
 
     def reused_ids(self, posts: Posts) -> dict[str, str]:
         """The cause for each target whose short ids mostly named other texts in its last run."""

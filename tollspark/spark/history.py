@@ -19,12 +19,10 @@ from tollspark.core.scale import Scale
 from tollspark.spark.continuity import reads_all_of
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
-from tollspark.spark.run_scores import current, link, named, scores_of
-from tollspark.spark.sums import aggregate_scores, day_number
-from tollspark.store.manifest import RUN_VERSION
+from tollspark.spark.queries import aggregate_scores, current, day_number, link, named, scores_of
 from tollspark.store.output import start_of
 from tollspark.store.purges import Records
-from tollspark.store.run import RunFolder
+from tollspark.store.run import RUN_VERSION, RunFolder
 from tollspark.training.refit import last_holders
 
 TargetDay = tuple[str, date | None]

@@ -16,9 +16,8 @@ from tollspark.spark.executor import Executor
 from tollspark.spark.preflight import check_executors
 from tollspark.spark.request import Request
 from tollspark.store.cache import Cache
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.output import Output
-from tollspark.store.run import RunFolder
+from tollspark.store.run import ModelEntry, RunFolder
 from tollspark.training.refit import Assignment
 from tollspark.training.tasks import OnDriver, TaskScheduler
 

@@ -4,7 +4,7 @@ import functools
 import json
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -16,13 +16,12 @@ from pyspark.sql import functions as F
 
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import STAGING, SUBJECT_COLUMNS
+from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.core.subjects import Subjects
 from tollspark.fs.base import TABLE_PREFIX, FileInfo
 from tollspark.fs.catalog import arrow_type, first_cells
-from tollspark.fs.files import file_system, file_systems
-from tollspark.inputs.cleaning import POSTS, REJECT_SCHEMA, REJECTS, Rules
-from tollspark.inputs.fields import by_value
+from tollspark.fs.files import file_systems
+from tollspark.inputs.cleaning import POSTS, REJECTS, Rules
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.formats.parquet import describe_schema
 from tollspark.inputs.ids import kind_of_ids
@@ -31,20 +30,18 @@ from tollspark.inputs.planning import check, plan_files
 from tollspark.inputs.settings import POST_COLUMNS, InputSettings, InputSpec
 from tollspark.inputs.stats import IngestStats
 from tollspark.spark.executor import Executor
-from tollspark.spark.parts import Encoding, Part
+from tollspark.spark.parts import Part
 from tollspark.spark.pieces import Inputs, Pieces, cached_pieces, stored_parts
-from tollspark.spark.relay import Relay, Steps
 from tollspark.spark.scans import select
 from tollspark.spark.scorer import PostsPart, Scorer
 from tollspark.spark.settle import DROPPED, settle_pieces, tables_of
-from tollspark.spark.tables import Table, looked_up, write_table
+from tollspark.spark.tables import Table, looked_up
 from tollspark.store.cache import Cache, fingerprint
-from tollspark.store.manifest import InputRecord
 from tollspark.store.posts import THREADS, StoredPosts, new_folder
 from tollspark.store.purges import Purged
+from tollspark.store.run import InputRecord
 
 Role = Literal["sources", "targets"]
-_FEW_VALUES = ["collection", "label", "lang"]
 
 
 @dataclass(frozen=True)
@@ -221,49 +218,3 @@ class Watched:
                 raise InputError(
                     f"{path} changed while it was being read. Start the job again once its writer has finished."
                 )
-
-
-def ingest(
-    spark: SparkSession,
-    given: "Sequence[ResolvedInput] | DataFrame",
-    role: Role,
-    settings: InputSettings,
-    folder: str,
-    purged: Purged | None = None,
-) -> Ingested:
-    """Write the tables `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
-    files = file_system(folder)
-    folder = files.absolute(folder)
-    files.delete(scratch := f"{folder}/{STAGING}")  # A killed ingest may have left it.
-    try:
-        posts = load_posts(spark, Cache(scratch), given, role, settings, Choice(purged=purged))
-        for table in POSTS, REJECTS:
-            files.delete(f"{folder}/{table}")
-        export = functools.partial(_export, Part(files, folder), posts.rules, posts.spellings, posts.ranks)
-        Relay({folder: f"{scratch}/relayed"}).run(Executor(spark), export, {one: [one] for one in posts.table.parts})
-        if posts.rejects.parts:
-            write_table(posts.rejects.frame, f"{folder}/{REJECTS}")
-        else:
-            Part(files, f"{folder}/{REJECTS}/part-00000.parquet").write([], REJECT_SCHEMA)
-        return posts.ingested
-    finally:
-        files.delete(scratch)
-
-
-def _export(
-    folder: Part, rules: Rules, spellings: Mapping[str, str], ranks: Mapping[str, int], parts: Iterator[Part]
-) -> Steps:
-    own = [*POST_COLUMNS[:-1], *SUBJECT_COLUMNS * rules.has_subjects, POST_COLUMNS[-1]]
-    types = dict(zip(rules.schema.names, rules.schema.types, strict=True)) | {"label_rank": pa.int32()}
-    schema = pa.schema([*((name, types[name]) for name in own), *rules.kept_types.items()])
-
-    def labelled(rows: pa.RecordBatch) -> pa.Table:
-        labels = by_value(rows["label"], lambda label: spellings.get(label, label), pa.string())
-        columns = [*rows.columns[: (place := own.index("label"))], labels, by_value(labels, ranks.get, pa.int32())]
-        return pa.table(columns + rows.columns[place + 1 :], schema=schema)
-
-    for part in parts:
-        batches = part.batches([*(name for name in own if name != "label_rank"), *rules.kept_columns.values()])
-        written = replace(folder, path=f"{folder.path}/{POSTS}/part-{fingerprint(part.name)}.parquet")
-        written.write(map(labelled, batches), schema, Encoding(_FEW_VALUES, _FEW_VALUES))
-        yield

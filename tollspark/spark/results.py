@@ -16,9 +16,9 @@ from tollspark.spark.history import gather_pasts
 from tollspark.spark.job import Job
 from tollspark.spark.parts import parts_in
 from tollspark.spark.posts import Posts
-from tollspark.spark.score import changed_labels, summarise_scores
+from tollspark.spark.queries import aggregate_groups, aggregate_scores, aggregate_subjects
+from tollspark.spark.score import Summaries, changed_labels, summarise_scores
 from tollspark.spark.scorer import Scorer
-from tollspark.spark.sums import Summaries, aggregate_groups, aggregate_scores, aggregate_subjects
 from tollspark.spark.tables import Table, conformed, quoted, read_table, write_table
 from tollspark.spark.themes import copy_themes
 from tollspark.store.models import Models, copy_models

@@ -22,8 +22,8 @@ from tollspark.spark.readers import require_readable_files
 from tollspark.spark.request import Request
 from tollspark.spark.scorer import Scorer
 from tollspark.store.cache import Cache
-from tollspark.store.manifest import Manifest
 from tollspark.store.purges import Purged
+from tollspark.store.run import Manifest
 
 # An input that these filters leave empty is not broken.
 _CHOICES = ("other_collection", "language", "outside_period")

@@ -1,13 +1,15 @@
-"""Having tasks write a run's `scores/`, and finding the summaries that they leave."""
+"""Having tasks write a run's `scores/`, and joining the summaries that they leave."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from tollspark.analysis.sums import Sampling
+from tollspark.analysis.sums import SAMPLE_SCHEMA, Sampling, merge_sums
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SUBJECT_COLUMNS
@@ -18,11 +20,12 @@ from tollspark.spark.job import Job
 from tollspark.spark.parts import Part, parts_in
 from tollspark.spark.posts import Posts
 from tollspark.spark.relay import Relay
+from tollspark.spark.scans import reduce
 from tollspark.spark.scorer import WORK, Scorer
-from tollspark.spark.task import SUMS, merged, process, summarise
-from tollspark.store.manifest import ModelEntry
+from tollspark.spark.tables import Batches, Table, scan, write_table
+from tollspark.spark.task import SAMPLE, SUMS, merged, process, summarise
 from tollspark.store.models import Models, copy_models, has_whole_model
-from tollspark.store.run import RunFolder
+from tollspark.store.run import ModelEntry, RunFolder
 
 _BYTES_A_POST = 100
 
@@ -96,13 +99,13 @@ def write_scores(job: Job, posts: Posts) -> Scorer:
         last = {part.name: part for part in parts_in(job.previous.path("scores"), run.files)} if job.previous else {}
         parts = [replace(wanted[name], earlier=early.get(name) or last.get(name)) for name in left]
         inputs = {part: list(filter(None, [part.stored, part.earlier])) for part in parts}
-        _relay(scorer).run(job.executor, partial(process, scorer=scorer), inputs)
+        _relay(scorer).run(job.executor, functools.partial(process, scorer=scorer), inputs)
     return scorer
 
 
 def summarise_scores(job: Job, scorer: Scorer, parts: Iterable[Part]) -> None:
     """Add the summary of parts that Spark has put in `scores/`."""
-    _relay(scorer).run(job.executor, partial(summarise, scorer=scorer), {part: [part] for part in parts})
+    _relay(scorer).run(job.executor, functools.partial(summarise, scorer=scorer), {part: [part] for part in parts})
 
 
 def _relay(scorer: Scorer) -> Relay:
@@ -147,3 +150,47 @@ def changed_labels(job: Job, targets: Posts) -> dict[str, int]:
     posts = targets.frame.where(F.col("collection").isin(list(old))).select("collection", "text", *SUBJECT_COLUMNS)
     totals = posts.mapInArrow(count, "collection string, changed long").groupBy("collection").sum("changed")
     return dict(map(tuple, totals.collect()))
+
+
+class Summaries:
+    """The `sums` of a run's scores and each target's samples, from what the scorer's tasks left in its folder."""
+
+    def __init__(self, spark: SparkSession, scorer: Scorer) -> None:
+        sums, self._sample = (
+            Table(spark, parts_in(f"{scorer.folder}/{name}", scorer.files)) for name in (SUMS, SAMPLE)
+        )
+        self.sums = reduce(sums, sums.schema.names, lambda rows: merge_sums(pa.table(rows)), merge_sums)
+        self._limits, self._folder = scorer.sampling.limits(self.sums), f"{scorer.folder}/{WORK}/by_target"
+        self._places = {name: place for place, name in enumerate(self._limits.uniform)}
+        self._samples_of = functools.lru_cache(1)(self._read)
+
+    def uniform(self, name: str) -> pa.Table:
+        """A sample in which each of the target's posts is as likely as any other."""
+        return self._samples_of(name)[0]
+
+    def daily(self, name: str) -> pa.Table:
+        """A sample of each day on which the target has posts."""
+        return self._samples_of(name)[1]
+
+    def _read(self, name: str) -> tuple[pa.Table, pa.Table]:
+        if (drawn := self._in_memory) is not None:
+            return self._limits.split(name, drawn.filter(pc.field("collection") == name))
+        own = Table(self._sample.spark, parts_in(f"{self._folder}/place={self._places[name]}"))
+        batches = (batch.cast(SAMPLE_SCHEMA) for batch in own.batches(SAMPLE_SCHEMA.names))
+        return self._limits.split(name, pa.Table.from_batches(batches, SAMPLE_SCHEMA))
+
+    @functools.cached_property
+    def _in_memory(self) -> pa.Table | None:
+        """A small run's samples. Spark sorts a large one's by target, and the driver holds one target's at a time."""
+        limits, names, columns = self._limits, pa.array(list(self._places), pa.string()), SAMPLE_SCHEMA.names
+        if self._sample.is_small:
+            return pa.Table.from_batches(limits.draw(self._sample.batches(columns)), SAMPLE_SCHEMA)
+
+        def placed(batches: Batches) -> Iterator[pa.RecordBatch]:
+            return (
+                rows.append_column("place", pc.index_in(rows["collection"], names)) for rows in limits.draw(batches)
+            )
+
+        rows = scan(self._sample, columns, placed, SAMPLE_SCHEMA.append(pa.field("place", pa.int32())))
+        write_table(rows.repartition("place"), self._folder, by="place")
+        return None

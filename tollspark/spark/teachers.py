@@ -20,7 +20,7 @@ from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
-from tollspark.spark.run_scores import scores_of
+from tollspark.spark.queries import scores_of
 from tollspark.spark.sample import first_posts_of, settle_votes
 from tollspark.spark.tables import quoted
 from tollspark.store.labels import (

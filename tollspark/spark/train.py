@@ -15,10 +15,9 @@ from tollspark.spark.sample import Overlap, draw_samples, find_overlap
 from tollspark.spark.teachers import with_answers
 from tollspark.store.cache import Ref
 from tollspark.store.codec import pack, unpack
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
-from tollspark.store.run import RunFolder
+from tollspark.store.run import ModelEntry, RunFolder
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.refit import (
     Assignment,
@@ -31,8 +30,7 @@ from tollspark.training.refit import (
     sources_fingerprint,
 )
 from tollspark.training.sample import Sources
-from tollspark.training.screening import screened
-from tollspark.training.starter import with_starter
+from tollspark.training.sources import screened, with_starter
 from tollspark.training.steps import learn_fallback
 from tollspark.training.targets import ModelRefs, Target, Training
 from tollspark.training.tasks import TaskScheduler

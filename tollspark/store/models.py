@@ -11,8 +11,7 @@ from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.themes import Themes
 from tollspark.model.views import view_class
 from tollspark.store.codec import is_whole, unpack
-from tollspark.store.manifest import ModelEntry
-from tollspark.store.run import RunFolder
+from tollspark.store.run import ModelEntry, RunFolder
 from tollspark.text.features import FEATURE_VERSION
 
 

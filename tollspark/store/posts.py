@@ -59,7 +59,8 @@ class StoredPosts:
     @classmethod
     def load(cls, cache: Cache, key: str, purges: Sequence[str]) -> "StoredPosts":
         """A record that is known to exist. Its folder then counts as used by this run."""
-        cache.used.add((found := cache.load(_ref(key, purges))).folder)
+        found = cache.load(_ref(key, purges))
+        cache.used.update([found.folder] if found.sizes else ())
         return found
 
     @classmethod
@@ -78,7 +79,7 @@ class StoredPosts:
     def save(self, cache: Cache) -> None:
         """Makes the folder known to later runs."""
         cache.write(_ref(self.key, self.purges), pack(self))
-        cache.used.add(self.folder)
+        cache.used.update([self.folder] if self.sizes else ())
 
 
 def _ref(key: str, purges: Sequence[str]) -> Ref[StoredPosts]:

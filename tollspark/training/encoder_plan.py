@@ -28,9 +28,15 @@ from tollspark.training.encoder import (
 from tollspark.training.sample import Sample, Sampled, Sources, quotas
 from tollspark.training.targets import Target, Training
 from tollspark.training.tasks import Call, Task, TaskScheduler
-from tollspark.training.transfer import MIN_SOURCES, Trial, unvalidated
 from tollspark.training.tuning import VALIDATION_POSTS, Tuning, left_out_sources, reserved_posts, tune_encoder
-from tollspark.training.validation import chosen_params, held_out_trials, validate_words
+from tollspark.training.validation import (
+    MIN_SOURCES,
+    Trial,
+    chosen_params,
+    held_out_trials,
+    unvalidated,
+    validate_words,
+)
 
 # A vocabulary holds the common words of its own languages whole, and spells those of others in pieces.
 _MIN_LETTERS, _WHOLE_SHARE = 4, 0.5

@@ -12,10 +12,9 @@ from tollspark.learn.similarity import HSimilarity
 from tollspark.model.batch import OK
 from tollspark.model.shares import Anchor
 from tollspark.store.cache import Cache, Ref, fingerprint
-from tollspark.store.manifest import ModelEntry
 from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
-from tollspark.store.run import RunFolder
+from tollspark.store.run import ModelEntry, RunFolder
 from tollspark.text.features import FIRST_PAIR
 from tollspark.training.profiles import similarity_words
 from tollspark.training.sample import Answers, Sources, sample_order

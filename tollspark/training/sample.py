@@ -213,7 +213,7 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
 
 
-@stored("answers", "teacher posts random shares scores classifier")
+@stored("answers", "name posts random shares scores classifier")
 @dataclass(frozen=True, kw_only=True)
 class Answers:
     """What one teacher says of some of a target's posts: labels, which stand, or `scores`, which are weighed."""

@@ -18,8 +18,7 @@ from tollspark.training.encoder import Embedded
 from tollspark.training.encoder_plan import encoder_trainers, languages_of, tuned
 from tollspark.training.profiles import Selection
 from tollspark.training.sample import Answers, Sample, Sampled
-from tollspark.training.screening import screened
-from tollspark.training.starter import with_starter
+from tollspark.training.sources import screened, with_starter
 from tollspark.training.targets import (
     ModelRefs,
     Target,

@@ -16,7 +16,7 @@ from tollspark.store.cache import Cache, Ref, fingerprint
 from tollspark.store.codec import pack
 from tollspark.training.encoder import mix_offsets
 from tollspark.training.sample import Sample, Sources, sample_order
-from tollspark.training.transfer import MIN_SOURCES
+from tollspark.training.validation import MIN_SOURCES
 from tollspark.training.word_classifier import class_mix
 
 if TYPE_CHECKING:

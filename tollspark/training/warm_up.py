@@ -6,7 +6,7 @@ from tollspark.core.settings import Method
 from tollspark.text.hashes import crc32, hash_texts
 from tollspark.training.profiles import plan_members, profile_of
 from tollspark.training.sample import Sample, sample_order
-from tollspark.training.transfer import unvalidated
+from tollspark.training.validation import unvalidated
 from tollspark.training.word_classifier import train_member, train_pooled
 from tollspark.training.words import fit_target_model
 

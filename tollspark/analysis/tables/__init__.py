@@ -5,9 +5,8 @@ import pyarrow as pa
 from tollspark.analysis.tables.comparisons import COMPARISONS, GROUP_SHARES
 from tollspark.analysis.tables.diagnostics import EXAMPLES, MEMBERS, ROUNDS, SIMILARITIES, WORDS
 from tollspark.analysis.tables.history import EVENTS, HISTORY_DAYS, HISTORY_SHARES, HISTORY_THEMES, HISTORY_TRENDS
-from tollspark.analysis.tables.shares import PREVIOUS_SHARES, SHARES, SUBJECT_SHARES, TRENDS
+from tollspark.analysis.tables.shares import PREVIOUS_SHARES, SHARES, SUBJECT_SHARES, THEMES, TRENDS
 from tollspark.analysis.tables.summary import SUMMARY
-from tollspark.analysis.tables.themes import THEMES
 from tollspark.core.schemas import LABEL, LARGE_TABLES, table_schema
 
 TABLES = [

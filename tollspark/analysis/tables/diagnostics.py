@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from tollspark.analysis.explain import sense_log_odds
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.core.schemas import COUNT, NUMBER, ORDINAL, TEXT, Row
 from tollspark.learn.terms import MIN_WORD_POSTS
 from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares, polarity
-from tollspark.model.explanation import sense_log_odds
 from tollspark.model.linear import meaningful
 from tollspark.text.lexicon import NEGATORS
 from tollspark.text.tokens import Tokens

@@ -1,6 +1,8 @@
 """One row per target: what it held, how far to trust its results, and which model gave them."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +11,20 @@ from tollspark.analysis.copies import driven_by_copies
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.sums import class_signs
 from tollspark.analysis.tables.shares import SHARES
-from tollspark.analysis.trust import accuracy_of, labels_needed, verdict
 from tollspark.core.schemas import COUNT, NUMBER, TEXT, TIME, Row
-from tollspark.model.shares import Estimate
+from tollspark.model.predictor import TargetModel
+from tollspark.model.shares import Z_90, Estimate, arcsine
+from tollspark.model.trust import UNKNOWN, Trust
+
+LEVELS = ("low", "fair", "good")
+# Skill is the part of the way from guessing to being always right. Fair needs it at the low end of the range.
+_FAIR_SKILL, _GOOD_SKILL = 0.2, 0.5
+# Either is evidence enough for `good`.
+_CLOSE, _MANY_LABELS = 0.5, 25
+_OLDER = "An earlier release built its model, and did not allow for how far it lies from the sources."
+_LABEL = "tollspark sample --run OUTPUT --output to_label.xlsx"
+_CHECK = "tollspark run --dry-run --targets FILE"
+_MULTILINGUAL = "tollspark run ... --set encoder.model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _FEW_POSTS, _MUCH_OTHER_LANGUAGE = 100, 0.1
 _COLUMNS = {
@@ -29,6 +42,88 @@ _COLUMNS = {
     **dict.fromkeys(("trust", "trust_reason", "trust_advice"), TEXT),
     "labels_needed": COUNT,
 }
+
+
+class Verdict(NamedTuple):
+    """One of LEVELS, a sentence that says why, and the command that helps most, if any would."""
+
+    level: str
+    reason: str
+    advice: str | None = None
+
+
+# The most that a target with each warning can get. The first of the lowest gives the reason.
+_CAPS = {
+    "too_few_posts": Verdict("low", "It has too few posts for its shares to be steady.", "tollspark collect --help"),
+    "mostly_other_language": Verdict("low", "Most posts are in a language that the model cannot read.", _MULTILINGUAL),
+    "mostly_unknown_words": Verdict("low", "Most of its words occur in no labelled collection.", _CHECK),
+    "repeated_text": Verdict(
+        "fair", "Copies of one text drive its shares.", "tollspark run ... --set output.copies_in_shares=false"
+    ),
+    "other_language": Verdict("fair", "Many posts are in a language that the model cannot read.", _MULTILINGUAL),
+    "pooled_model": Verdict("fair", "It has no model of its own, so a general one scored it.", "tollspark run ..."),
+}
+
+
+def accuracy_of(model: TargetModel, confidence: float, n_posts: int, n_unreadable: int) -> tuple[float, float, float]:
+    """The expected share of right labels among so many posts of this mean confidence, and its 90% range.
+
+    Detection can miss half of a language's posts. So beside `n_unreadable` posts, as many of these may be guesses.
+    """
+    trust, n_classes = model.trust, len(model.label_offsets)
+    accuracy = trust.accuracy(confidence + model.params.accuracy_offset, n_classes)
+    error = math.hypot(trust.accuracy_error, Z_90 * math.sqrt(accuracy * (1 - accuracy) / n_posts))
+    low = max(accuracy - error, 0)
+    if trust.n_labels < _MANY_LABELS:
+        low -= min(n_unreadable / n_posts, 1) * max(low - 1 / n_classes, 0)
+    return accuracy, low, min(accuracy + error, 1)
+
+
+def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str]) -> Verdict:
+    """Rate a target from its expected accuracy and the `low` end of that, and no higher than its warnings allow."""
+    skill, least_skill = ((value - 1 / n_classes) / (1 - 1 / n_classes) for value in (accuracy, low))
+    if trust == UNKNOWN:
+        earned = Verdict("fair" if skill >= _FAIR_SKILL else "low", _OLDER, "tollspark run ... --refit")
+    elif trust.n_labels >= _MANY_LABELS or trust.closeness >= _CLOSE:
+        evidence = "your random labels show" if trust.n_labels >= _MANY_LABELS else "a close source suggests"
+        level = "good" if skill >= _GOOD_SKILL else "fair" if least_skill >= _FAIR_SKILL else "low"
+        reason = f"{evidence.capitalize()} that about {accuracy:.0%} of its labels are right."
+        earned = Verdict(level, reason, None if level == "good" else _LABEL)
+    else:
+        reason = f"{_distance(trust, warnings)}, so as few as {low:.0%} of its labels may be right."
+        earned = Verdict("fair" if least_skill >= _FAIR_SKILL else "low", reason, _LABEL)
+    caps = [cap for code, cap in _CAPS.items() if code in warnings]
+    if {"encoder_only_language", "mostly_unknown_words"} <= set(warnings):  # The language explains the words.
+        caps.insert(0, Verdict("low", f"{_distance(trust, warnings)}.", _LABEL))
+    return min([*caps, earned], key=lambda one: LEVELS.index(one.level))
+
+
+def _distance(trust: Trust, warnings: Collection[str]) -> str:
+    if "encoder_only_language" in warnings:
+        return "No labelled collection is in its language"
+    if "other_language" in warnings:
+        return "Many posts are in a language that the model cannot read, and more may have gone undetected"
+    if "no_sources" in warnings:
+        return "The model learned from the starter set alone"
+    if trust.sources_alike:
+        return "The labelled collections are few or all alike, and unlike this one"
+    return "No labelled collection is close to this one"
+
+
+def labels_needed(model: TargetModel, shares: Estimate, width: float) -> int:
+    """About how many more random labels would bring every class's interval down to this width."""
+    if (shares.high - shares.low).max() <= width:
+        return 0
+    estimator = model.estimator
+    # An interval of ±e round the angle a is sin(2a) sin(2e) wide. The share itself may move towards one half.
+    wanted = np.arcsin(np.minimum(width / np.sin(2 * arcsine(np.clip(0.5, shares.low, shares.high))), 1)) / 2
+    explained = (
+        np.diag(estimator.quantifier.confusion) / np.maximum(1 - estimator.shares, 1e-9) if estimator.quantifier else 0
+    )
+    # Labels that contradict the estimate without labels take away its weight, so only earlier labels count.
+    known = (model.trust.n_labels > 0) / np.maximum(estimator.error, 1e-3) ** 2
+    needed = Z_90**2 / 4 * (1 - np.clip(explained, 0, 0.8)) * (1 / wanted**2 - known)
+    return 10 * math.ceil(max(needed.max(), 0) / 10)
 
 
 def _rows(target: ScoredTarget) -> Iterator[Row]:

@@ -1,16 +1,14 @@
-"""Sums and bounded samples of a run's scores, small enough for the driver."""
+"""Spark's queries of scores: those of several runs, in which a post's rows can be told, and sums by any group."""
 
 import functools
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-import pyarrow as pa
-import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
 from tollspark.analysis.sums import (
-    SAMPLE_SCHEMA,
     SUMMED_COLUMNS,
     Aggregate,
     CollectionAggregate,
@@ -18,16 +16,57 @@ from tollspark.analysis.sums import (
     merge_sums,
     sums_of,
 )
-from tollspark.spark.parts import parts_in
+from tollspark.core.schemas import SCORES, TEXT, has_own, sql_type
 from tollspark.spark.scans import reduce
-from tollspark.spark.scorer import WORK, Scorer
-from tollspark.spark.tables import Batches, Table, quoted, scan, write_table
-from tollspark.spark.task import SAMPLE, SUMS
+from tollspark.spark.tables import Table, quoted, read_table
+from tollspark.store.run import RunFolder, score_columns
+from tollspark.store.sql_views import NAME, NAMING_COLUMNS, OWN_ID, current_sql, named_sql
 
 _MAX_SUBJECTS, _MAX_VALUES = 200, 50
 # A rarer value, such as an author's name, could give a post away and would outlive its deletion.
 _MIN_GROUP_POSTS = 5
 _SUMMED = ("status", "label_rank", "probabilities", "text_key")
+
+
+def scores_of(spark: SparkSession, runs: Iterable[RunFolder], columns: Sequence[str] = ()) -> DataFrame:
+    """The naming columns and these others, from runs of any release. One that a run lacks is null."""
+    wanted, alike = list(dict.fromkeys(["run_id", "collection", *NAMING_COLUMNS, *columns])), defaultdict(list)
+    for run in runs:
+        if present := score_columns(run):
+            own = [
+                name for name in wanted if has_own(present, name) or (name in ("text_key", "text") and name in present)
+            ]
+            alike[tuple(own)].append(run.path("scores"))
+    types = {name: sql_type(SCORES.get(name, TEXT)) for name in wanted}
+    frames = [
+        read_table(spark, *folders, schema=", ".join(f"{name} {types[name]}" for name in own)).select(
+            *(name if name in own else F.lit(None).cast(kind).alias(name) for name, kind in types.items())
+        )
+        for own, folders in alike.items()
+    ]
+    return functools.reduce(
+        DataFrame.union, frames or [spark.createDataFrame([], ", ".join(map(" ".join, types.items())))]
+    )
+
+
+def named(scores: DataFrame) -> DataFrame:
+    """The rows, with the names that `current` and `link` read."""
+    return scores.sparkSession.sql(named_sql("{scores}"), scores=scores)
+
+
+def current(rows: DataFrame) -> DataFrame:
+    """Those of the named rows that no later run's row replaces."""
+    return rows.sparkSession.sql(current_sql("{rows}", ", ".join(rows.columns)), rows=rows)
+
+
+def link(by_time: bool = True) -> Column:
+    """Some hashes of each named row. It shares one with every row that may replace it.
+
+    Without `by_time`, equal texts at one time share none for that alone.
+    """
+    by_name = (F.when(F.col(name).isNotNull(), F.xxhash64("collection", name)) for name in (NAME, "former_id"))
+    by_text = (F.xxhash64("collection", "text_key", name) for name in (OWN_ID, "created_at")[: 1 + by_time])
+    return F.explode(F.array_compact(F.array(*by_name, *by_text))).alias("link")
 
 
 def aggregate_scores(
@@ -79,47 +118,3 @@ def aggregate_groups(
     )
     found = aggregate_scores(rows, n_classes, count_copies, by_theme=False)
     return {tuple(json.loads(key)): one.whole for key, one in found.items()}
-
-
-class Summaries:
-    """The `sums` of a run's scores and each target's samples, from what the scorer's tasks left in its folder."""
-
-    def __init__(self, spark: SparkSession, scorer: Scorer) -> None:
-        sums, self._sample = (
-            Table(spark, parts_in(f"{scorer.folder}/{name}", scorer.files)) for name in (SUMS, SAMPLE)
-        )
-        self.sums = reduce(sums, sums.schema.names, lambda rows: merge_sums(pa.table(rows)), merge_sums)
-        self._limits, self._folder = scorer.sampling.limits(self.sums), f"{scorer.folder}/{WORK}/by_target"
-        self._places = {name: place for place, name in enumerate(self._limits.uniform)}
-        self._samples_of = functools.lru_cache(1)(self._read)
-
-    def uniform(self, name: str) -> pa.Table:
-        """A sample in which each of the target's posts is as likely as any other."""
-        return self._samples_of(name)[0]
-
-    def daily(self, name: str) -> pa.Table:
-        """A sample of each day on which the target has posts."""
-        return self._samples_of(name)[1]
-
-    def _read(self, name: str) -> tuple[pa.Table, pa.Table]:
-        if (drawn := self._in_memory) is not None:
-            return self._limits.split(name, drawn.filter(pc.field("collection") == name))
-        own = Table(self._sample.spark, parts_in(f"{self._folder}/place={self._places[name]}"))
-        batches = (batch.cast(SAMPLE_SCHEMA) for batch in own.batches(SAMPLE_SCHEMA.names))
-        return self._limits.split(name, pa.Table.from_batches(batches, SAMPLE_SCHEMA))
-
-    @functools.cached_property
-    def _in_memory(self) -> pa.Table | None:
-        """A small run's samples. Spark sorts a large one's by target, and the driver holds one target's at a time."""
-        limits, names, columns = self._limits, pa.array(list(self._places), pa.string()), SAMPLE_SCHEMA.names
-        if self._sample.is_small:
-            return pa.Table.from_batches(limits.draw(self._sample.batches(columns)), SAMPLE_SCHEMA)
-
-        def placed(batches: Batches) -> Iterator[pa.RecordBatch]:
-            return (
-                rows.append_column("place", pc.index_in(rows["collection"], names)) for rows in limits.draw(batches)
-            )
-
-        rows = scan(self._sample, columns, placed, SAMPLE_SCHEMA.append(pa.field("place", pa.int32())))
-        write_table(rows.repartition("place"), self._folder, by="place")
-        return None

@@ -5,7 +5,7 @@ import pytest
 
 from tests import synthetic
 from tollspark.training.sample import Sample
-from tollspark.training.screening import screen
+from tollspark.training.sources import screen
 
 THIRDS = (1 / 3,) * 3
 SOURCES = {topic: Sample.of(*synthetic.posts(400, topic, THIRDS)) for topic in ("cars", "films", "games")}

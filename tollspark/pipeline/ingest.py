@@ -1,14 +1,21 @@
-"""The folder that `tollspark ingest` writes."""
+"""`tollspark ingest`: clean posts as tables of their own, in a folder that is replaced only when they are whole."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from tollspark.core import __version__
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import PURGES, STAGING
-from tollspark.core.version import __version__
+from tollspark.core.schemas import PURGES, STAGING, SUBJECT_COLUMNS
 from tollspark.fs.files import file_system
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
+from tollspark.inputs.cleaning import POSTS, REJECT_SCHEMA, REJECTS, Rules
+from tollspark.inputs.fields import by_value
 from tollspark.inputs.paths import (
     MANIFEST,
     MANIFEST_KIND,
@@ -17,9 +24,16 @@ from tollspark.inputs.paths import (
     read_manifest,
     refuse_overlap,
 )
-from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.settings import POST_COLUMNS, InputSettings
+from tollspark.spark.executor import Executor
+from tollspark.spark.parts import Encoding, Part
+from tollspark.spark.posts import Choice, Role, load_posts
+from tollspark.spark.relay import Relay, Steps
+from tollspark.spark.tables import write_table
+from tollspark.store.cache import Cache, fingerprint
+from tollspark.store.purges import Purged
 
-_TABLES = ("posts", "rejects")
+_TABLES, _FEW_VALUES = (POSTS, REJECTS), ["collection", "label", "lang"]
 # Stays until the manifest is written, so that what a killed ingest left is known to be ours.
 _UNFINISHED = "_unfinished_ingest"
 
@@ -89,3 +103,49 @@ class Destination:
                 f"The output {self._folder} holds {min(names)}, which `tollspark ingest` did not write. Choose a new "
                 "or empty folder."
             )
+
+
+def ingest(
+    spark: SparkSession,
+    given: "Sequence[ResolvedInput] | DataFrame",
+    role: Role,
+    settings: InputSettings,
+    folder: str,
+    purged: Purged | None = None,
+) -> Ingested:
+    """Write the tables `folder/posts` and `folder/rejects`. Bad input raises InputError before either is touched."""
+    files = file_system(folder)
+    folder = files.absolute(folder)
+    files.delete(scratch := f"{folder}/{STAGING}")  # A killed ingest may have left it.
+    try:
+        posts = load_posts(spark, Cache(scratch), given, role, settings, Choice(purged=purged))
+        for table in _TABLES:
+            files.delete(f"{folder}/{table}")
+        export = functools.partial(_export, Part(files, folder), posts.rules, posts.spellings, posts.ranks)
+        Relay({folder: f"{scratch}/relayed"}).run(Executor(spark), export, {one: [one] for one in posts.table.parts})
+        if posts.rejects.parts:
+            write_table(posts.rejects.frame, f"{folder}/{REJECTS}")
+        else:
+            Part(files, f"{folder}/{REJECTS}/part-00000.parquet").write([], REJECT_SCHEMA)
+        return posts.ingested
+    finally:
+        files.delete(scratch)
+
+
+def _export(
+    folder: Part, rules: Rules, spellings: Mapping[str, str], ranks: Mapping[str, int], parts: Iterator[Part]
+) -> Steps:
+    own = [*POST_COLUMNS[:-1], *SUBJECT_COLUMNS * rules.has_subjects, POST_COLUMNS[-1]]
+    types = dict(zip(rules.schema.names, rules.schema.types, strict=True)) | {"label_rank": pa.int32()}
+    schema = pa.schema([*((name, types[name]) for name in own), *rules.kept_types.items()])
+
+    def labelled(rows: pa.RecordBatch) -> pa.Table:
+        labels = by_value(rows["label"], lambda label: spellings.get(label, label), pa.string())
+        columns = [*rows.columns[: (place := own.index("label"))], labels, by_value(labels, ranks.get, pa.int32())]
+        return pa.table(columns + rows.columns[place + 1 :], schema=schema)
+
+    for part in parts:
+        batches = part.batches([*(name for name in own if name != "label_rank"), *rules.kept_columns.values()])
+        written = replace(folder, path=f"{folder.path}/{POSTS}/part-{fingerprint(part.name)}.parquet")
+        written.write(map(labelled, batches), schema, Encoding(_FEW_VALUES, _FEW_VALUES))
+        yield
