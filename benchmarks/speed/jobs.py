@@ -47,21 +47,29 @@ def semeval(data: Path, work: Path, scale: float) -> None:
 
 
 def nights(data: Path, work: Path, scale: float) -> None:
-    """A first night on 10 million target posts, 90% of them in one collection, and a second that adds 1% in a file."""
+    """A first night on 10 million target posts, 90% of them in one collection, and two that each add 1% in a file.
+
+    Before the last, one post is purged.
+    """
     generator, n_posts, folder = Generator(data), int(10_000_000 * scale), fresh(work / "nights")
     generator.write_targets(folder / "targets", n_posts, {"large": 0.9, "small": 0.05, "other": 0.05})
     job = ["run", "--sources", data / "products.parquet", "--targets", folder / "targets", "--output", folder / "out"]
+    old_file = min((folder / "targets").iterdir())
     first, first_stages = tollspark(*job), manifest(folder / "out")["timings"]
-    added = generator.table(np.full(n_posts // 100, "large"), seed=1).drop_columns("label")
-    next_day = pc.add(pc.max(added["created_at"]), timedelta(days=1))
-    pq.write_table(added.set_column(2, "created_at", pa.repeat(next_day, len(added))), folder / "targets/new.parquet")
-    second = tollspark(*job)
     print(
         f"{n_posts:,} target posts: {first.seconds:.0f} s, Python {first.python_mb:.0f} MB, JVM {first.jvm_mb:.0f} MB"
     )
     print(f"  stages: {first_stages}")
-    print(f"  with 1% more, {second.seconds:.0f} s, against that: {verdict(second.seconds / first.seconds, 0.333)}")
-    print(f"  stages: {manifest(folder / 'out')['timings']}")
+    for night, what in enumerate(("with 1% more", "with 1% more after a purge"), 1):
+        if night == 2:
+            post = pq.read_table(old_file, columns=["id"])["id"][0].as_py()
+            print(f"  purging one post: {tollspark('purge', '--id', post, folder / 'out').seconds:.0f} s")
+        added = generator.table(np.full(n_posts // 100, "large"), seed=night).drop_columns("label")
+        day = pa.repeat(pc.add(pc.max(added["created_at"]), timedelta(days=night)), len(added))
+        pq.write_table(added.set_column(2, "created_at", day), folder / f"targets/new-{night}.parquet")
+        later = tollspark(*job)
+        print(f"  {what}, {later.seconds:.0f} s, against that: {verdict(later.seconds / first.seconds, 0.333)}")
+        print(f"  stages: {manifest(folder / 'out')['timings']}")
 
 
 def sample(data: Path, work: Path, scale: float) -> None:

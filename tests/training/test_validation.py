@@ -7,14 +7,14 @@ from tollspark.training.adaptation import Outputs
 from tollspark.training.validation import Trial, choose_params, group_similar
 
 
-def policy_for(outputs_of, n_classes, search=True):
+def policy_for(outputs_of, n_classes):
     """`outputs_of` takes the pooled classifier's log-odds, and independent evidence on the same posts."""
     mix, trials = np.full(n_classes, 1 / n_classes), []
     for seed in range(4):
         labels, pooled = synthetic.calibrated_log_odds(500, mix, 1.2, seed)
         evidence = 1.5 * np.eye(n_classes)[labels] + np.random.default_rng(seed + 9).normal(size=pooled.shape)
         trials.append(Trial(Outputs(*outputs_of(pooled, evidence)), labels, mix, mix))
-    return choose_params(trials, TransferSettings(), search)
+    return choose_params(trials, TransferSettings())
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
@@ -24,17 +24,10 @@ def test_no_transfer_when_it_hurts(n_classes):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
-def test_more_transfer_when_it_helps(n_classes):
-    params = policy_for(lambda pooled, evidence: (pooled, pooled, 0.2 * evidence), n_classes)
-    assert params.self_training > TransferSettings().self_training
+def test_the_configured_amounts_when_they_help(n_classes):
+    params = policy_for(lambda pooled, evidence: (pooled, pooled, 2 * evidence), n_classes)
+    assert (params.members, params.self_training) == (TransferSettings().members, TransferSettings().self_training)
     assert params.gain > 0.05
-
-
-def test_without_a_search_the_configured_amounts_are_taken_or_left():
-    helped = policy_for(lambda pooled, evidence: (pooled, pooled, 0.2 * evidence), 3, search=False)
-    hurt = policy_for(lambda pooled, evidence: (pooled, pooled - evidence, -evidence), 3, search=False)
-    assert (helped.members, helped.self_training) == (TransferSettings().members, TransferSettings().self_training)
-    assert (hurt.members, hurt.self_training) == (0, 0)
 
 
 def test_overconfidence_is_undone_and_a_tie_keeps_the_defaults():

@@ -174,7 +174,7 @@ class TransferSettings(Settings):
     adapt: bool = True
     """False scores every target with the pooled classifier alone."""
     validate_on_sources: bool = True
-    """Hold out sources to decide the three amounts below, and to calibrate. False uses them as they stand."""
+    """Hold out sources to calibrate, and to drop the three amounts below if they do harm. False never drops them."""
     members: float = Field(default=1.0, ge=0, le=2)
     """How far to move from the pooled classifier (0) to the weighted ensemble (1)."""
     self_training: float = Field(default=0.5, ge=0, le=8)

@@ -201,8 +201,7 @@ def _validate(vectors: _SourceVectors, sources: Sources, target: Target) -> Tran
         return tasks
 
     key = n_classes, method, vectors.spec.identity, vectors.limit
-    # Tuning leaves so few posts to validate on that some other amount would win by chance.
-    params = chosen_params(scheduler, sources, key, trials, settings, search=vectors.tuned_on is None)
+    params = chosen_params(scheduler, sources, key, trials, settings)
     return params if vectors.tuned_on is None or left_out else discounted(params, words)
 
 

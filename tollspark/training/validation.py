@@ -1,6 +1,5 @@
-"""Cross-source validation: groups of similar sources take turns as targets, and decide how much to transfer."""
+"""Cross-source validation: groups of similar sources take turns as targets, and show whether to transfer."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -28,8 +27,7 @@ from tollspark.training.word_classifier import Member, class_mix
 from tollspark.training.words import adapt_words
 
 MIN_SOURCES, N_GROUPS = 3, 3
-_MEMBERS, _SELF_TRAINING = (0.0, 0.5, 1.0, 1.5), (0.0, 0.5, 2.0, 5.0)
-# A few held-out sources are noisy, so other amounts must beat the configured ones by this many standard errors.
+# A few held-out sources are noisy, so transfer must do harm by this many standard errors before it is given up.
 _EVIDENCE = 1.5
 # The usual share error counts as this many held-out sources, which steadies an estimate from few.
 _USUAL_ERROR_WEIGHT = 2
@@ -63,19 +61,15 @@ def unvalidated(settings: TransferSettings) -> TransferParams:
     return TransferParams(*amounts)
 
 
-def choose_params(trials: Sequence[Trial], settings: TransferSettings, search: bool = True) -> TransferParams:
-    """Keep the settings' amounts unless others do clearly better. Without `search`, the only other is no transfer."""
-    default = unvalidated(settings)
-    amounts = itertools.product(_MEMBERS, _SELF_TRAINING) if settings.adapt and search else ()
-    candidates = [default, TransferParams(0, 0, 0), *(TransferParams(*pair, default.class_mix) for pair in amounts)]
-    candidates = [replace(params, temperature=_temperature(params, trials)) for params in candidates]
-    quality = np.array([_quality(params, trials) for params in candidates])
-    gains = quality - quality[0]
-    # The jackknife leaves out one held-out source at a time.
-    errors = np.sqrt(len(trials) - 1) * gains[:, 1:].std(axis=1)
-    best = int(np.argmax(gains[:, 0] - _EVIDENCE * errors - 0.002 * (np.arange(len(candidates)) > 0)))
-    gain, alike = quality[best, 0] - quality[1, 0], np.median([one.likeness for one in trials]) >= SIBLING_SIMILARITY[0]
-    params = replace(candidates[best], n_held_out=len(trials), gain=float(gain), sources_alike=bool(alike))
+def choose_params(trials: Sequence[Trial], settings: TransferSettings) -> TransferParams:
+    """Keep the settings' amounts, unless no transfer at all does clearly better."""
+    amounts = unvalidated(settings), TransferParams(0, 0, 0)
+    configured, plain = (replace(params, temperature=_temperature(params, trials)) for params in amounts)
+    gain, *jackknife = np.subtract(_quality(configured, trials), _quality(plain, trials))
+    harms = -gain > _EVIDENCE * np.sqrt(len(trials) - 1) * np.std(jackknife) + 0.002
+    params = plain if harms else replace(configured, gain=float(gain))
+    alike = np.median([one.likeness for one in trials]) >= SIBLING_SIMILARITY[0]
+    params = replace(params, n_held_out=len(trials), sources_alike=bool(alike))
     params = replace(params, share_error=_share_error(params, trials), accuracy_offset=_accuracy_offset(params, trials))
     return replace(params, share_bias=_share_bias(params, trials))
 
@@ -161,15 +155,14 @@ def chosen_params(
     key: tuple,
     trials: Callable[[], list[Task]],
     settings: TransferSettings,
-    search: bool = True,
 ) -> TransferParams:
-    """The best amounts on a view's `trials`. They depend on the sources and `key` alone, and are cached by those."""
+    """The amounts for a view's `trials`. They depend on the sources and `key` alone, and are cached by those."""
     ref = Ref(TransferParams, fingerprint({name: source.ref for name, source in sources.items()}, key, code_version()))
     if not scheduler.cache.has(ref):
         scheduler.build(tasks := trials())
         done = [scheduler.require(task.result) for task in tasks]
         scheduler.cache.write(
-            ref, pack(choose_params(done, settings, search) if len(done) >= MIN_SOURCES else unvalidated(settings))
+            ref, pack(choose_params(done, settings) if len(done) >= MIN_SOURCES else unvalidated(settings))
         )
     return scheduler.cache.load(ref)
 
