@@ -20,6 +20,7 @@ class RowsInMemory(StoredRows):
     """The tables of one target's last night."""
 
     def __init__(self, tables: dict[str, list[Row]]) -> None:
+        super().__init__()
         self.tables = tables
 
     def rows(self, table: str, collection: str, columns: Sequence[str] | None = None) -> list[Row]:
@@ -31,7 +32,8 @@ def aggregate_of(scores: Sequence[Row], n_classes: int, zone: str = "UTC") -> Co
     aggregate = CollectionAggregate(Aggregate.empty(n_classes))
     for row in scores:
         day = (moment := row["created_at"]) and moment.astimezone(ZoneInfo(zone)).date()
-        aggregate.add(row["status"], row["label_rank"], day, 1, 1, row["probabilities"], row.get("theme"))
+        kind = row["status"], row["label_rank"], row.get("scored_by", "words"), row.get("theme")
+        aggregate.add(*kind, day, 1, 1, row["confidence"])
         aggregate.extents[day] += Extent(1, hash(int(row["text_key"])), moment, moment)
     return aggregate
 
@@ -55,11 +57,13 @@ def in_memory_target(
         rows = [row | {"day": row["created_at"] and row["created_at"].date()} for row in scores]
         return pa.Table.from_pylist(rows, SAMPLE_SCHEMA)
 
+    name = scores[0]["collection"]
+    baseline = next(iter(before.rows("history/baseline", name)), None)
     return ScoredTarget(
-        *(scores[0]["collection"], scale, assignment, lambda _: predictor, aggregate_of(scores, len(scale)), run_id),
+        *(name, scale, assignment, lambda _: predictor, aggregate_of(scores, len(scale)), run_id),
         sample=sample,
         previous=before,
         daily_sample=lambda: sample().filter(sample()["day"].is_valid()),
         open_themes=lambda: themes,
-        past=Past(before),
+        past=Past(before, last=before.run if baseline else None, baseline=baseline),
     )

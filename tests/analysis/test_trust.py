@@ -7,7 +7,7 @@ from tollspark.analysis.copies import near_copies
 from tollspark.analysis.tables import SHARES, SUMMARY
 from tollspark.analysis.tables.summary import LEVELS, verdict
 from tollspark.core.scale import Scale
-from tollspark.model.trust import UNKNOWN, Trust
+from tollspark.model.trust import Trust
 from tollspark.text.features import text_keys
 
 SIBLING, FAR = Trust.at(0.85, 1, False, 3), Trust.at(0.3, 0, False, 3)
@@ -34,8 +34,8 @@ def test_accuracy_falls_and_ranges_widen_with_distance_and_with_sources_all_alik
 
 def test_good_needs_a_close_source_or_labels():
     labelled = FAR.with_labels(np.arange(100) < 85, 0.9, 3)
-    levels = [verdict(trust, 0.85, 0.75, 3, []).level for trust in (SIBLING, labelled, FAR, UNKNOWN)]
-    assert levels == ["good", "good", "fair", "fair"]
+    levels = [verdict(trust, 0.85, 0.75, 3, []).level for trust in (SIBLING, labelled, FAR)]
+    assert levels == ["good", "good", "fair"]
     assert verdict(SIBLING, 0.85, 0.75, 3, ["too_few_posts"]).level == "low"
     level, reason, advice = verdict(FAR, 0.55, 0.4, 3, [])
     assert level == "low" and "40%" in reason and advice.startswith("tollspark sample")

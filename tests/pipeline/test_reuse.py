@@ -142,13 +142,13 @@ def test_known_shares_refit_their_target_alone_and_set_its_counts(team):
     team.run("--set", "known_shares.tram=[0.2, 0.2, 0.6]", code=2)
 
 
-def test_a_model_that_is_replaced_during_a_swing_keeps_the_swing_at_its_size(team):
+def test_a_model_that_is_replaced_during_a_swing_keeps_the_change_since_the_first_night(team):
     team.write_target("kettle", n_posts=200, shares=(0.92, 0.08))
-    assert exit_code("score", "--run", team.out, "--targets", team.target("kettle"), "--output", team.folder / "s") == 0
-    by_old_model, run = find_run(str(team.folder / "s")).rows("shares")[0], team.run(targets=["kettle"])
+    assert exit_code("score", "--run", team.out, "--targets", team.target("kettle"), "--output", team.out) == 0
+    by_old_model, run = find_run(str(team.out)).rows("shares")[0], team.run(targets=["kettle"])
     assert summary(run)["kettle"]["refit_reason"] == "grown" and by_old_model["change_low"] > 0
-    assert run.rows("shares")[0]["share"] == pytest.approx(by_old_model["share"], abs=1e-3)
-    assert by_old_model["share"] == pytest.approx(0.92, abs=0.08)
+    assert run.rows("shares")[0]["change"] == pytest.approx(by_old_model["change"], abs=0.02)
+    assert by_old_model["change_low"] < 0.92 - 0.5 < by_old_model["change_high"]
 
 
 def test_a_model_that_masks_a_negator_is_replaced_once(team):

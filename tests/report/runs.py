@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -57,9 +58,9 @@ def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True,
     model, known, config = model or adapted, schemas(scale.arrow_type), Config(output=output)
     with out.new_run() as run:
         fallback = pooled_model(pooled, "pooled", TransferParams(0, 0, 0), Method())
-        for model_id, value in {"own": model, "pooled": pooled, "fallback": fallback}.items():
+        for model_id, value in {id_of(model): model, "pooled": pooled, "fallback": fallback}.items():
             run.files.write(run.model_path(model_id), pack(value))
-        entry = ModelEntry(model_id="own", pooled_id="pooled", since=run.id)
+        entry = ModelEntry(model_id=id_of(model), pooled_id="pooled", since=run.id)
         before = StoredRows(previous if previous and previous.scale == scale else None)
         rows = {name: list(_scores(name, posts, model, pooled, scale, days, start)) for name, posts in targets.items()}
         scored = [scored_target(own, model, pooled, scale, run.id, before, themes) for own in rows.values()]
@@ -74,6 +75,11 @@ def build(folder, targets, scale=WORDS, days=10, model=None, report_tables=True,
         run.write_manifest(_manifest(run, scale, config, dict.fromkeys(targets, entry), len(scores)))
         out.publish(run)
     return run
+
+
+def id_of(model):
+    """Tests make another model by giving it other offsets."""
+    return "own" if np.array_equal(model.label_offsets, models(len(model.label_offsets))[0].label_offsets) else "other"
 
 
 def read(run, table):
@@ -101,7 +107,7 @@ def _scores(name, posts, model, pooled, scale, days, start):
             "confidence": confidence[post],
             "status": STATUSES[found.status[post]],
             "scored_by": SCORERS[found.scored_by[post]],
-            "model_id": "own",
+            "model_id": id_of(model),
             "created_at": start + timedelta(days=post % days) if days else None,
             "text_key": batch.keys[post],
             "text": text,
@@ -110,7 +116,7 @@ def _scores(name, posts, model, pooled, scale, days, start):
 
 def scored_target(scores, model, pooled, scale, run_id="", previous=None, themes=None):
     """What a run knows of the target that has these rows of `scores/`."""
-    assignment = Assignment(ModelEntry(model_id="own", pooled_id="pooled", since=run_id), None, "new")
+    assignment = Assignment(ModelEntry(model_id=id_of(model), pooled_id="pooled", since=run_id), None, "new")
     return in_memory_target(
         scores, scale, assignment, Predictor(model, pooled), run_id, previous or StoredRows(), themes
     )

@@ -21,7 +21,7 @@ from tollspark.report.page import render_report, write_report
 from tollspark.report.targets import read_targets
 from tollspark.training.words import pooled_model
 
-HAPPY, SAD = runs.texts(150, (0.1, 0.1, 0.8)), runs.texts(150, (0.8, 0.1, 0.1))
+HAPPY, SAD = runs.texts(150, (0.03, 0.03, 0.94)), runs.texts(150, (0.94, 0.03, 0.03))
 MARKUP = """</p></style><script>document.title="ran"</script><img src=x> {{ 7 * 7 }} &amp; "'"""
 
 

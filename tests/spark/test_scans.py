@@ -34,7 +34,8 @@ def rows(tmp_path):
             "label_rank": draw.randrange(2),
             "theme": draw.choice(["x", None]),
             "created_at": draw.choice([None, start + timedelta(hours=draw.randrange(72))]) if n else None,
-            "probabilities": [share := draw.random(), 1 - share],
+            "confidence": draw.random(),
+            "scored_by": draw.choice(["words", "given"]),
             "_metadata": "a column of the user's",
             "text_key": draw.getrandbits(64) - 2**63,
         }
@@ -76,8 +77,9 @@ def test_sums_are_those_of_spark_on_every_route(spark, tmp_path, mount, monkeypa
     own = [row for row in rows.to_pylist() if row["collection"] == "é"]
     assert found["é"].by_theme == Counter(row["theme"] for row in own)
     assert found["é"].whole.counts.tolist() == np.bincount([row["label_rank"] for row in own]).tolist()
-    informative = [row["probabilities"] for row in own if row["status"] == "ok"]
-    assert found["é"].whole.probabilities == pytest.approx(np.sum(informative, axis=0), abs=1e-4)
+    answered = [row["label_rank"] for row in own if row["scored_by"] == "given"]
+    assert found["é"].whole.answered.tolist() == np.bincount(answered).tolist()
+    assert found["é"].confidence == pytest.approx(sum(row["confidence"] for row in own), abs=1e-4)
 
 
 def test_rows_know_their_place_and_dropped_ones_are_left_out(spark, tmp_path, mount, rows):

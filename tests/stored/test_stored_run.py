@@ -80,7 +80,9 @@ def test_tonight_keeps_the_second_releases_models_and_repeats_its_scores(spark, 
     assert after.id > before.id
     assert set(after.table("summary")["model_status"].to_pylist()) == {"kept"}
     assert_same_scores(scores_of(after), scores_of(before), output)
-    np.testing.assert_allclose(after.table("shares")["share"], before.table("shares")["share"], atol=1e-3)
+    assert max(after.table("summary")["share_change"].to_pylist()) < 0.005
+    assert np.abs(after.table("shares")["change"]).max() < 0.005
+    assert after.table("events")["day"] == before.table("events")["day"]
     assert after.history("shares")["n_posts"] == before.table("shares")["n_posts"]
 
 
@@ -93,6 +95,7 @@ def test_tonight_replaces_a_first_release_model_and_keeps_its_labels_without_the
     (target,) = after.table("summary").to_pylist()
     assert (target["refit_reason"], after.manifest["counts"]["sources"]["kept"]) == ("overrated_accuracy", 240)
     assert "overrate their accuracy" in result.err
+    assert target["share_change"] < 0.02 and np.abs(after.table("shares")["change"]).max() < 0.02
     given, kept = (scores_of(run).query("scored_by == 'given'")[["id", "label"]] for run in (before, after))
     assert len(given) and given.equals(kept)
     assert sum(after.history("shares")["n_posts"].to_pylist()) == sum(before.table("shares")["n_posts"].to_pylist())

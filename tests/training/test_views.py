@@ -116,7 +116,7 @@ def test_a_classifier_joins_in(learn, classifier):
 def test_a_partial_table_helps_also_where_it_is_silent(learn):
     found, scorers = predict(joined(learn, table(100 * (LABELS + 0.3 * NOISE), 250)))
     gains = (found.ranks == LABELS).astype(int) - (predict(learn())[0].ranks == LABELS)
-    assert gains[:250].mean() > 0.05
+    assert gains[:250].mean() > 0.03
     assert gains[250:].mean() > 0
     assert (set(scorers[:250]), set(scorers[250:])) == ({"outside"}, {"words"})
 

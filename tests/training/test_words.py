@@ -6,6 +6,7 @@ from tests import synthetic
 from tollspark.core.settings import Method
 from tollspark.learn import toll
 from tollspark.model.batch import NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, Batch
+from tollspark.model.shares import Tally
 from tollspark.model.views import GIVEN
 from tollspark.training.sample import Answers, Sample
 from tollspark.training.warm_up import warm_up
@@ -36,6 +37,11 @@ def score(folder, texts=TEXTS, sources=SOURCES, n_classes=3, others=(), given=No
     return model, prediction
 
 
+def shares_of(model, prediction):
+    weights, n_classes = np.ones(len(prediction.ranks)), len(model.label_offsets)
+    return model.estimator.estimate(Tally.of(prediction.ranks, prediction.scored_by == GIVEN, weights, n_classes))
+
+
 @pytest.mark.parametrize("n_classes", [2, 3, 5])
 def test_it_beats_the_pooled_classifier_on_a_planted_shift(cache, n_classes):
     shares = np.full(n_classes, 1 / n_classes)
@@ -58,7 +64,7 @@ def test_a_large_sibling_source_narrows_the_intervals_which_still_hold_the_truth
     sibling = {"more phones": synthetic.posts(1000, "phones", (0.6, 0.2, 0.2), seed=7)}
     (alone, _), (near, prediction) = score(cache), score(cache, sources=SOURCES | sibling)
     assert near.params.share_error < alone.params.share_error
-    _, low, high = near.estimator.estimate(np.bincount(prediction.ranks), prediction.probabilities.sum(axis=0))
+    _, low, high = shares_of(near, prediction)
     assert np.all((low < np.bincount(LABELS) / len(LABELS)) & (np.bincount(LABELS) / len(LABELS) < high))
 
 
@@ -186,9 +192,22 @@ def test_given_labels_are_kept(cache, n_given):
 
 
 def test_random_labels_narrow_the_shares(cache):
-    model, _ = score(cache, given=Answers(posts=Sample.of(TEXTS[:100], LABELS[:100]), random=np.ones(100, bool)))
+    model, found = score(cache, given=Answers(posts=Sample.of(TEXTS[:100], LABELS[:100]), random=np.ones(100, bool)))
     assert np.all(model.estimator.error < score(cache)[0].estimator.error / 2)
-    np.testing.assert_allclose(model.estimator.shares, np.bincount(LABELS) / 300, atol=0.05)
+    np.testing.assert_allclose(shares_of(model, found).value, np.bincount(LABELS) / 300, atol=0.05)
+
+
+def test_labels_that_are_all_complaints_do_not_tilt_the_shares(cache):
+    complaints = [TEXTS[post] for post in np.flatnonzero(LABELS == 0)[:50]]
+    given = Answers(posts=Sample.of(complaints, np.zeros(50, int)), random=np.zeros(50, bool))
+    assert shares_of(*score(cache, given=given)).value[0] == pytest.approx(np.mean(LABELS == 0), abs=0.05)
+
+
+@pytest.mark.parametrize("n_given", [60, 290, 300])
+def test_stated_shares_are_those_of_all_the_posts_whichever_are_labelled(cache, n_given):
+    true, posts = np.bincount(LABELS) / 300, Sample.of(TEXTS[:n_given], LABELS[:n_given])
+    found = shares_of(*score(cache, given=Answers(posts=posts, random=np.zeros(n_given, bool), shares=true)))
+    np.testing.assert_allclose(found.value, true, atol=0.01)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3, 5])

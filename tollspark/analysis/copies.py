@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from tollspark.analysis.scored_target import ScoredTarget
+from tollspark.model.shares import Tally
 from tollspark.text.tokens import WORD, tokenize
 
 # MinHash: two posts that share 80% of their words meet in some band 9 times in 10, and are then compared.
@@ -90,6 +91,6 @@ def _largest_move(target: ScoredTarget, posts: pa.Table, bursts: np.ndarray) -> 
 
 
 def _estimated_shares(target: ScoredTarget, posts: pa.Table, weights: np.ndarray) -> np.ndarray:
-    probabilities = pc.list_flatten(posts["probabilities"]).to_numpy().reshape(len(posts), -1)
-    counts = np.bincount(posts["label_rank"].to_numpy(), weights, probabilities.shape[1])
-    return target.model.estimator.estimate(counts, weights @ probabilities).value
+    is_answered = pc.equal(posts["scored_by"], "given").to_numpy()
+    tally = Tally.of(posts["label_rank"].to_numpy(), is_answered, weights, len(target.scale))
+    return target.model.estimator.estimate(tally).value

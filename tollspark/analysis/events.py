@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from scipy.special import ndtri
 
 from tollspark.analysis.history import Day
-from tollspark.analysis.sums import class_signs
 from tollspark.core.schemas import EXAMPLE_IDS, Row
 from tollspark.learn.terms import MIN_WORD_POSTS, Terms, read_terms
+from tollspark.model.decisions import class_signs
 from tollspark.model.themes import OTHER
 from tollspark.model.views import places_of
 
@@ -120,7 +120,7 @@ class Comparison:
         others = self._baseline(lambda one: one.basis == self.day.basis and one.n_counted >= MIN_DAY_POSTS)
         if len(others) < _FEWEST_DAYS or self.day.n_counted < MIN_DAY_POSTS:
             return None
-        counts = np.array([one.counts for one in (self.day, *others)])
+        counts = np.array([one.sums.counts for one in (self.day, *others)])
         signs, sizes = class_signs(counts.shape[1]), counts.sum(axis=1)
         nets, pooled = counts @ signs / sizes, (counts.sum(axis=0) + 1) / (sizes.sum() + len(signs))
         # With a handful of posts, the variance of a calm target's labels would make two complaints an event.
@@ -280,7 +280,7 @@ class _Posts:
         merit[terms.is_opinion] /= 2  # "Terrible" says less of what happened than "battery" does.
         best = np.argsort(-merit, kind="stable")[: min(_WORDS_LISTED, np.count_nonzero(merit))]
         day.words = terms.spell(best, rows)
-        leans = class_signs(len(day.counts))[self._ranks[rows]] == tone
+        leans = class_signs(len(day.shares))[self._ranks[rows]] == tone
         fit = posts[:, best] @ merit[best] ** 2 / np.maximum(posts.getnnz(axis=1), 8) ** 0.5
         order = np.lexsort((-self._confidence[rows], -(fit + 1) * (1 + leans)))
         quoted = self.sample.select(["id", "text"]).take(rows[order[:_EXAMPLES]]).to_pylist()

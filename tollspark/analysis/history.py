@@ -9,13 +9,14 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from tollspark.analysis.footing import on_this_footing
 from tollspark.analysis.scored_target import ScoredTarget
-from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent, class_signs
+from tollspark.analysis.sums import Aggregate, CollectionAggregate, Extent
 from tollspark.core.schemas import Row
-from tollspark.model.shares import ShareEstimator
+from tollspark.model.decisions import class_signs
+from tollspark.model.shares import Tally
 from tollspark.store.cache import fingerprint
-from tollspark.store.models import Models
-from tollspark.store.run import ModelEntry
+from tollspark.store.run import RunFolder
 
 # The silence that marks a day as partial is so many hours, and so many mean gaps between its posts, longer than is
 # usual. Within the history it takes more, since nights are quiet.
@@ -67,17 +68,8 @@ class Day:
     digest: int
     first_post: datetime | None
     last_post: datetime | None
-    counts: Sequence[int] | np.ndarray
-    informative: Sequence[int] | np.ndarray
-    probabilities: Sequence[float] | np.ndarray
-    """These three are its `Aggregate`."""
-    shares: Sequence[float] | np.ndarray
-    low: Sequence[float] | np.ndarray
-    high: Sequence[float] | np.ndarray
-    change: Sequence[float] | np.ndarray
-    change_low: Sequence[float] | np.ndarray
-    change_high: Sequence[float] | np.ndarray
-    """These six are as in `trends/`, by the model of the time."""
+    sums: Aggregate
+    """On the footing of the present model, but for its `counts`."""
     model_id: str
     basis: str
     """Equal for models that learned from the same sources, settings and labels, and so label alike."""
@@ -85,6 +77,8 @@ class Day:
     theme_names: list[str] = field(default_factory=list)
     theme_posts: list[int] = field(default_factory=list)
     theme_negative: list[int] = field(default_factory=list)
+    shares: Sequence[float] = ()
+    """As in `history/trends`."""
     partial: bool = False
     n_sampled: int = 0
     term_keys: Sequence[int] | np.ndarray | None = None
@@ -94,15 +88,15 @@ class Day:
     example_ids: list[str] = field(default_factory=list)
     """What sets the day apart from those around it."""
 
-    @property
-    def sums(self) -> Aggregate:
-        """The sums that its shares were estimated from."""
-        return Aggregate(np.array(self.counts), np.array(self.informative), np.array(self.probabilities))
+    @classmethod
+    def of_row(cls, row: Row) -> "Day":
+        """From its stored form."""
+        return cls(sums=Aggregate.of_row(row), **{one.name: row[one.name] for one in fields(cls) if one.name != "sums"})
 
     @functools.cached_property
     def n_counted(self) -> int:
         """The posts that count in its shares."""
-        return int(sum(self.counts))
+        return int(self.sums.counts.sum())
 
     @functools.cached_property
     def by_theme(self) -> dict[str, tuple[int, int]]:
@@ -116,15 +110,16 @@ class Day:
 
     def row(self) -> Row:
         """As it is stored."""
-        return {one.name: getattr(self, one.name) for one in fields(self)}
+        return {one.name: getattr(self, one.name) for one in fields(self)} | vars(self.sums)
 
 
 def joined_days(target: ScoredTarget) -> list[Day]:
     """The target's days in order, and then any posts without a time. Their words are still the earlier runs'."""
     past, own = target.past, target.aggregate
     rows = past.stored.rows("history/days", target.name)
-    days = {row["day"]: Day(**{one.name: row[one.name] for one in fields(Day)}) for row in rows}
-    models = functools.cache(Models.of)
+    days = {one.day: replace(one, sums=on_this_footing(target, one.sums, past.last)) for one in map(Day.of_row, rows)}
+    # Earlier releases left each day on the footing of its own model.
+    linked = {row["day"] for row in rows if row.get("answered") is not None}
     for day in {*own.extents, *past.holders}:
         old, holders, is_own = days.get(day), past.holders.get(day, []), day in own.extents
         sums = past.recounted if holders and past.recounted else own
@@ -133,53 +128,46 @@ def joined_days(target: ScoredTarget) -> list[Day]:
             continue
         if not extent.n_posts:
             days.pop(day, None)
-        elif old and not is_own and (extent.n_posts, extent.digest) == (old.n_posts, old.digest):
+        elif old and day in linked and not is_own and (extent.n_posts, extent.digest) == (old.n_posts, old.digest):
             days[day] = replace(old, runs=runs)
         else:
-            entry = target.assignment.entry if is_own else holders[-1].manifest.models[target.name]
-            model = target.model if is_own else models(holders[-1]).target(entry.model_id)
             kept = ("n_sampled", "term_keys", "term_counts", "words", "example_ids") if old else ()
-            new = _day(target, day, sums, runs, entry, model.estimator)
+            new = _day(target, day, sums, runs, None if is_own else holders[-1])
             days[day] = replace(new, **{name: getattr(old, name) for name in kept})
     dated = [days[day] for day in sorted(filter(None, days))]
     for one, partial in zip(dated, partial_days(dated, target.settings.time_zone), strict=True):
         one.partial = partial
-    return [*dated, days[None]] if None in days else dated
+    joined = [*dated, days[None]] if None in days else dated
+    if joined:
+        tallies = Tally.stacked(target.tally(one.sums, [one.day]) for one in joined)
+        for one, shares in zip(joined, target.model.estimator.estimate(tallies).value.tolist(), strict=True):
+            one.shares = shares
+    return joined
 
 
 def _day(
-    target: ScoredTarget,
-    day: date | None,
-    aggregate: CollectionAggregate,
-    runs: list[str],
-    entry: ModelEntry,
-    estimator: ShareEstimator,
+    target: ScoredTarget, day: date | None, aggregate: CollectionAggregate, runs: list[str], holder: RunFolder | None
 ) -> Day:
-    nothing, extent, themed = Aggregate.empty(len(target.scale)), aggregate.extents[day], aggregate.daily_themes[day]
+    """A day whose latest posts are tonight's, or else the `holder`'s."""
+    entry, n_classes = holder.manifest.models[target.name] if holder else target.assignment.entry, len(target.scale)
+    nothing, extent, themed = Aggregate.empty(n_classes), aggregate.extents[day], aggregate.daily_themes[day]
     sums = aggregate.days.get(day, nothing) if day else aggregate.whole - sum(aggregate.days.values(), nothing)
-    own = sums.informative, sums.probabilities
-    estimates = [part.tolist() for part in (*estimator.estimate(*own), *estimator.change(*own))]
-    shares, low, high, change, change_low, change_high = estimates
     themes = target.themes if day in target.aggregate.extents else None
     names = list(dict.fromkeys([*(themes.labels if themes else ()), *sorted(name for name, _ in themed)]))
-    counts = np.array([[themed[name, rank] for rank in range(len(shares))] for name in names]).reshape(-1, len(shares))
+    counts = np.array([[themed[name, rank] for rank in range(n_classes)] for name in names]).reshape(-1, n_classes)
     basis = {reason: one for reason, one in entry.basis.items() if reason != "overlap_changed"}
     return Day(
         *(day, runs, extent.n_posts, extent.digest, extent.first, extent.last),
-        *(sums.counts, sums.informative, sums.probabilities, shares, low, high, change, change_low, change_high),
+        sums=on_this_footing(target, sums, holder),
         model_id=entry.model_id,
         basis=fingerprint(basis or entry.model_id, entry.method_version, entry.feature_version),
         themes_since=themes.since if themes else None,
         theme_names=names,
         theme_posts=counts.sum(axis=1).tolist(),
-        theme_negative=counts[:, class_signs(len(shares)) < 0].sum(axis=1).tolist(),
+        theme_negative=counts[:, class_signs(n_classes) < 0].sum(axis=1).tolist(),
     )
 
 
-def shares_of(days: Sequence[Day], target: ScoredTarget) -> tuple[np.ndarray, ...]:
-    """The class shares (K,) of several days together, and the ends of their intervals."""
-    sizes, sums = [day.n_counted for day in days], sum((day.sums for day in days), Aggregate.empty(len(target.scale)))
-    if not sum(sizes) or all(day.model_id == target.assignment.entry.model_id for day in days):
-        return target.model.estimator.estimate(sums.informative, sums.probabilities)
-    # Each model's errors were corrected for by its own estimator.
-    return tuple(np.average([(day.shares, day.low, day.high) for day in days], axis=0, weights=sizes))
+def tally_of(days: Sequence[Day], target: ScoredTarget) -> Tally:
+    """Several days together."""
+    return target.tally(sum((one.sums for one in days), Aggregate.empty(len(target.scale))), [one.day for one in days])

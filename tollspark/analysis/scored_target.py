@@ -1,18 +1,20 @@
 """What a run knows of a target once it is scored, from which every small table takes its rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.sums import SAMPLE_SCHEMA, CollectionAggregate
+from tollspark.analysis.sums import SAMPLE_SCHEMA, Aggregate, CollectionAggregate
 from tollspark.config import OutputSettings
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import EXAMPLE_IDS, Columns, Row
 from tollspark.model.predictor import Predictor, TargetModel
+from tollspark.model.shares import Tally
 from tollspark.model.themes import Themes
 from tollspark.store.run import RunFolder, opened_part
 from tollspark.training.refit import Assignment
@@ -33,13 +35,13 @@ class StoredRows:
     """A run's small tables by target, each read once, without the rows about the `purged` post ids."""
 
     def __init__(self, run: RunFolder | None = None, purged: Collection[str] = ()) -> None:
-        self._run, self._purged = run, set(purged)
+        self.run, self._purged = run, set(purged)
         self._tables: dict[str, tuple[pa.Table, dict[str, list[int]]]] = {}
 
     def rows(self, table: str, collection: str, columns: Sequence[str] | None = None) -> list[Row]:
         """Give one target's rows. There are none if the run is older than the table, or if there is no run."""
         if table not in self._tables:
-            whole, places = read_table(self._run, table) if self._run else pa.table({}), defaultdict(list)
+            whole, places = read_table(self.run, table) if self.run else pa.table({}), defaultdict(list)
             for place, name in enumerate(whole["collection"].to_pylist() if len(whole) else ()):
                 places[name].append(place)
             self._tables[table] = whole, places
@@ -64,6 +66,12 @@ class Past:
     """The sums of those days over the distinct posts of those runs and this one."""
     pruned: set[date | None] = field(default_factory=set)
     """Those of these days that had posts in a run which is gone."""
+    last: RunFolder | None = None
+    baseline: Row | None = None
+    """That run's row of `history/baseline`."""
+    first: tuple[RunFolder, CollectionAggregate] | None = None
+    before: tuple[RunFolder, CollectionAggregate] | None = None
+    """After an earlier release, which stored no baseline: the target's first and last run, with their sums."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,8 @@ class ScoredTarget:
     open_themes: Callable[[], Themes | None] = lambda: None
     past: Past = field(default_factory=Past)
     settings: OutputSettings = field(default_factory=OutputSettings)
+    draws: Mapping[date | None, np.ndarray] = field(default_factory=dict)
+    """The answers (K,) that were drawn at random, by the day of their posts, whichever run held those."""
     _results: dict[Callable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -120,6 +130,14 @@ class ScoredTarget:
     def themes(self) -> Themes | None:
         """What gave its posts their themes, if anything did."""
         return self.open_themes()
+
+    def tally(self, sums: Aggregate, days: Iterable[date | None] = ()) -> Tally:
+        """What the estimator reads of some posts, which are all those of these `days`."""
+        drawn = np.zeros(len(self.scale))
+        for day in self.draws.keys() & days:
+            # A post without a time may have come on any night. It is among these only if it is answered here.
+            drawn += self.draws[day] if day else np.minimum(self.draws[day], sums.answered)
+        return Tally(sums.informative - sums.answered, sums.answered, drawn)
 
     def once(self, compute: Callable[["ScoredTarget"], Result]) -> Result:
         """Return `compute(self)`, which is computed once however many tables ask for it."""

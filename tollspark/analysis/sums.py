@@ -1,7 +1,7 @@
 """Sums and samples of a run's scores. Sums of parts merge into that of the whole, from which shares are estimated."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
@@ -9,17 +9,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.core.schemas import SCORES, table_schema
+from tollspark.core.schemas import SCORES, Row, table_schema
 from tollspark.text.hashes import crc32, hash_numbers
 from tollspark.training.sample import quotas
 
 EPOCH, NO_DAY = date(1970, 1, 1), -(10**7)
-SUMMED_COLUMNS = ("collection", "status", "label_rank", "theme", "created_at", "probabilities", "text_key")
-# Whole numbers add up to the same in any order, so partitioning cannot change a share.
+SUMMED_COLUMNS = ("collection", "status", "label_rank", "scored_by", "theme", "created_at", "confidence", "text_key")
+# Whole numbers add up to the same in any order, so partitioning cannot change a mean.
 _UNIT = 1e7
-_KEYS = ("collection", "status", "label_rank", "theme", "day")
+_KEYS = ("collection", "status", "label_rank", "scored_by", "theme", "day")
 _MERGED_BY = {"newest": np.maximum, "digest": np.bitwise_xor, "first": np.minimum, "last": np.maximum}
 _MICROS_A_DAY, _NEVER = 86_400_000_000, 2**62
+
+SUMS_SCHEMA = pa.schema(
+    [
+        *map(table_schema(SCORES).field, _KEYS[:-1]),
+        *((name, pa.int64()) for name in ("day", "count", "copies", *_MERGED_BY, "confidence")),
+    ]
+)
+"""The columns that `sums_of` gives."""
 
 SAMPLED_COLUMNS = (
     *("collection", "id", "text_key", "created_at", "text"),
@@ -35,18 +43,24 @@ _ALL_DAYS_POSTS, _LATEST_DAYS = 20_000, 3
 class Aggregate:
     """How many of the posts that count in shares have each label. Each array has the shape (K,).
 
-    A post with no known word says nothing of the mix, so the estimate reads only the `informative` ones' labels and
-    summed probabilities.
+    A post with no known word says nothing of the mix, so the estimate reads only the `informative` ones. Those include
+    the ones that a teacher `answered`.
     """
 
     counts: np.ndarray
     informative: np.ndarray
-    probabilities: np.ndarray
+    answered: np.ndarray
 
     @classmethod
     def empty(cls, n_classes: int) -> "Aggregate":
         """Start sums that hold no post."""
-        return cls(np.zeros(n_classes, np.int64), np.zeros(n_classes, np.int64), np.zeros(n_classes))
+        return cls(*np.zeros((3, n_classes), np.int64))
+
+    @classmethod
+    def of_row(cls, row: Row) -> "Aggregate":
+        """From a stored row with these fields. Earlier releases did not count answers."""
+        counts, answered = np.array(row["counts"], np.int64), row.get("answered")
+        return cls(counts, np.array(row["informative"]), 0 * counts if answered is None else np.array(answered))
 
     def __add__(self, other: "Aggregate") -> "Aggregate":
         return Aggregate(
@@ -96,32 +110,28 @@ class CollectionAggregate:
         self,
         status: str,
         rank: int,
+        scored_by: str,
+        theme: str | None,
         day: date | None,
         n_counted: int,
         n_posts: int,
-        probabilities: Sequence[float],
-        theme: str | None = None,
+        confidence: float,
     ) -> None:
-        """Add posts of one status, label, day and theme. `probabilities` (K,) is summed over the `n_counted`."""
+        """Add posts of one status, label, scorer, theme and day. `confidence` is summed over the `n_counted`."""
         self.by_status[status] += n_posts
         self.by_theme[theme] += n_posts
         if status == "unsupported_language":
             return
-        self.confidence += probabilities[rank]
-        daily = [] if day is None else [self.days.setdefault(day, Aggregate.empty(len(probabilities)))]
-        themed = [] if theme is None else [self.themes.setdefault(theme, Aggregate.empty(len(probabilities)))]
+        self.confidence += confidence
+        n_classes, is_answer = len(self.whole.counts), scored_by == "given"
+        daily = [] if day is None else [self.days.setdefault(day, Aggregate.empty(n_classes))]
+        themed = [] if theme is None else [self.themes.setdefault(theme, Aggregate.empty(n_classes))]
         if theme is not None:
             self.daily_themes[day][theme, rank] += n_counted
         for part in (self.whole, *daily, *themed):
             part.counts[rank] += n_counted
-            if status == "ok":
-                part.informative[rank] += n_counted
-                part.probabilities += probabilities
-
-
-def class_signs(n_classes: int) -> np.ndarray:
-    """Give each class's part in the net sentiment, (K,): -1 below the middle of the scale, 0 at it and 1 above it."""
-    return np.sign(np.arange(n_classes) - (n_classes - 1) / 2)
+            part.informative[rank] += n_counted * (status == "ok" or is_answer)
+            part.answered[rank] += n_counted * is_answer
 
 
 def day_numbers(times: pa.Array, zone: str) -> np.ndarray:
@@ -136,8 +146,7 @@ def sums_of(rows: pa.RecordBatch, zone: str) -> pa.Table:
     """Of rows with SUMMED_COLUMNS, `theme` being optional. One that stands for `copies` has their `newest` time."""
     times, names, ones = rows["created_at"], rows.schema.names, np.ones(len(rows), np.int64)
     last, by_text = _micros(times, -_NEVER), hash_numbers(rows["text_key"].to_numpy())
-    probabilities = rows["probabilities"].flatten().to_numpy().reshape(len(rows), -1)
-    columns = {name: rows[name] for name in _KEYS[:3]} | {
+    columns = {name: rows[name] for name in _KEYS[:4]} | {
         "theme": rows["theme"] if "theme" in names else pa.nulls(len(rows), pa.string()),
         "day": day_numbers(times, zone),
         "count": ones,
@@ -146,15 +155,9 @@ def sums_of(rows: pa.RecordBatch, zone: str) -> pa.Table:
         "digest": np.where(last == -_NEVER, by_text, hash_numbers(last, by_text)),
         "first": _micros(times, _NEVER),
         "last": last,
+        "confidence": (rows["confidence"].to_numpy().astype(np.float64) * _UNIT).astype(np.int64),
     }
-    units = (probabilities.T.astype(np.float64, order="C") * _UNIT).astype(np.int64)
-    return merge_sums(pa.table(columns | {f"units_{rank}": own for rank, own in enumerate(units)}))
-
-
-def sums_schema(n_classes: int) -> pa.Schema:
-    """The columns that `sums_of` gives."""
-    numbers = ["day", "count", "copies", *_MERGED_BY, *(f"units_{rank}" for rank in range(n_classes))]
-    return pa.schema([*map(table_schema(SCORES).field, _KEYS[:-1]), *((name, pa.int64()) for name in numbers)])
+    return merge_sums(pa.table(columns))
 
 
 def merge_sums(sums: pa.Table) -> pa.Table:
@@ -175,10 +178,10 @@ def as_aggregates(sums: pa.Table | None, n_classes: int) -> dict[str, Collection
     """Merged sums, by collection."""
     aggregates: dict[str, CollectionAggregate] = defaultdict(lambda: CollectionAggregate(Aggregate.empty(n_classes)))
     rows = zip(*sums.to_pydict().values(), strict=True) if sums else ()
-    for name, status, rank, theme, number, count, copies, newest, digest, first, last, *units in sorted(rows, key=str):
-        aggregate, probabilities = aggregates[name], [unit / _UNIT for unit in units]
+    for name, status, rank, scorer, theme, number, count, copies, *rest in sorted(rows, key=str):
+        aggregate, (newest, digest, first, last, confidence) = aggregates[name], rest
         day = None if number == NO_DAY else EPOCH + timedelta(number)
-        aggregate.add(status, rank, day, count, copies, probabilities, theme)
+        aggregate.add(status, rank, scorer, theme, day, count, copies, confidence / _UNIT)
         aggregate.extents[day] += Extent(copies, digest, _moment(first), _moment(last))
         aggregate.newest = max(filter(None, [aggregate.newest, _moment(newest)]), default=None)
     return aggregates

@@ -80,7 +80,7 @@ class Run:
 
         `clear` says whether the difference is more than chance and the two models' errors can explain.
         """
-        from tollspark.analysis.comparisons import between_targets
+        from tollspark.model.shares import between_targets
 
         require_collections(self._folder, [collection, other])
         shares = self._folder.rows("shares")

@@ -15,6 +15,7 @@ SMALL_TABLES = [
     "comparisons",
     "themes",
     "events",
+    "history/baseline",
     "history/days",
     "history/shares",
     "history/trends",

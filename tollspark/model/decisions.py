@@ -20,6 +20,11 @@ def class_shares(ranks: np.ndarray, n_classes: int) -> np.ndarray:
     return np.bincount(ranks, minlength=n_classes) / max(len(ranks), 1)
 
 
+def class_signs(n_classes: int) -> np.ndarray:
+    """Give each class's part in the net sentiment, (K,): -1 below the middle of the scale, 0 at it and 1 above it."""
+    return np.sign(np.arange(n_classes) - (n_classes - 1) / 2)
+
+
 def softmax(log_odds: np.ndarray) -> np.ndarray:
     """Probabilities (..., K) from log-odds (..., K)."""
     odds = np.exp(log_odds - log_odds.max(axis=-1, keepdims=True))

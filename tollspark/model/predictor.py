@@ -12,7 +12,7 @@ from tollspark.model.batch import OK, Batch, Spec
 from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear, Pooled
 from tollspark.model.shares import ShareEstimator
-from tollspark.model.trust import UNKNOWN, TransferParams, Trust
+from tollspark.model.trust import TransferParams, Trust
 from tollspark.model.views import GIVEN, WORDS, Ensemble, View, WordView
 
 
@@ -39,9 +39,9 @@ class Prediction(NamedTuple):
 @stored(
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
-    "given_ranks adapted_on warnings diagnostics feature_version method_version ensemble names pinned_shares "
-    "trust",
-    version=2,
+    "given_ranks adapted_on warnings diagnostics trust feature_version method_version ensemble names "
+    "pinned_shares",
+    version=3,
 )
 @dataclass(frozen=True)
 class TargetModel:
@@ -67,6 +67,7 @@ class TargetModel:
     """The hashed words of some posts that it was adapted on, to tell later whether the collection has drifted."""
     warnings: list[str]
     diagnostics: dict[str, Any]
+    trust: Trust
     feature_version: int = 1
     """The feature space that its weights are in."""
     method_version: int = 1
@@ -76,7 +77,6 @@ class TargetModel:
     """The collection's name and search terms, which are masked in every post."""
     pinned_shares: np.ndarray | None = None
     """Class shares (K,) that are known so well that the labels of its sample were cut at them."""
-    trust: Trust = UNKNOWN
 
     def with_files(self, read: Callable[[str], bytes]) -> "TargetModel":
         """The same model, whose views call `read` for the bytes of a file that is stored beside it."""
@@ -85,12 +85,17 @@ class TargetModel:
         views = [view.with_files(read) for view in self.ensemble.views]
         return replace(self, ensemble=replace(self.ensemble, views=views))
 
+    def label(self, log_odds: np.ndarray) -> np.ndarray:
+        """The model's own ranks (n,), from log-odds (n, K)."""
+        if self.most_probable:
+            return (log_odds + self.probability_offsets).argmax(axis=1)
+        return self.params.label(log_odds, self.label_offsets)
+
     def decide(
         self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray, scored_by: np.ndarray | int = WORDS
     ) -> Prediction:
         """Labels and probabilities, from log-odds (n, K) and text keys (n,). The user's own labels stand."""
-        probabilities = softmax(log_odds + self.probability_offsets)
-        ranks = probabilities.argmax(axis=1) if self.most_probable else self.params.label(log_odds, self.label_offsets)
+        ranks, probabilities = self.label(log_odds), softmax(log_odds + self.probability_offsets)
         labelled = np.isin(keys, self.user_keys)
         ranks[labelled] = self.user_ranks[np.searchsorted(self.user_keys, keys[labelled])]
         probabilities[labelled] = np.eye(log_odds.shape[1])[ranks[labelled]]

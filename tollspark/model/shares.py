@@ -1,40 +1,74 @@
-"""The class shares of a target's posts and of any group of them, their change, and the intervals of both.
+"""The one estimator of class shares and of their changes, for any group of a target's posts.
 
-A model's sample is the anchor, whose shares are estimated once, at fitting, with any random labels. A group's shares
-are the anchor's plus a change, which follows from how far the group's mean probabilities moved. The anchor's error
-lives on the arcsine scale, where it means about the same for a rare class as for a common one.
+A level is the group's counted labels, plus a correction that was found once, on the model's sample. A change is the
+difference of two levels, so it follows the counted labels. The error of the correction lives on the arcsine scale,
+where it means about the same for a rare class as for a common one.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from tollspark.core.schemas import Row
 from tollspark.core.stored import stored
-from tollspark.model.decisions import class_shares, decide, softmax
+from tollspark.model.decisions import class_shares, class_signs, decide, softmax
 
 Z_90 = 1.645
-# The variance of a share between groups, as a part of its variance between posts, before a group is read.
-_SWING_VARIANCE = 0.3
-# A change of topic moves a group's mean probabilities as much as drawing only this many posts would.
-_TOPIC_POSTS = 500
-# The standard error of a change, as a part of its size, for a model whose probabilities are right.
-_SLOPE_ERROR = 0.1
-# Left free, EM slides towards a single class; it is pulled this far back to the similar sources' mix at each step.
-_EM_PULL = 0.2
-# Before their posts are compared: the odds that random labels were drawn from a period in another mood.
-_SHIFT_ODDS = 0.25
-
-Group = tuple[np.ndarray, np.ndarray]
-"""Some posts' label counts (K,) and summed probabilities (K,)."""
+FEW_POSTS = 20
+"""With fewer posts than this, nothing is ranked or called clear."""
+MIN_RANDOM_ANSWERS = 10
+"""Fewer are not extrapolated."""
+# A group is shrunk as if it also held so many of its target's usual posts.
+_PRIOR_POSTS = 5
+# A change of subject moves a group's counts as much as drawing only this many posts would.
+_TOPIC_POSTS = 2000
+# Counting can show as little as a fifth of a true change, so an interval reaches this many times further out.
+_REACH = 4
+# At each step, EM is pulled this far back to the similar sources' mix. It then moves with the mood about as far as
+# counting does, so the correction is about the same whichever night it is found on.
+_EM_PULL = 0.35
 
 
 class Estimate(NamedTuple):
-    """A value for each class (K,), and the ends of its 90% interval."""
+    """A value for each class (..., K), and the ends of its 90% interval."""
 
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+
+class Tally(NamedTuple):
+    """A group's posts by label, (..., K): the weight of those that the model `predicted`, and of those `answered`.
+
+    `drawn` counts the answers that were drawn at random from the group. `unit` (..., 1) is the weights' sum of squares
+    over their sum, so that a group counts as its effective number of posts.
+    """
+
+    predicted: np.ndarray
+    answered: np.ndarray
+    drawn: np.ndarray
+    unit: np.ndarray = np.ones(1)
+
+    @classmethod
+    def of(cls, ranks: np.ndarray, is_answered: np.ndarray, weights: np.ndarray, n_classes: int) -> "Tally":
+        """From each post's label, whether that is an answer, and its weight, all (n,)."""
+        parts = (np.bincount(ranks, weights * own, n_classes) for own in (~is_answered, is_answered))
+        predicted, answered = (part.astype(float) for part in parts)
+        return cls(
+            predicted, answered, 0 * answered, np.array([weights @ weights / weights.sum() if weights.any() else 1])
+        )
+
+    @classmethod
+    def stacked(cls, groups: Iterable["Tally"]) -> "Tally":
+        """Several groups as one tally (groups, K), to estimate them at once."""
+        return cls(*map(np.array, zip(*groups, strict=True)))
+
+    @property
+    def size(self) -> np.ndarray:
+        """The effective number of posts (..., 1)."""
+        return _total(self.predicted + self.answered) / self.unit
 
 
 def arcsine(shares: np.ndarray) -> np.ndarray:
@@ -42,65 +76,110 @@ def arcsine(shares: np.ndarray) -> np.ndarray:
     return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))
 
 
-def _from_arcsine(angles: np.ndarray) -> np.ndarray:
-    return np.sin(np.clip(angles, 0, np.pi / 2)) ** 2
-
-
 def nearest_shares(values: np.ndarray) -> np.ndarray:
-    """The Euclidean projection of values (K,) onto those that are not negative and sum to one."""
-    ordered = np.sort(values)[::-1]
-    levels = (np.cumsum(ordered) - 1) / np.arange(1, len(values) + 1)
-    return np.maximum(values - levels[ordered > levels][-1], 0)
+    """The Euclidean projection of values (..., K) onto those that are not negative and sum to one."""
+    levels = (np.cumsum(-np.sort(-values), axis=-1) - 1) / np.arange(1, values.shape[-1] + 1)
+    return np.maximum(values - levels.max(axis=-1, keepdims=True), 0)
 
 
-def _between_posts(shares: np.ndarray) -> np.ndarray:
-    return np.diag(shares) - np.outer(shares, shares)
+def weigh_answers(gap: np.ndarray, variance: np.ndarray, sampling: np.ndarray) -> np.ndarray:
+    """The weight of answers that lie `gap` from an estimate, by inverse variance. A clear gap discredits the latter."""
+    variance = np.maximum(variance, gap**2 - 4 * sampling)
+    return variance / np.maximum(variance + sampling, 1e-12)
 
 
+def _total(values: np.ndarray) -> np.ndarray:
+    return values.sum(axis=-1, keepdims=True)
+
+
+def _reaches(moved: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How far below and above a counted change (..., K) the true one may lie, beyond `chance`. Only outwards.
+
+    A mood that clearly moves one class moves the others too, even where their counts hide it.
+    """
+    reach = _REACH * np.maximum(np.abs(moved) - chance, 0).max(axis=-1, keepdims=True)
+    return reach * (moved < chance), reach * (moved > -chance)
+
+
+class _Level(NamedTuple):
+    """A group's `shares` and their `noise`; the part that is `left` to the model, and that `unchecked` by any draw."""
+
+    shares: np.ndarray
+    noise: np.ndarray
+    left: np.ndarray
+    unchecked: np.ndarray
+    counted: np.ndarray
+    chance: np.ndarray
+    """The shrunk mix of its predicted labels, and how far the model's mistakes move that by chance."""
+
+
+@stored("estimator", "shares counted error n_posts bias")
 @dataclass(frozen=True)
-class Quantifier:
-    """Probabilistic adjusted counts with a normal prior, for posts whose probabilities have this mean and covariance.
+class ShareEstimator:
+    """One target's estimator. Its sample's `n_posts` unanswered posts are `counted` (K,) and taken to have `shares`.
 
-    Calibrated probabilities imply their own confusion matrix, so no labels are needed. `reliability` is the part of
-    the implied skill that the model really has.
+    `error` (K,) is the half-width of those shares' 90% interval on the arcsine scale. No answers bring it below `bias`.
     """
 
-    mean: np.ndarray
-    covariance: np.ndarray
-    reliability: float
+    shares: np.ndarray
+    counted: np.ndarray
+    error: np.ndarray
+    n_posts: int | None = None
+    bias: float = 0.0
 
-    @classmethod
-    def of(cls, probabilities: np.ndarray, reliability: float) -> "Quantifier":
-        """From calibrated probabilities (u, K)."""
-        return cls(probabilities.mean(axis=0), np.cov(probabilities.T, bias=True), reliability)
+    def estimate(self, posts: Tally, within: Tally | None = None) -> Estimate:
+        """A group's shares. A small one is shrunk towards the posts that it lies `within`, or else the sample."""
+        shares, noise, left, unchecked, counted, chance = self._level(posts, within)
+        # The sample itself differs from the sample by nothing.
+        is_sample = (_total(posts.predicted) == self.n_posts) & (_total(np.abs(counted - self.counted)) < 1e-9)
+        noise = np.where(is_sample & (unchecked > 0), 0, noise)
+        error, ends = np.maximum(left * self.error, self.bias), []
+        for way, reach in zip((-1, 1), _reaches(counted - self.counted, chance), strict=True):
+            level = np.sin(np.clip(arcsine(shares) + way * error, 0, np.pi / 2)) ** 2 - shares
+            ends.append(np.where(posts.size > 0, shares + way * np.hypot(level, noise + unchecked * reach), way))
+        return Estimate(shares, *(np.clip(end, 0, 1) for end in ends))
 
-    @property
-    def confusion(self) -> np.ndarray:
-        """(K, K): how the mean probabilities move with the true shares."""
-        return self.reliability * self.covariance / np.maximum(self.mean, 1e-9)
+    def difference(self, posts: Tally, others: Tally, within: Tally | None = None) -> Estimate:
+        """One group's shares minus another's. The correction cancels, so this is better known than either."""
+        own, other = self._level(posts, within), self._level(others, within)
+        value, noise = own.shares - other.shares, np.hypot(own.noise, other.noise)
+        unchecked = np.maximum(own.unchecked, other.unchecked)
+        below, above = _reaches(own.counted - other.counted, np.hypot(own.chance, other.chance))
+        low, high = value - noise - unchecked * below, value + noise + unchecked * above
+        few = np.minimum(posts.size, others.size) < FEW_POSTS
+        low, high = np.where(few, np.minimum(low, 0), low), np.where(few, np.maximum(high, 0), high)
+        # A share cannot fall by more than it was, nor rise past the whole.
+        _, least, most = self.estimate(others, within)
+        return Estimate(value, np.maximum(low, -most), np.minimum(high, 1 - least))
 
-    @property
-    def prior(self) -> np.ndarray:
-        """The covariance (K, K) of a change in shares. A rare class can become a common one."""
-        return _SWING_VARIANCE * _between_posts((self.mean + 1 / len(self.mean)) / 2)
+    def _level(self, posts: Tally, within: Tally | None) -> _Level:
+        usual = self.counted if within is None else self._level(within, None).counted
+        n_posts = _total(posts.predicted) / posts.unit
+        mix = (posts.predicted / posts.unit + _PRIOR_POSTS * usual) / (n_posts + _PRIOR_POSTS)
+        smoothed = (np.clip(mix, 0, 1) * n_posts + 1) / (n_posts + 2)
+        chance = Z_90 * np.sqrt(smoothed * (1 - smoothed) * (1 / np.maximum(n_posts, 1) + 1 / _TOPIC_POSTS))
+        answered = posts.answered / np.maximum(posts.size * posts.unit, 1e-12)
+        rest = 1 - _total(answered)
+        shares = answered + rest * nearest_shares(mix + self.shares - self.counted)
+        # Random answers from these very posts are a second estimate, which makes no use of the model.
+        n_drawn = _total(posts.drawn)
+        smoothed, gap = (posts.drawn + 1) / (n_drawn + 2), posts.drawn / np.maximum(n_drawn, 1) - shares
+        unseen = 1 - np.minimum(n_drawn / np.maximum(posts.size, 1), 1 - rest)
+        sampling = smoothed * (1 - smoothed) * unseen / np.maximum(n_drawn, 1)
+        moved = mix - self.counted
+        variance = rest**2 * (((chance + np.maximum(*_reaches(moved, chance))) / Z_90) ** 2 + moved**2)
+        checked = n_drawn >= MIN_RANDOM_ANSWERS
+        weight = weigh_answers(gap, variance, sampling) * checked
+        noise = np.where(checked, Z_90 * np.sqrt(weight * sampling), rest * chance)
+        return _Level(nearest_shares(shares + weight * gap), noise, (1 - weight) * rest, rest * ~checked, mix, chance)
 
-    def change(self, moved: np.ndarray, n_posts: float) -> tuple[np.ndarray, np.ndarray]:
-        """The change in shares (K,) that `moved` the mean probabilities of so many posts, and its standard error."""
-        confusion, prior = self.confusion, self.prior
-        within = self.covariance - confusion @ _between_posts(self.mean) @ confusion.T
-        noise = within * (1 / n_posts + 1 / _TOPIC_POSTS)
-        gain = prior @ confusion.T @ np.linalg.pinv(confusion @ prior @ confusion.T + noise, 1e-8)
-        change, slope_error = gain @ moved, _SLOPE_ERROR + (1 - self.reliability) / 2
-        return change, np.sqrt(np.maximum(np.diag(prior - gain @ confusion @ prior), 0) + (slope_error * change) ** 2)
 
-
-@stored("anchor")
-@dataclass(frozen=True)
-class Anchor:
-    """A sample's class `shares` (K,), and the half-width (K,) of their 90% interval on the arcsine scale."""
+class Anchor(NamedTuple):
+    """What fitting finds of a sample's unanswered posts. Its fields are those of a `ShareEstimator`."""
 
     shares: np.ndarray
     error: np.ndarray
+    bias: float = 0.0
 
 
 def estimate_shares(log_odds: np.ndarray, expected: np.ndarray, bias: list[float] | None = None) -> np.ndarray:
@@ -130,156 +209,70 @@ def offsets_for(log_odds: np.ndarray, shares: np.ndarray) -> np.ndarray:
     return np.log(prior)
 
 
-def powered_by_labels(
-    free: Anchor, log_odds: np.ndarray, drawn: np.ndarray, labels: np.ndarray, reliability: float
-) -> Anchor:
-    """The shares of a sample with these `log_odds` (u, K), given the log-odds (n, K) and `labels` (n,) of random posts.
+def powered_by_answers(free: Anchor, sample: np.ndarray, drawn: np.ndarray, ranks: np.ndarray, bias: float) -> Anchor:
+    """Prediction-powered inference: the `free` estimate plus the model's mean residual on posts drawn at random.
 
-    Those may have been drawn in another period. Then they anchor the level, and the model measures the change. The
-    estimate that is `free` of labels joins in by inverse variance.
+    `sample` (u, K) and `drawn` (n, K) are probabilities, and `ranks` (n,) answers with a `bias` as the estimator's.
     """
-    offsets = offsets_for(log_odds, free.shares)
-    probabilities, predicted = softmax(log_odds + offsets), softmax(drawn + offsets)
-    shares, variance = _prediction_powered(probabilities, predicted, labels)
-    if (shifted := _chance_of_shift(Quantifier.of(probabilities, reliability), predicted)) > 0.01:
-        moved, moved_variance = _moved(log_odds, drawn, labels, free.shares, reliability)
-        variance += shifted * (moved_variance - variance + (1 - shifted) * (arcsine(moved) - arcsine(shares)) ** 2)
-        shares += shifted * (moved - shares)
-    # Where the labels contradict the label-free estimate, its error is evidently larger than was thought.
-    free_variance = np.maximum((free.error / Z_90) ** 2, (arcsine(shares) - arcsine(free.shares)) ** 2 - variance)
-    weight = free_variance / (free_variance + variance)
-    combined = np.maximum(weight * shares + (1 - weight) * free.shares, 0)
-    # A change since the labels and the free estimate both come from the model, so their errors do not cancel.
-    return Anchor(combined / combined.sum(), Z_90 * np.sqrt((weight + shifted * (1 - weight)) * variance))
+    truth, n_drawn = np.eye(drawn.shape[1])[ranks], len(ranks)
+    residual = (truth - drawn).mean(axis=0)
+    sampling = ((truth - drawn).var(axis=0) + 1 / n_drawn) / (truth.var(axis=0) + 1 / n_drawn) / (4 * n_drawn)
+    # Answers from a period in another mood say less of this one.
+    reach = np.maximum(*_reaches(sample.mean(axis=0) - drawn.mean(axis=0), 3 * sample.std(axis=0) / np.sqrt(n_drawn)))
+    variance = sampling + (bias**2 + reach**2) / Z_90**2
+    weight = weigh_answers(arcsine(free.shares + residual) - arcsine(free.shares), (free.error / Z_90) ** 2, variance)
+    return Anchor(nearest_shares(free.shares + weight * residual), Z_90 * np.sqrt(weight * variance), bias)
 
 
-def _prediction_powered(probabilities: np.ndarray, predicted: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, ...]:
-    """PPI++: the labels' mean, corrected by how their posts' probabilities differ from all; and its variance."""
-    truth = np.eye(probabilities.shape[1])[labels]
-    covariance = ((truth - truth.mean(axis=0)) * (predicted - predicted.mean(axis=0))).mean(axis=0)
-    slope = np.clip(covariance / np.maximum(predicted.var(axis=0), 1e-9), 0, 1)
-    left = ((truth - slope * predicted).var(axis=0) + 1 / len(labels)) / (truth.var(axis=0) + 1 / len(labels))
-    return truth.mean(axis=0) + slope * (probabilities.mean(axis=0) - predicted.mean(axis=0)), left / (4 * len(labels))
+class Difference(NamedTuple):
+    """A difference, and the ends of its 90% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the interval leaves out zero."""
+        return self.low > 0 or self.high < 0
+
+    def row(self) -> Row:
+        """As the tables hold it."""
+        return {
+            "difference": self.value,
+            "difference_low": self.low,
+            "difference_high": self.high,
+            "clear": self.is_clear,
+        }
 
 
-def _chance_of_shift(sample: Quantifier, predicted: np.ndarray) -> float:
-    """The probability that posts with these probabilities (n, K) have another class mix than the sample."""
-    # Scoring tasks load this module, and importing these takes most of a second.
-    from scipy.special import expit
-    from scipy.stats import multivariate_normal
+def net_of(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> Difference:
+    """The net sentiment of class shares or their differences (K,), with its interval.
 
-    chance = (sample.covariance + np.cov(predicted.T)) / 2 / len(predicted) + 1e-8 * np.eye(len(sample.mean))
-    same, shifted = (
-        multivariate_normal.logpdf(predicted.mean(axis=0)[1:], sample.mean[1:], covariance[1:, 1:])
-        for covariance in (chance, chance + sample.confusion @ sample.prior @ sample.confusion.T)
+    The errors of the positive side, the negative side and the middle add up to zero, which fixes their correlation.
+    """
+    signs = class_signs(len(values))
+
+    def half_width(positive: np.ndarray, negative: np.ndarray) -> float:
+        up, down = np.linalg.norm(positive[signs > 0]), np.linalg.norm(negative[signs < 0])
+        middle = np.linalg.norm((high - low)[signs == 0] / 2)
+        return float(np.clip(np.sqrt(max(2 * up**2 + 2 * down**2 - middle**2, 0)), np.hypot(up, down), up + down))
+
+    net, below, above = float(signs @ values), values - low, high - values
+    return Difference(net, net - half_width(below, above), net + half_width(above, below))
+
+
+def between_targets(shares: Sequence[Row], others: Sequence[Row]) -> list[Difference]:
+    """One target's rows of `shares/` minus another's: for each class, and last for the net sentiment.
+
+    Each target has a model of its own, so their errors count as independent.
+    """
+    (own, low, high), (other, other_low, other_high) = (
+        np.array([[row[name] for row in rows] for name in ("share", "low", "high")]) for rows in (shares, others)
     )
-    return float(expit(np.log(_SHIFT_ODDS) + shifted - same))
-
-
-def _moved(
-    log_odds: np.ndarray, drawn: np.ndarray, labels: np.ndarray, shares: np.ndarray, reliability: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The labels' shares plus the change from their posts to the sample, and its variance on the arcsine scale."""
-    labelled = class_shares(labels, len(shares))
-    # Probabilities imply the right confusion matrix only if they are calibrated to the true mix of their posts.
-    both = np.vstack([log_odds, np.resize(drawn, log_odds.shape)])
-    for _ in range(5):
-        probabilities = softmax(both + offsets_for(both, (shares + labelled) / 2))
-        now, then = (part.mean(axis=0) for part in np.split(probabilities, 2))
-        change, spread = Quantifier.of(probabilities, reliability).change(now - then, len(labels))
-        shares = nearest_shares(labelled + change)
-    return shares, 1 / (4 * len(labels)) + ((arcsine(shares + spread) - arcsine(shares - spread)) / 2) ** 2
-
-
-@stored("estimator", "shares counted mean_probability response error quantifier n_posts")
-@dataclass(frozen=True)
-class ShareEstimator:
-    """The estimator of one target. Any group of its posts needs only two sums.
-
-    `shares` (K,) are the anchor's, and `error` (K,) is the half-width of their 90% interval on the arcsine scale.
-    """
-
-    shares: np.ndarray
-    counted: np.ndarray
-    mean_probability: np.ndarray
-    response: np.ndarray | None
-    """(K, K), in place of a `quantifier`: for the first release's models, and for those that have no sample."""
-    error: np.ndarray
-    quantifier: Quantifier | None = None
-    n_posts: int | None = None
-
-    @classmethod
-    def around(
-        cls,
-        shares: np.ndarray,
-        labels: np.ndarray,
-        probabilities: np.ndarray,
-        error: np.ndarray,
-        quantifier: Quantifier,
-    ) -> "ShareEstimator":
-        """The estimator that gives `shares` (K,) for a sample with these labels (u,) and probabilities (u, K)."""
-        counted = class_shares(labels, len(shares))
-        return cls(shares, counted, probabilities.mean(axis=0), None, error, quantifier, len(labels))
-
-    def estimate(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> Estimate:
-        """The shares of a group of posts."""
-        if label_counts.sum() == 0:
-            return Estimate(self.shares, np.zeros_like(self.shares), np.ones_like(self.shares))
-        shares, spread = self._shares((label_counts, probability_sums))
-        error = self.error if self.quantifier else np.hypot(self.error, Z_90 / np.sqrt(4 * label_counts.sum()))
-        spread = Z_90 * spread * (self.quantifier is not None and not self._is_anchor(label_counts, probability_sums))
-        below, above = (np.hypot(_from_arcsine(arcsine(shares) + way * error) - shares, spread) for way in (-1, 1))
-        return Estimate(shares, np.maximum(shares - below, 0), np.minimum(shares + above, 1))
-
-    def change(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> Estimate:
-        """A group's shares minus the anchor's. The anchor's own error cancels, so this is better known than either."""
-        n_posts = self.n_posts or label_counts.sum()
-        if label_counts.sum() and self._is_anchor(label_counts, probability_sums):
-            return Estimate(*np.zeros((3, len(self.shares))))
-        return self.difference(
-            (label_counts, probability_sums), (n_posts * self.counted, n_posts * self.mean_probability)
-        )
-
-    def difference(self, group: Group, other: Group) -> Estimate:
-        """The shares of one group of posts minus those of another."""
-        sizes, ones = np.array([group[0].sum(), other[0].sum()]), np.ones_like(self.shares)
-        if not sizes.all():
-            return Estimate(0 * ones, -ones, ones)
-        (shares, spread), (others, other_spread) = self._shares(group), self._shares(other)
-        if self.quantifier:
-            spread = self.quantifier.change(group[1] / sizes[0] - other[1] / sizes[1], 1 / np.sum(1 / sizes))[1]
-        else:
-            spread = np.hypot(spread, other_spread)
-        value = shares - others
-        return Estimate(value, np.maximum(value - Z_90 * spread, -1), np.minimum(value + Z_90 * spread, 1))
-
-    def of_theme(self, theme: Group, whole: Group) -> Estimate:
-        """A theme's shares: its mean probabilities, reweighted to the shares of the `whole` target.
-
-        `estimate` assumes that a class reads the same in every group. A theme is chosen by its words, so that does not
-        hold, and it would exaggerate how themes differ.
-        """
-        overall = self.estimate(*whole).value
-        shares = theme[1] * overall / np.maximum(whole[1], 1e-9)
-        if not shares.any():
-            return Estimate(overall, np.zeros_like(overall), np.ones_like(overall))
-        shares, error = shares / shares.sum(), np.hypot(self.error, Z_90 / np.sqrt(4 * theme[0].sum()))
-        return Estimate(shares, *(_from_arcsine(arcsine(shares) + way * error) for way in (-1, 1)))
-
-    def _is_anchor(self, label_counts: np.ndarray, probability_sums: np.ndarray) -> bool:
-        return label_counts.sum() == self.n_posts and np.allclose(
-            probability_sums / self.n_posts, self.mean_probability, atol=1e-4
-        )
-
-    def _shares(self, group: Group) -> tuple[np.ndarray, np.ndarray]:
-        """The group's shares (K,), and the standard error (K,) of their change from the anchor's."""
-        n_posts = group[0].sum()
-        moved = group[1] / n_posts - self.mean_probability
-        if self.quantifier:
-            change, spread = self.quantifier.change(moved, n_posts)
-            return nearest_shares(self.shares + change), spread
-        response = np.eye(len(moved)) if self.response is None else self.response
-        change = (group[0] / n_posts - self.counted + response @ moved) / 2
-        shares = np.maximum(self.shares + change, 0)
-        # This estimator shows about half of a change, so the change itself is as large as its error.
-        return shares / shares.sum(), np.hypot(change, 1 / np.sqrt(4 * n_posts))
+    values = own - other
+    ends = values - np.hypot(own - low, other_high - other), values + np.hypot(high - own, other - other_low)
+    found = [*map(Difference, values.tolist(), *(end.tolist() for end in ends)), net_of(values, *ends)]
+    if min(sum(row["n_posts"] for row in rows) for rows in (shares, others)) < FEW_POSTS:
+        return [Difference(one.value, min(one.low, 0), max(one.high, 0)) for one in found]
+    return found

@@ -81,7 +81,7 @@ class TransferParams:
         return decide(self.sharpness * (log_odds / self.temperature + lean))
 
 
-@stored("trust", "similarity closeness sources_alike reliability share_error accuracy_error shift n_labels is_anchored")
+@stored("trust", "similarity closeness sources_alike reliability share_error accuracy_error shift n_labels")
 @dataclass(frozen=True)
 class Trust:
     """What is known of a model's errors on its target, beyond what held-out sources showed."""
@@ -99,8 +99,6 @@ class Trust:
     """What the user's random labels add to the expected accuracy."""
     n_labels: int = 0
     """How many of those there are."""
-    is_anchored: bool = False
-    """Whether its shares come from labels, stated shares or an earlier model, and must not be estimated afresh."""
 
     @classmethod
     def at(cls, similarity: float, closeness: float, sources_alike: bool, n_classes: int) -> "Trust":
@@ -129,7 +127,3 @@ class Trust:
             accuracy_error=float(self.accuracy_error * np.sqrt(1 - weight)),
             n_labels=len(are_right),
         )
-
-
-UNKNOWN = Trust(0, 0, False, 1, 0, 0.25)
-"""For the first release's models: their expected accuracy stands, within a wide range and without evidence."""

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.analysis.comparisons import Difference, between_targets, net_of
 from tollspark.analysis.scored_target import StoredRows, read_table
-from tollspark.analysis.sums import class_signs
 from tollspark.core.schemas import EXAMPLE_IDS, SMALL_TABLES, Row
+from tollspark.model.decisions import class_signs
+from tollspark.model.shares import FEW_POSTS, Difference, between_targets, net_of
 from tollspark.model.themes import OTHER
 from tollspark.report import wording
 from tollspark.report.timeline import Timeline, chance, timeline
@@ -21,13 +21,13 @@ from tollspark.store.run import RunFolder
 
 RECENT_DAYS = 28
 DAY_COLUMNS = ["day", "counts", "shares", "partial", "theme_names", "theme_negative", "words", EXAMPLE_IDS]
-_MIN_POSTS, _FRESH_DAYS, _THEMES_NAMED = 20, 2, 2
+_FRESH_DAYS, _THEMES_NAMED = 2, 2
 # A standard deviation counts for as much as this swing in net sentiment.
 _WEIGHT_OF_SIZE = 0.02
 
 _WIDE_RANGE = 0.3
 _NOTABLE_COPIES = 0.03
-_EVENTS_SHOWN, _COLUMNS_SHOWN, _GROUPS_SHOWN, _MIN_GROUP_POSTS = 6, 4, 8, 20
+_EVENTS_SHOWN, _COLUMNS_SHOWN, _GROUPS_SHOWN = 6, 4, 8
 # A column such as the author's has values that hold little of the target, and has no place in a page to forward.
 _MIN_COVERED = 0.3
 
@@ -51,7 +51,7 @@ class WorstDay:
 def worst_day(days: Sequence[Row], events: Collection[date], newest: date) -> WorstDay | None:
     """From a target's rows of `history/days` and the days of its events. `newest` is the last day of any target."""
     recent = [row for row in days if row["day"] and newest - row["day"] < timedelta(RECENT_DAYS)]
-    recent = [row for row in recent if sum(row["counts"]) >= _MIN_POSTS]
+    recent = [row for row in recent if sum(row["counts"]) >= FEW_POSTS]
     if not (whole := [place for place, row in enumerate(recent) if not row["partial"]]):
         return None
     shares, sizes = np.array([row["shares"] for row in recent]), np.array([sum(row["counts"]) for row in recent])
@@ -130,6 +130,11 @@ class Target:
     def n_counted(self) -> int:
         """The posts behind the shares. Without any, the shares are only the model's expectation, and are not shown."""
         return sum(row["n_posts"] for row in self.shares)
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether it has enough posts for a place among the others."""
+        return self.n_counted >= FEW_POSTS
 
     @property
     def net(self) -> float:
@@ -240,7 +245,7 @@ class Target:
             rows = self.group_shares[start : start + n_classes]
             n_posts, shares = sum(row["n_posts"] for row in rows), [row["share"] for row in rows]
             apart = net_of(*(np.array([row[f"difference{end}"] for row in rows]) for end in ("", "_low", "_high")))
-            if _MIN_GROUP_POSTS <= n_posts < self.n_counted and len(own := found[rows[0]["column"]]) < _GROUPS_SHOWN:
+            if FEW_POSTS <= n_posts < self.n_counted and len(own := found[rows[0]["column"]]) < _GROUPS_SHOWN:
                 own.append(Group(rows[0]["value"], n_posts, shares, float(class_signs(n_classes) @ shares), apart))
         wide = [name for name, own in found.items() if sum(one.n_posts for one in own) >= _MIN_COVERED * self.n_counted]
         return {name: found[name] for name in wide[:_COLUMNS_SHOWN]}
@@ -288,7 +293,7 @@ class Target:
 
 
 def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
-    """Read every target of a run, from the highest net sentiment to the lowest, and then those without one."""
+    """Read every target of a run, from the highest net sentiment to the lowest, and then those with few posts."""
     stored, folders = StoredRows(run), {table.removeprefix("diagnostics/"): table for table in SMALL_TABLES}
     # A stale target's rows may be from a release without histories.
     history, trends, targets = read_table(run, "history/trends"), read_table(run, "trends"), []
@@ -305,4 +310,4 @@ def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
             row[EXAMPLE_IDS] = row[EXAMPLE_IDS] if row["day"] in held else []
         worst = worst_day(days, unusual, newest)
         targets.append(Target(summary, line, worst, newest, **tables))
-    return sorted(targets, key=lambda target: (-target.net if target.n_counted else 2, target.name))
+    return sorted(targets, key=lambda target: (-target.net if target.is_ranked else 2, target.name))

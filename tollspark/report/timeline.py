@@ -7,7 +7,7 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.sums import class_signs
+from tollspark.model.decisions import class_signs
 
 _MAX_PERIODS, _MAX_TICKS = 62, 8
 _Z_90 = 1.645

@@ -8,6 +8,7 @@ runs. Posts without a time are the day None.
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
@@ -59,7 +60,8 @@ class _History:
         self._rows_of = functools.cache(lambda run_id: StoredRows(self._run(run_id), purged))
         self._purged_since = functools.cache(Records(job.output.folder).runs_changed_since)
         self._is_read_again = functools.cache(lambda run_id: reads_all_of(job, self._run(run_id), posts))
-        self._stored: dict[str, StoredRows] = {}
+        self._sums_of = functools.cache(self._summed)
+        self._pasts: dict[str, Past] = {}
         self._sizes: dict[TargetDay, int] = {}
         self._replaced: set[TargetDay] = set()
         self._watched: dict[TargetDay, set[str]] = {}
@@ -71,7 +73,7 @@ class _History:
         known = (
             self._rows_of(last.id).rows("history/days", name, columns) if last.manifest.time_zone == self._zone else []
         )
-        self._stored[name] = self._rows_of(last.id) if known else StoredRows()
+        self._pasts[name] = self._past(name, last, self._rows_of(last.id) if known else StoredRows())
         # Backfills, and runs from before the history, of an earlier release, in another zone or at the same time.
         covered = (
             {last.id, *last.manifest.earlier_runs} if known and last.manifest.format_version == RUN_VERSION else set()
@@ -96,6 +98,19 @@ class _History:
             else:
                 self._watched[key] = runs
 
+    def _past(self, name: str, last: RunFolder, stored: StoredRows) -> Past:
+        if baseline := self._rows_of(last.id).rows("history/baseline", name):
+            return Past(stored, last=last, baseline=baseline[0])
+        runs = self._holding(name, self._earlier)
+        first, before = ((run, self._sums_of(run.id)[name]) for run in (runs[0], runs[-1]))
+        return Past(
+            stored, last=last, first=first, before=before if last.manifest.format_version < RUN_VERSION else None
+        )
+
+    def _summed(self, run_id: str) -> dict[str, CollectionAggregate]:
+        scores = scores_of(self._job.spark, [self._run(run_id)], SUMMED_COLUMNS).select(*SUMMED_COLUMNS)
+        return aggregate_scores(scores, len(self._scale), self._job.config.output.copies_in_shares, self._zone)
+
     def find_replaced_posts(self) -> None:
         """A post of tonight may have had another day, as when its time zone was corrected."""
         if not self._watched:
@@ -110,7 +125,7 @@ class _History:
     def recounted(self) -> dict[str, Past]:
         """Count the days that are due again, and give each target's past."""
         holders, sums = self._recount() if self._due else ({}, {})
-        pasts = {name: Past(stored, {}, sums.get(name), set()) for name, stored in self._stored.items()}
+        pasts = {name: replace(past, recounted=sums.get(name)) for name, past in self._pasts.items()}
         for name, day in (*self._replaced, *self._due):
             pasts[name].holders[day] = list(map(self._run, sorted(holders.get((name, day), ()))))
             if not self._earlier.issuperset(self._due.get((name, day), ())):

@@ -25,7 +25,7 @@ from tollspark.store.sql_views import NAME, NAMING_COLUMNS, OWN_ID, current_sql,
 _MAX_SUBJECTS, _MAX_VALUES = 200, 50
 # A rarer value, such as an author's name, could give a post away and would outlive its deletion.
 _MIN_GROUP_POSTS = 5
-_SUMMED = ("status", "label_rank", "probabilities", "text_key")
+_SUMMED = ("status", "label_rank", "scored_by", "confidence", "text_key")
 
 
 def scores_of(spark: SparkSession, runs: Iterable[RunFolder], columns: Sequence[str] = ()) -> DataFrame:
@@ -76,8 +76,8 @@ def aggregate_scores(
     columns = [name for name in SUMMED_COLUMNS if by_theme or name != "theme"]
     if not count_copies:
         rows = scores.frame if isinstance(scores, Table) else scores
-        scores = rows.groupBy(*(name for name in columns if name not in ("probabilities", "created_at"))).agg(
-            F.first("probabilities").alias("probabilities"),
+        scores = rows.groupBy(*(name for name in columns if name not in ("confidence", "created_at"))).agg(
+            F.first("confidence").alias("confidence"),
             F.min("created_at").alias("created_at"),
             F.max("created_at").alias("newest"),
             F.count("*").alias("copies"),

@@ -85,6 +85,7 @@ def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]
             functools.partial(themes_of, name),
             pasts.get(name, Past()),
             output,
+            job.draws.get(name, {}),
         )
         for name, assignment in job.models.items()
     ]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from tollspark.analysis.sums import SAMPLE_SCHEMA, merge_sums, sums_of, sums_schema
+from tollspark.analysis.sums import SAMPLE_SCHEMA, SUMS_SCHEMA, merge_sums, sums_of
 from tollspark.fs.base import FileSystem
 from tollspark.inputs.cleaning import MARKERS, POSTS, REJECT_SCHEMA, REJECTS, Cleaner, Rules
 from tollspark.inputs.file_plan import FilePlan
@@ -151,9 +151,8 @@ class Summary:
         files, folder, name = self._scorer.files, self._scorer.folder, f"{fingerprint(self._names)}.parquet"
         if self._names:
             Part(files, f"{folder}/{SAMPLE}/{name}").write([self._sample], SAMPLE_SCHEMA)
-            schema = sums_schema(len(self._scorer.sentiment.scale))
             Part(files, f"{folder}/{SUMS}/{name}").write(
-                (one.cast(schema) for one in self._sums), schema, note=self._names
+                (one.cast(SUMS_SCHEMA) for one in self._sums), SUMS_SCHEMA, note=self._names
             )
         self._names, self._sums, self._sample = [], [], SAMPLE_SCHEMA.empty_table()
 

@@ -4,13 +4,16 @@ People's labels are given on purpose: in `--labels`, to an earlier run, or by `l
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import UTC
 from itertools import chain
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
+from pyspark.sql import Row as SparkRow
 from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError, some
@@ -58,7 +61,10 @@ _EARLIER_RUNS = 31
 
 
 def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[str, Target]:
-    """The targets with what each teacher says of their posts. Labels that the folder lacks join `job.new_labels`."""
+    """The targets with what each teacher says of their posts.
+
+    Labels that the folder lacks join `job.new_labels`, and the random ones are counted in `job.draws`.
+    """
     labels, textless, some_unknown = _ask_people(job, posts, job.scale)
     tables = [_ask_table(job, posts, path) for path in job.config.outside.tables]
     for name, shares in job.config.known_shares.items():
@@ -143,7 +149,17 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
     for row, subject in zip(labels, about or [""] * len(labels), strict=True):
         if (rank := scale.rank_of(row["label"])) is not None:
             by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
+    count_draws(job, labels)
     return {name: _settled(own, len(scale)) for name, own in by_target.items()}, textless, some_unknown
+
+
+def count_draws(job: Job, labels: Iterable[Row]) -> None:
+    """Count in `job.draws` those of the labels that were drawn at random."""
+    zone = ZoneInfo(job.config.output.time_zone)
+    for row in labels:
+        if row["random"] and (rank := job.scale.rank_of(row["label"])) is not None:
+            day = row["created_at"] and row["created_at"].astimezone(zone).date()
+            job.draws.setdefault(row["collection"], {}).setdefault(day, np.zeros(len(job.scale)))[rank] += 1
 
 
 def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:
@@ -218,11 +234,16 @@ def _of_first_release(job: Job, targets: Posts, labelled: Collection[str]) -> li
             )
             scale = list(map(str, run.manifest.scale))
             found += [
-                {column: row[column] for column in POST_COLUMNS}
+                {column: value for column, value in _post_of(row).items() if column in POST_COLUMNS}
                 | {"label": scale[row.label_rank], "scale": scale, "random": settings["random"]}
                 for row in own.collect()
             ]
     return found
+
+
+def _post_of(row: SparkRow) -> Row:
+    """Spark gives a time in the driver's own zone, and does not name that."""
+    return row.asDict() | {"created_at": row.created_at and row.created_at.astimezone(UTC)}
 
 
 def _with_texts(labels: list[Row], targets: Posts) -> list[Row]:
@@ -247,7 +268,7 @@ def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
     require_few(len(rows))
     if unusable := sum(scale.rank_of(row.label) is None for row in rows):
         job.warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
-    return [row.asDict() | {"random": job.config.labels.random} for row in rows]
+    return [_post_of(row) | {"random": job.config.labels.random} for row in rows]
 
 
 def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
@@ -286,7 +307,7 @@ def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
     rows = keyed.join(F.broadcast(keys), "key", "left_semi").drop("key").distinct().limit(5 * MAX_LABELS + 1).collect()
     if len(rows) > 5 * MAX_LABELS:
         raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
-    return sorted((row.asDict() for row in rows), key=str)
+    return sorted(map(_post_of, rows), key=str)
 
 
 def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> Answers:

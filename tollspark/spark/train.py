@@ -12,17 +12,17 @@ from tollspark.spark.executor import Executor
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
 from tollspark.spark.sample import Overlap, draw_samples, find_overlap
-from tollspark.spark.teachers import with_answers
+from tollspark.spark.teachers import count_draws, with_answers
 from tollspark.store.cache import Ref
 from tollspark.store.codec import pack, unpack
-from tollspark.store.models import Models, has_whole_model
+from tollspark.store.labels import StoredLabels, on_scale
+from tollspark.store.models import Models
 from tollspark.store.output import Output
 from tollspark.store.run import ModelEntry, RunFolder
 from tollspark.text.features import FEATURE_VERSION
 from tollspark.training.refit import (
     Assignment,
     SourceSketch,
-    carried_anchor,
     fingerprints_of,
     has_learned,
     last_holders,
@@ -130,9 +130,7 @@ def keep_models(job: Job, training: Training) -> Training:
         if last and (reason := _refit_reason(job, target, last, changes)) is None:
             job.models[name] = Assignment(last.manifest.models[name], last.read_model, "kept", last=last)
             continue
-        wanted[name] = target = replace(target, reason=reason) if last else target
-        if last and target.reason in ("grown", "drifted") and has_whole_model(last, last.manifest.models[name]):
-            wanted[name] = replace(target, anchor=carried_anchor(target, last, job.cache))
+        wanted[name] = replace(target, reason=reason) if last else target
     for reason, fault in _KNOWN_FAULTS.items():
         if wrong := [name for name, target in wanted.items() if target.reason == reason]:
             job.warnings.append(f"The model of {some(wrong)} is replaced, since {fault}. Some labels change with it.")
@@ -216,15 +214,11 @@ def use_saved_models(job: Job, saved: RunFolder, posts: Posts, history: Output |
         entry = run.manifest.models.get(name) if run.scale == saved.scale else None
         own = Assignment(entry, run.read_model, "kept") if entry and entry.basis else job.fallback
         job.models[name] = replace(own, last=run)
+    count_draws(job, (on_scale(row, job.scale) for row in StoredLabels(job.output).current()))
     if without := [name for name, one in job.models.items() if one.status == "pooled"]:
         job.warnings.append(
             f"Run {saved.id} has no model for {some(without, 10)}, so the "
             "pooled model is used. `tollspark run` would adapt one."
-        )
-    if older := [name for name, one in job.models.items() if one.entry.method_version < METHOD_VERSION]:
-        job.warnings.append(
-            f"The first release built the model of {some(older)}, so it overrates its accuracy. `tollspark run` "
-            "would replace it."
         )
     with_views = (one for one in job.models.values() if "members_changed" in one.entry.basis)
     specs = (spec for one in with_views for spec in Models(one.read).open(one.entry.model_id).specs)

@@ -18,6 +18,7 @@ from scipy import sparse
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.stored import form_of
+from tollspark.model.trust import Trust
 
 Document = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -53,7 +54,15 @@ def _joint_to_views(model: Document, arrays: Arrays) -> None:
     model["ensemble"] = joint | {"views": views, "distilled": joint["lesson"]}
 
 
-MIGRATIONS: dict[tuple[str, int], Callable[[Document, Arrays], None]] = {("targetmodel", 1): _joint_to_views}
+def _one_estimator(model: Document, arrays: Arrays) -> None:
+    """An earlier estimator's confusion matrix is left unread. A model of version 1 knew of no near source."""
+    model.setdefault("trust", dataclasses.asdict(Trust.at(0, 0, False, len(arrays[model["label_offsets"]]))))
+
+
+MIGRATIONS: dict[tuple[str, int], Callable[[Document, Arrays], None]] = {
+    ("targetmodel", 1): _joint_to_views,
+    ("targetmodel", 2): _one_estimator,
+}
 """By stored name and the version that each starts from. They change the document in place."""
 
 

@@ -14,17 +14,21 @@ import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.scale import Scale
-from tollspark.core.schemas import SUBJECT_COLUMNS, Row
+from tollspark.core.schemas import SUBJECT_COLUMNS, TIME, Row
 from tollspark.store.output import RUN_ID, Output, start_of
 from tollspark.store.run import RunFolder, parquet_bytes
 
 LABELS_VERSION = 2
 FOLDER = "stored_labels"
-POST_COLUMNS = ("collection", "id", "source_id", "former_id", "post_key", *SUBJECT_COLUMNS, "text", "text_key")
+POST_COLUMNS = (
+    *("collection", "id", "source_id", "former_id", "post_key"),
+    *(*SUBJECT_COLUMNS, "text", "text_key", "created_at"),
+)
 _SCHEMA = pa.schema(
     {"format_version": pa.int32(), "run_id": pa.string()}
     | dict.fromkeys(POST_COLUMNS, pa.string())
-    | {"text_key": pa.int64(), "label": pa.string(), "random": pa.bool_(), "scale": pa.list_(pa.string())}
+    | {"text_key": pa.int64(), "created_at": TIME}
+    | {"label": pa.string(), "random": pa.bool_(), "scale": pa.list_(pa.string())}
 )
 
 LabelledText = tuple[str, int]
@@ -98,10 +102,8 @@ class StoredLabels:
         for row in rows[:1]:
             require_readable(row.get("format_version"), LABELS_VERSION, path)
             if not row.get("scale"):
-                return [
-                    {"post_key": None} | row | {"scale": scale} for scale in [self._scale_of(run_id)] for row in rows
-                ]
-        return rows
+                rows = [row | {"scale": scale} for scale in [self._scale_of(run_id)] for row in rows]
+        return [dict.fromkeys(POST_COLUMNS) | row for row in rows]
 
     def _scale_of(self, run_id: str) -> list[str] | None:
         """That of the run, or if it was pruned, of the one that started nearest to it."""
@@ -141,13 +143,15 @@ def corrections(given: Sequence[Row], stored: Sequence[Row]) -> list[str]:
 
 
 def changed(given: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
-    """Give those of the `given` labels that say something new about their text, or bring the text itself."""
+    """Give those of the `given` labels that say something new about their text, or bring the text or its time."""
 
     def facts(rows: Iterable[Row]) -> list[tuple[str, bool]]:
         return sorted((row["label"] or "", row["random"]) for row in rows)
 
     def is_new(rows: list[Row], before: list[Row]) -> bool:
-        return facts(rows) != facts(before) or (rows[0]["text"] is not None and before[0]["text"] is None)
+        return facts(rows) != facts(before) or any(
+            rows[0][name] is not None and before[0][name] is None for name in ("text", "created_at")
+        )
 
     known = by_text(stored)
     return [row for text, rows in by_text(given).items() if is_new(rows, known.get(text, [])) for row in rows]

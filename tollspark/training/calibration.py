@@ -6,19 +6,35 @@ from dataclasses import replace
 import numpy as np
 
 from tollspark.learn.logistic import fit_logistic
-from tollspark.model.batch import OK
 from tollspark.model.decisions import class_shares, softmax
 from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.model.predictor import TargetModel
-from tollspark.model.shares import Anchor, Quantifier, ShareEstimator, offsets_for, powered_by_labels
+from tollspark.model.shares import (
+    MIN_RANDOM_ANSWERS,
+    Anchor,
+    ShareEstimator,
+    nearest_shares,
+    offsets_for,
+    powered_by_answers,
+)
 from tollspark.text.features import INTERCEPT
+from tollspark.training.adaptation import MIN_POSTS
 from tollspark.training.sample import Answers, Collection
 from tollspark.training.word_classifier import scaled_rows
 
-_LABEL_PENALTY, MIN_RANDOM_LABELS = 0.5, 10
+_LABEL_PENALTY = 0.5
 # With fewer random labels the shares are too rough to cut at, and labels get worse.
 _PINNING_LABELS = 100
 _F1_ROUNDS, _ENCODER_LEAN = 6, 4
+
+
+def unanswered(posts: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """Those of the sampled `posts` that a model is calibrated on, since the others count as themselves.
+
+    Where hardly any lacks a `known` label, it takes all.
+    """
+    left = posts if known is None else posts[np.isnan(known[posts])]
+    return left if len(left) >= MIN_POSTS else posts
 
 
 def learn_from_labels(
@@ -36,7 +52,7 @@ def learn_from_labels(
     """
     n_classes, labelled, trust = len(free.shares), np.flatnonzero(~np.isnan(known)), model.trust
     drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[np.asarray(user_labels.random)]))
-    sampled, truth = slice(n_sampled), known[drawn].astype(int)
+    sampled, truth = unanswered(np.arange(n_sampled), known), known[drawn].astype(int)
     posterior = log_odds + offsets_for(log_odds[sampled], free.shares)
 
     # Posts chosen for their text, as the informative ones are, do not bias a fit of label given text.
@@ -45,11 +61,13 @@ def learn_from_labels(
     correction = fit_logistic(design.rows[labelled], wanted, _LABEL_PENALTY, posterior[labelled])
     change = design.rows @ correction
     if user_labels.shares is not None:
-        anchor = Anchor(user_labels.shares, 0 * free.error)
-    elif len(drawn) >= MIN_RANDOM_LABELS:
-        anchor = powered_by_labels(free, log_odds[sampled], log_odds[drawn], truth, trust.reliability)
-    else:
-        anchor = Anchor(softmax(posterior + change)[sampled].mean(axis=0), free.error)
+        answered = np.bincount(np.delete(known[:n_sampled], sampled).astype(int), minlength=n_classes)
+        anchor = Anchor(nearest_shares((n_sampled * user_labels.shares - answered) / len(sampled)), 0 * free.error)
+    elif len(drawn) >= MIN_RANDOM_ANSWERS:
+        probabilities = softmax(posterior)
+        anchor = powered_by_answers(free, probabilities[sampled], probabilities[drawn], truth, user_labels.bias or 0)
+    else:  # Such labels may all be complaints, so the balance below takes out what they did to the intercept.
+        anchor = free
 
     # Dividing the posterior by the shares gives class-balanced log-odds again. On short scales, which are judged by
     # F1, some of the mix is left in: now that it is known, that keeps rare classes from being over-predicted.
@@ -57,7 +75,7 @@ def learn_from_labels(
     balance = Linear(
         np.array([INTERCEPT], np.int32), (offsets_for((log_odds + change)[sampled], anchor.shares) - divided)[None]
     )
-    if len(drawn) >= MIN_RANDOM_LABELS:
+    if len(drawn) >= MIN_RANDOM_ANSWERS:
         # The correction has seen these posts, so they judge the model without it.
         uncorrected = log_odds[drawn] + offsets_for(log_odds[sampled], anchor.shares)
         ranks = (
@@ -67,7 +85,6 @@ def learn_from_labels(
         )
         confidence = softmax(uncorrected)[np.arange(len(ranks)), ranks].mean() + model.params.accuracy_offset
         trust = trust.with_labels(ranks == truth, confidence, n_classes)
-    is_anchored = trust.is_anchored or user_labels.shares is not None or len(drawn) >= MIN_RANDOM_LABELS
     # Longer scales are judged by balanced error, which a cut at the shares would raise.
     pinned = user_labels.shares is not None or (len(drawn) >= _PINNING_LABELS and n_classes <= 3)
     order = np.argsort(user_labels.posts.keys)
@@ -77,7 +94,7 @@ def learn_from_labels(
         user_keys=user_labels.posts.keys[order],
         user_ranks=user_labels.posts.labels[order],
         pinned_shares=anchor.shares if pinned else None,
-        trust=replace(trust, is_anchored=is_anchored),
+        trust=trust,
     ), anchor
 
 
@@ -105,14 +122,9 @@ def best_f1_labels(probabilities: np.ndarray) -> np.ndarray:
 
 
 def calibrated(
-    model: TargetModel,
-    pooled: Pooled,
-    log_odds: np.ndarray,
-    keys: np.ndarray,
-    anchor: Anchor,
-    with_encoder: bool = False,
+    model: TargetModel, pooled: Pooled, log_odds: np.ndarray, anchor: Anchor, with_encoder: bool = False
 ) -> TargetModel:
-    """The model with offsets and an estimator that give the anchor's shares, from its sample's log-odds (u, K).
+    """The model with offsets and an estimator that give the anchor's shares, from the log-odds (u, K) of its posts.
 
     An encoder's probabilities are good enough for the labels to follow the target's class mix much further.
     """
@@ -125,8 +137,5 @@ def calibrated(
     else:
         lean = cut_at(sizes, lambda offsets: model.params.label(log_odds, offsets))
     model = replace(model, probability_offsets=offsets, label_offsets=lean)
-    ranks, probabilities, *_ = model.decide(log_odds, keys, np.full(len(keys), OK))
-    quantifier = Quantifier.of(softmax(log_odds + offsets), model.trust.reliability)
-    return replace(
-        model, estimator=ShareEstimator.around(anchor.shares, ranks, probabilities, anchor.error, quantifier)
-    )
+    counted = class_shares(model.label(log_odds), len(offsets))
+    return replace(model, estimator=ShareEstimator(anchor.shares, counted, anchor.error, len(log_odds), anchor.bias))

@@ -15,7 +15,7 @@ from tollspark.model.shares import Anchor, estimate_shares
 from tollspark.model.views import WORDS, EncoderView, Ensemble, values_at
 from tollspark.text.features import rows_of
 from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit
-from tollspark.training.calibration import calibrated
+from tollspark.training.calibration import calibrated, unanswered
 from tollspark.training.encoder import MUCH_FOREIGN, EncoderTrainer
 from tollspark.training.outside import Exported, fit_exported, fit_scores
 from tollspark.training.profiles import Selection
@@ -59,16 +59,17 @@ def combine_views(
     predictor = Predictor(replace(model, ensemble=ensemble), pooled)
     combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
     if drawn.sum() >= MIN_POSTS:
-        shares, error = model.estimator.shares, model.estimator.error
-        if not model.trust.is_anchored:
+        own, estimator = unanswered(np.flatnonzero(drawn), target.known), model.estimator
+        anchor = Anchor(estimator.shares, estimator.error, estimator.bias)
+        # Views that have learned from labels lean towards their classes, so with labels the word model's level stays.
+        if not len(model.user_keys) and model.pinned_shares is None:
             # Any one view mistakes part of a topic for sentiment, and two views err differently.
-            shares = estimate_shares(combined.log_odds[drawn], selection.expected_mix, model.params.share_bias)
-            shares += _WORD_SHARES * np.mean(~target.foreign[drawn]) * (model.estimator.shares - shares)
-            error = np.full_like(error, max(model.params.share_error, model.trust.share_error))
+            shares = estimate_shares(combined.log_odds[own], selection.expected_mix, model.params.share_bias)
+            shares += _WORD_SHARES * np.mean(~target.foreign[own]) * (anchor.shares - shares)
+            anchor = Anchor(shares, np.full_like(shares, max(model.params.share_error, model.trust.share_error)))
         with_encoder = any(isinstance(view, EncoderView) for view in ensemble.views)
         with_encoder &= float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN  # In another language its shares are poor.
-        anchor = Anchor(shares, error)
-        model = calibrated(model, pooled, combined.log_odds[drawn], target.keys[drawn], anchor, with_encoder)
+        model = calibrated(model, pooled, combined.log_odds[own], anchor, with_encoder)
 
     threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
     if 0 < budget < 1 and predictor.specs:

@@ -9,9 +9,7 @@ from tollspark.core.scale import Scale
 from tollspark.core.settings import RefitSettings
 from tollspark.core.stored import stored
 from tollspark.learn.similarity import HSimilarity
-from tollspark.model.batch import OK
-from tollspark.model.shares import Anchor
-from tollspark.store.cache import Cache, Ref, fingerprint
+from tollspark.store.cache import Cache, fingerprint
 from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
 from tollspark.store.run import ModelEntry, RunFolder
@@ -147,19 +145,3 @@ def has_learned(run: RunFolder, entry: ModelEntry, user_labels: Answers | None, 
     learned = set(zip(model.user_keys, model.user_ranks, strict=True))
     present = set(zip(user_labels.posts.keys, user_labels.posts.labels, strict=True)) if user_labels else set()
     return learned >= present and (others is None or others.issuperset(key for key, _ in learned - present))
-
-
-def carried_anchor(target: Target, holder: RunFolder, cache: Cache) -> Ref[Anchor] | None:
-    """The sample's shares by the holder's model, if that sees a swing. A fresh estimate would flatten it."""
-    predictor = Models.of(holder).open(holder.manifest.models[target.name].model_id)
-    found, estimator = (
-        predictor.predict(cache.load(target.sample.ref).batch(), use_budget=False),
-        predictor.model.estimator,
-    )
-    counted = found.status == OK
-    group = np.bincount(found.ranks[counted], minlength=len(estimator.shares)), found.probabilities[counted].sum(axis=0)
-    _, low, high = estimator.change(*group)
-    if estimator.quantifier is None or not ((low > 0) | (high < 0)).any():
-        return None
-    shares, spread = estimator.estimate(*group).value, (high - low) / 2
-    return cache.add_value(Anchor(shares, np.hypot(estimator.error, spread)))

@@ -213,7 +213,7 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
 
 
-@stored("answers", "name posts random shares scores classifier")
+@stored("answers", "name posts random shares scores classifier bias")
 @dataclass(frozen=True, kw_only=True)
 class Answers:
     """What one teacher says of some of a target's posts: labels, which stand, or `scores`, which are weighed."""
@@ -229,3 +229,5 @@ class Answers:
     """(n,), on any scale. A higher score is a higher class."""
     classifier: ClassifierSpec | None = None
     """The model that gave the scores, if it can score any other post too."""
+    bias: float | None = None
+    """How far its labels' shares may be off, however many there are; see `ShareEstimator`. People have none."""

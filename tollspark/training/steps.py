@@ -77,7 +77,7 @@ def adapt(
     with training.progress.stage("adapt", "TOLL and MSIDA for each target"):
         for (name, target), *parts, own in zip(training.targets.items(), members, selections, params, strict=True):
             pooled, amounts = target.pooled.result, scheduler.cache.add_value(own)
-            given = target.method, target.labels, name, target.anchor
+            given = target.method, target.labels, name
             arguments = target.sample.ref, pooled, pooled.key, *parts, amounts, *given
             tasks.append(Task("adapt", fit_target_model, arguments, 3 * target.sample.n_posts))
             models[name] = ModelRefs(tasks[-1].result, pooled)

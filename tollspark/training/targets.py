@@ -15,7 +15,6 @@ from tollspark.encoder.runtime import EncoderSpec
 from tollspark.model.batch import Spec
 from tollspark.model.linear import Pooled
 from tollspark.model.predictor import TargetModel
-from tollspark.model.shares import Anchor
 from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
 from tollspark.store.run import RunFolder
@@ -55,8 +54,6 @@ class Target:
     """Why that model will not do."""
     basis: Mapping[str, str] = field(default_factory=dict)
     """The fingerprints of what a new one learns from."""
-    anchor: Ref[Anchor] | None = None
-    """Its shares by the model that is being replaced, if that one sees a swing."""
 
     @property
     def pooled(self) -> Task:

@@ -14,7 +14,7 @@ from tollspark.model.shares import Anchor, ShareEstimator, estimate_shares
 from tollspark.model.trust import TransferParams, Trust
 from tollspark.text.features import term_names
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
-from tollspark.training.calibration import calibrated, learn_from_labels
+from tollspark.training.calibration import calibrated, learn_from_labels, unanswered
 from tollspark.training.profiles import Selection, similarity_words
 from tollspark.training.sample import Answers, Collection, Sample
 from tollspark.training.search_terms import names_of
@@ -66,19 +66,15 @@ def fit_target_model(
     method: Method,
     user_labels: Answers | None = None,
     name: str = "",
-    anchor: Anchor | None = None,
 ) -> TargetModel:
-    """The word model of the target `name`, given its sample, its trained members and how much to transfer.
-
-    An `anchor` stands in for the estimate of the shares that needs no labels.
-    """
+    """The word model of the target `name`, given its sample, its trained members and how much to transfer."""
     names = names_of(name, sample, pooled) if method.members.neutralise_search_terms else ""
     whole = sample.batch().masking(names)
     sampled = sample.take(whole.against(pooled)[0] == OK)
     usable, known = _with_labelled(sampled, user_labels)
     similarity, n_classes = max(selection.real_similarities, default=0), len(pooled.class_mix)
     trust = Trust.at(similarity, selection.closeness, params.sources_alike, n_classes)
-    params, trust = params.near(selection.closeness), replace(trust, is_anchored=anchor is not None)
+    params = params.near(selection.closeness)
     target = usable.collection(names)
     linears = [member.linear for member in members]
     adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
@@ -88,14 +84,15 @@ def fit_target_model(
     batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
-        own = np.arange(len(sampled) or len(usable))
-        free = estimate_shares(log_odds[own], selection.expected_mix, params.share_bias)
-        anchor = anchor or Anchor(free, model.estimator.error)
+        own = unanswered(np.arange(n_sampled := len(sampled) or len(usable)), known)
+        anchor = Anchor(
+            estimate_shares(log_odds[own], selection.expected_mix, params.share_bias), model.estimator.error
+        )
         if user_labels is not None and known is not None:
-            model, anchor = learn_from_labels(model, target, log_odds, known, user_labels, anchor, len(own))
+            model, anchor = learn_from_labels(model, target, log_odds, known, user_labels, anchor, n_sampled)
         if len(own) >= MIN_POSTS:
             log_odds = Predictor(model, pooled).words.log_odds(batch, own)
-            model = calibrated(model, pooled, log_odds, batch.keys[own], anchor)
+            model = calibrated(model, pooled, log_odds, anchor)
 
     terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
     pivots = [[term for _ in member.pivots[:_SHOWN_PIVOTS] if (term := next(terms))] for member in members]
@@ -124,8 +121,6 @@ def pooled_model(
     n_classes, mix, nothing = len(pooled.class_mix), pooled.class_mix, np.zeros(0, np.int64)
     trust = trust or Trust.at(0, 0, params.sources_alike, n_classes)
     error = np.full(n_classes, max(params.share_error, trust.share_error))
-    # With no sample to anchor on, the estimator assumes a classifier that sees half of any change.
-    estimator = ShareEstimator(mix, mix, mix, 2 * np.eye(n_classes), error)
     return TargetModel(
         pooled_id=pooled_id,
         pooled_weight=params.temperature,
@@ -134,7 +129,7 @@ def pooled_model(
         label_offsets=np.zeros(n_classes),
         probability_offsets=np.log(mix),
         most_probable=method.labels.decision == "most_probable",
-        estimator=estimator,
+        estimator=ShareEstimator(mix, mix, error),
         params=params,
         user_keys=nothing,
         user_ranks=nothing,

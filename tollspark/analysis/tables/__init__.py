@@ -4,14 +4,21 @@ import pyarrow as pa
 
 from tollspark.analysis.tables.comparisons import COMPARISONS, GROUP_SHARES
 from tollspark.analysis.tables.diagnostics import EXAMPLES, MEMBERS, ROUNDS, SIMILARITIES, WORDS
-from tollspark.analysis.tables.history import EVENTS, HISTORY_DAYS, HISTORY_SHARES, HISTORY_THEMES, HISTORY_TRENDS
+from tollspark.analysis.tables.history import (
+    EVENTS,
+    HISTORY_BASELINE,
+    HISTORY_DAYS,
+    HISTORY_SHARES,
+    HISTORY_THEMES,
+    HISTORY_TRENDS,
+)
 from tollspark.analysis.tables.shares import PREVIOUS_SHARES, SHARES, SUBJECT_SHARES, THEMES, TRENDS
 from tollspark.analysis.tables.summary import SUMMARY
 from tollspark.core.schemas import LABEL, LARGE_TABLES, table_schema
 
 TABLES = [
     *(SHARES, TRENDS, SUMMARY, SUBJECT_SHARES, GROUP_SHARES, COMPARISONS, THEMES),
-    *(EVENTS, HISTORY_DAYS, HISTORY_SHARES, HISTORY_TRENDS, HISTORY_THEMES),
+    *(EVENTS, HISTORY_BASELINE, HISTORY_DAYS, HISTORY_SHARES, HISTORY_TRENDS, HISTORY_THEMES),
     *(SIMILARITIES, MEMBERS, ROUNDS, WORDS, EXAMPLES, PREVIOUS_SHARES),
 ]
 

@@ -6,15 +6,15 @@ from datetime import timedelta
 import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.comparisons import Difference, between_targets, net_of
-from tollspark.analysis.history import Day, joined_days, shares_of
+from tollspark.analysis.history import joined_days, tally_of
 from tollspark.analysis.scored_target import ScoredTarget, Table
-from tollspark.analysis.sums import Aggregate, class_signs
-from tollspark.analysis.tables.history import CLASS_COLUMNS, class_rows
+from tollspark.analysis.sums import Aggregate
+from tollspark.analysis.tables.shares import CLASS_COLUMNS, Group, share_rows, whole_of
 from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, TEXT, Row
+from tollspark.model.decisions import class_signs
+from tollspark.model.shares import FEW_POSTS, Difference, net_of
 
 DIFFERENCE_COLUMNS = {**dict.fromkeys(("difference", "difference_low", "difference_high"), NUMBER), "clear": pa.bool_()}
-_MIN_POSTS = 20
 _COMPARISONS_COLUMNS = {
     **dict.fromkeys(("first_day", "last_day", "previous_first_day", "previous_last_day"), pa.date32()),
     **dict.fromkeys(("n_posts", "previous_n_posts"), COUNT),
@@ -35,12 +35,13 @@ def _comparisons(target: ScoredTarget) -> Iterator[Row]:
     length = timedelta(min(target.settings.period_days, ((last - min(whole)).days + 1) // 2))
     now, before = ([one for day, one in whole.items() if end - length < day <= end] for end in (last, last - length))
     sizes = [sum(one.n_counted for one in days) for days in (now, before)]
-    if min(sizes) < _MIN_POSTS:
+    if min(sizes) < FEW_POSTS:
         return
     same_model = all(one.model_id == target.assignment.entry.model_id for one in (*now, *before))
-    estimates, signs = [shares_of(days, target) for days in (now, before)], class_signs(len(target.scale))
-    differences = _by_one_model(target, now, before) if same_model else between_targets(*map(_as_rows, estimates))
-    values, previous = (np.append(shares, signs @ shares) for shares, _, _ in estimates)
+    estimator, periods = target.model.estimator, [tally_of(days, target) for days in (now, before)]
+    found, signs = estimator.difference(periods[0], periods[1]), class_signs(len(target.scale))
+    differences = [*map(Difference, *(part.tolist() for part in found)), net_of(*found)]
+    values, previous = (np.append(shares, signs @ shares) for shares, _, _ in map(estimator.estimate, periods))
     for place, rank in enumerate([*range(len(signs)), None]):
         yield differences[place].row() | {
             "first_day": now[0].day,
@@ -57,30 +58,20 @@ def _comparisons(target: ScoredTarget) -> Iterator[Row]:
         }
 
 
-def _by_one_model(target: ScoredTarget, now: list[Day], before: list[Day]) -> list[Difference]:
-    """The model's error in the level is the same in both periods, and cancels."""
-    sums = (sum((one.sums for one in days), Aggregate.empty(len(target.scale))) for days in (now, before))
-    found = target.model.estimator.difference(*((one.informative, one.probabilities) for one in sums))
-    return [*map(Difference, *(part.tolist() for part in found)), net_of(*found)]
-
-
-def _as_rows(estimate: tuple[np.ndarray, ...]) -> list[Row]:
-    return [{"share": share, "low": low, "high": high} for share, low, high in zip(*estimate, strict=True)]
-
-
 COMPARISONS = Table("comparisons", _COMPARISONS_COLUMNS, _comparisons)
 """A target's latest days against those before them: a row per class, and one for the net sentiment."""
 
 
 def _group_shares(target: ScoredTarget) -> Iterator[Row]:
-    groups, estimator = target.aggregate.groups, target.model.estimator
+    groups, whole = target.aggregate.groups, whole_of(target)
     for column, value in sorted(groups, key=lambda key: (key[0], -groups[key].counts.sum(), key[1])):
-        posts, rest = groups[column, value], target.aggregate.whole - groups[column, value]
-        own = posts.informative, posts.probabilities
-        apart = estimator.difference(own, (rest.informative.clip(0), rest.probabilities))
-        rows = class_rows(target, posts.counts, estimator.estimate(*own))
+        posts = groups[column, value]
+        # Where copies count once, a text may count in several groups.
+        rest = Aggregate(*(part.clip(0) for part in vars(target.aggregate.whole - posts).values()))
+        apart = target.model.estimator.difference(target.tally(posts), target.tally(rest), whole)
+        rows = share_rows(target, [Group({"column": column, "value": value}, posts)], whole)
         for row, difference in zip(rows, map(Difference, *(part.tolist() for part in apart)), strict=True):
-            yield row | {"column": column, "value": value} | difference.row()
+            yield row | difference.row()
 
 
 GROUP_SHARES = Table(

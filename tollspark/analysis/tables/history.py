@@ -1,22 +1,16 @@
 """The tables that span all runs: shares, trends, themes, events, and the days that the next run goes on from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.events import Findings, find_events
-from tollspark.analysis.history import joined_days, shares_of
+from tollspark.analysis.events import Comparison, Findings, find_events
+from tollspark.analysis.footing import baseline_row
+from tollspark.analysis.history import joined_days
 from tollspark.analysis.scored_target import ScoredTarget, Table
-from tollspark.core.schemas import COUNT, EXAMPLE_IDS, LABEL, NUMBER, ORDINAL, TEXT, TIME, Row
-
-CLASS_COLUMNS = {
-    "label": LABEL,
-    "label_rank": ORDINAL,
-    "n_posts": COUNT,
-    **dict.fromkeys(("share_counted", "share", "low", "high"), NUMBER),
-}
-_CHANGE_COLUMNS = dict.fromkeys(("change", "change_low", "change_high"), NUMBER)
+from tollspark.analysis.sums import Aggregate
+from tollspark.analysis.tables.shares import CLASS_COLUMNS, DAILY_COLUMNS, Group, share_rows
+from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, ORDINAL, TEXT, TIME, Row
 
 _JUDGED_BY = ("digest", "model_id", "themes_since", "partial")
 _EVENTS_COLUMNS = {
@@ -31,14 +25,14 @@ _EVENTS_COLUMNS = {
     "found_in": TEXT,
 }
 
+_SUMS_COLUMNS = {"counts": pa.list_(COUNT), "informative": pa.list_(NUMBER), "answered": pa.list_(COUNT)}
 _HISTORY_DAYS_COLUMNS = {
     "day": pa.date32(),
     "runs": pa.list_(TEXT),
     **dict.fromkeys(("n_posts", "digest"), COUNT),
     **dict.fromkeys(("first_post", "last_post"), TIME),
-    **dict.fromkeys(("counts", "informative"), pa.list_(COUNT)),
-    **dict.fromkeys(("probabilities", "shares", "low", "high"), pa.list_(NUMBER)),
-    **dict.fromkeys(("change", "change_low", "change_high"), pa.list_(NUMBER)),
+    **_SUMS_COLUMNS,
+    "shares": pa.list_(NUMBER),
     **dict.fromkeys(("model_id", "basis", "themes_since"), TEXT),
     "theme_names": pa.list_(TEXT),
     **dict.fromkeys(("theme_posts", "theme_negative"), pa.list_(COUNT)),
@@ -50,30 +44,19 @@ _HISTORY_DAYS_COLUMNS = {
 }
 
 
-def class_rows(target: ScoredTarget, counts: np.ndarray, estimates: Sequence) -> Iterator[Row]:
-    """A row per class, from the posts (K,) with each label, and the shares with the ends of their intervals (3, K)."""
-    for rank, (label, count, *estimate) in enumerate(zip(target.scale.values, counts, *estimates, strict=True)):
-        counted = count / counts.sum() if counts.any() else None
-        yield dict(zip(CLASS_COLUMNS, (label, rank, count, counted, *estimate), strict=True))
-
-
 def _history_trends(target: ScoredTarget) -> Iterator[Row]:
-    for one in target.once(joined_days):
-        if one.day and one.n_counted:
-            for row in class_rows(target, one.sums.counts, (one.shares, one.low, one.high)):
-                change = {name: getattr(one, name)[row["label_rank"]] for name in _CHANGE_COLUMNS}
-                yield row | change | {"day": one.day, "partial": one.partial}
+    days = [one for one in target.once(joined_days) if one.day and one.n_counted]
+    return share_rows(target, [Group({"day": one.day, "partial": one.partial}, one.sums, [one.day]) for one in days])
 
 
-HISTORY_TRENDS = Table(
-    "history/trends", {"day": pa.date32(), **CLASS_COLUMNS, **_CHANGE_COLUMNS, "partial": pa.bool_()}, _history_trends
-)
+HISTORY_TRENDS = Table("history/trends", DAILY_COLUMNS | {"partial": pa.bool_()}, _history_trends)
 """One row per target, day and class, over all runs."""
 
 
 def _history_shares(target: ScoredTarget) -> Iterator[Row]:
     if days := target.once(joined_days):
-        yield from class_rows(target, np.sum([one.sums.counts for one in days], axis=0), shares_of(days, target))
+        sums = sum((one.sums for one in days), Aggregate.empty(len(target.scale)))
+        yield from share_rows(target, [Group({}, sums, [one.day for one in days])])
 
 
 HISTORY_SHARES = Table("history/shares", CLASS_COLUMNS, _history_shares)
@@ -114,9 +97,14 @@ def _events(target: ScoredTarget) -> Iterator[Row]:
     earlier = {row["day"]: row for row in target.past.stored.rows("events", target.name)}
     rows = [row for day, row in earlier.items() if day not in found.judged]
     rows += [row | {"found_in": earlier.get(row["day"], {}).get("found_in", target.run_id)} for row in found.events]
-    partial = {one.day: one.partial for one in target.once(joined_days)}
-    rows = [row for row in rows if row["day"] in partial]  # A day's posts may all have moved to others.
-    yield from (row | {"partial": partial[row["day"]]} for row in sorted(rows, key=lambda row: row["day"]))
+    days = {one.day: one for one in target.once(joined_days) if one.day}
+    # A day's posts may all have moved to others.
+    for row in sorted((row for row in rows if row["day"] in days), key=lambda row: row["day"]):
+        # The footing may have changed since it was judged, and what was usual then moves with it.
+        day, usual = days[row["day"]], row["usual_net_sentiment"]
+        if usual is not None and day.net != row["net_sentiment"] and (mood := Comparison(day, [*days.values()]).mood()):
+            usual = float(mood.usual[0])
+        yield row | {"partial": day.partial, "net_sentiment": day.net, "usual_net_sentiment": usual}
 
 
 EVENTS = Table("events", _EVENTS_COLUMNS, _events)
@@ -131,3 +119,10 @@ def _history_days(target: ScoredTarget) -> Iterator[Row]:
 
 HISTORY_DAYS = Table("history/days", _HISTORY_DAYS_COLUMNS, _history_days)
 """One row per target and day of its history: all that the next run needs in order to continue it."""
+
+HISTORY_BASELINE = Table(
+    "history/baseline",
+    {"first_day": pa.date32(), "last_day": pa.date32(), "digest": COUNT, **_SUMS_COLUMNS},
+    lambda target: [target.once(baseline_row)],
+)
+"""One row per target: the posts of its first night, which every change is measured from."""

@@ -1,28 +1,36 @@
 """The estimated class shares of a run's posts, with their intervals: by target, day, subject, group and theme."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from tollspark.analysis.copies import distinct_shares
+from tollspark.analysis.footing import baseline, previous_shares
 from tollspark.analysis.scored_target import ScoredTarget, Table
-from tollspark.analysis.sums import Aggregate, class_signs
+from tollspark.analysis.sums import Aggregate
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, LABEL, NUMBER, ORDINAL, TEXT, Row
+from tollspark.model.decisions import class_signs
+from tollspark.model.shares import Tally, net_of
 from tollspark.model.themes import Themes
 from tollspark.text.tokens import tokenize
 
-COLUMNS = {
+CLASS_COLUMNS = {
     "label": LABEL,
     "label_rank": ORDINAL,
     "n_posts": COUNT,
-    **dict.fromkeys(("share_counted", "share", "low", "high", "change", "change_low", "change_high"), NUMBER),
+    **dict.fromkeys(("share_counted", "share", "low", "high"), NUMBER),
 }
+_CHANGES, _NET = ("change", "change_low", "change_high"), ("net_sentiment", "net_sentiment_low", "net_sentiment_high")
+COLUMNS = CLASS_COLUMNS | dict.fromkeys(_CHANGES, NUMBER)
+DAILY_COLUMNS = {"day": pa.date32(), **COLUMNS, **dict.fromkeys(_NET, NUMBER)}
 
 PREVIOUS_SHARES = Table(
     "diagnostics/previous_shares",
     {"label_rank": ORDINAL, "share": NUMBER},
-    lambda target: target.previous.rows("shares", target.name),
+    previous_shares,
     for_report=True,
 )
 """The shares of the run before, which the report compares with even after that run is pruned."""
@@ -42,29 +50,36 @@ _COLUMNS = {
 }
 
 
-def share_rows(target: ScoredTarget, posts: Aggregate) -> Iterator[Row]:
-    """Estimate the class shares among some of the target's posts, as one row per class, lowest first."""
-    shares, low, high = target.model.estimator.estimate(posts.informative, posts.probabilities)
-    change = target.model.estimator.change(posts.informative, posts.probabilities)
-    total = posts.counts.sum()
-    for rank, label in enumerate(target.scale.values):
-        yield {
-            "label": label,
-            "label_rank": rank,
-            "n_posts": posts.counts[rank],
-            "share_counted": posts.counts[rank] / total if total else None,
-            "share": shares[rank],
-            "low": low[rank],
-            "high": high[rank],
-            "change": change.value[rank],
-            "change_low": change.low[rank],
-            "change_high": change.high[rank],
-        }
+class Group(NamedTuple):
+    """Some of a target's posts: the columns that `name` them, their sums, and the `days` that they are all of."""
+
+    name: Row
+    sums: Aggregate
+    days: Iterable[date | None] = ()
+
+
+def whole_of(target: ScoredTarget) -> Tally:
+    """All the posts of this run."""
+    return target.tally(target.aggregate.whole, target.aggregate.extents)
+
+
+def share_rows(target: ScoredTarget, groups: Sequence[Group], within: Tally | None = None) -> Iterator[Row]:
+    """Estimate each group's shares and their change, as one row per class, lowest first."""
+    if not groups:
+        return
+    estimator, posts = target.model.estimator, Tally.stacked(target.tally(one.sums, one.days) for one in groups)
+    levels, changes = estimator.estimate(posts, within), estimator.difference(posts, target.once(baseline), within)
+    for group, level, change in zip(groups, np.stack(levels, 1), np.stack(changes, 1), strict=True):
+        counts, net = group.sums.counts, dict(zip(_NET, np.clip(net_of(*level), -1, 1), strict=True))
+        for rank, label in enumerate(target.scale.values):
+            counted = counts[rank] / counts.sum() if counts.any() else None
+            values = label, rank, counts[rank], counted, *level[:, rank], *change[:, rank]
+            yield group.name | dict(zip(COLUMNS, values, strict=True)) | net
 
 
 def _shares(target: ScoredTarget) -> Iterator[Row]:
     distinct = distinct_shares(target)
-    for row in share_rows(target, target.aggregate.whole):
+    for row in share_rows(target, [Group({}, target.aggregate.whole, target.aggregate.extents)]):
         yield row | {"distinct_share": None if distinct is None else distinct[row["label_rank"]]}
 
 
@@ -73,17 +88,16 @@ SHARES = Table("shares", COLUMNS | {"distinct_share": NUMBER}, _shares)
 
 
 def _trends(target: ScoredTarget) -> Iterator[Row]:
-    for day, posts in sorted(target.aggregate.days.items()):
-        yield from (row | {"day": day} for row in share_rows(target, posts))
+    return share_rows(target, [Group({"day": day}, sums, [day]) for day, sums in sorted(target.aggregate.days.items())])
 
 
-TRENDS = Table("trends", {"day": pa.date32(), **COLUMNS}, _trends)
+TRENDS = Table("trends", DAILY_COLUMNS, _trends)
 """One row per target, day and class: the shares of that day's posts."""
 
 
 def _subject_shares(target: ScoredTarget) -> Iterator[Row]:
-    for subject, posts in sorted(target.aggregate.subjects.items()):
-        yield from (row | {"subject": subject} for row in share_rows(target, posts))
+    groups = [Group({"subject": subject}, sums) for subject, sums in sorted(target.aggregate.subjects.items())]
+    return share_rows(target, groups, whole_of(target))
 
 
 SUBJECT_SHARES = Table("subject_shares", {"subject": TEXT, **COLUMNS}, _subject_shares)
@@ -96,12 +110,12 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     aggregate, signs, rows = target.aggregate, class_signs(len(target.scale)), list[Row]()
     kinds = ["keywords"] * len(themes.keywords) + ["learned"] * themes.n_fitted
     kinds += ["added"] * (len(themes.names) - len(kinds)) + ["other"]
-    examples, whole = _typical_posts(target, themes), (aggregate.whole.informative, aggregate.whole.probabilities)
+    examples, whole = _typical_posts(target, themes), whole_of(target)
     for name, kind, words, quotes in zip(themes.labels, kinds, [*themes.words, []], examples, strict=True):
         sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
         row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
         if counted := sums.counts.sum():
-            shares, low, high = target.model.estimator.of_theme((sums.informative, sums.probabilities), whole)
+            shares, low, high = target.model.estimator.estimate(target.tally(sums), whole)
             negative = shares[signs < 0].sum()
             row |= {"shares": shares, "low": low, "high": high, "net_sentiment": shares @ signs}
             row |= {"negative_share": negative, "negative": negative * counted}

@@ -8,20 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from tollspark.analysis.copies import driven_by_copies
+from tollspark.analysis.footing import previous_shares
 from tollspark.analysis.scored_target import ScoredTarget, Table
-from tollspark.analysis.sums import class_signs
 from tollspark.analysis.tables.shares import SHARES
 from tollspark.core.schemas import COUNT, NUMBER, TEXT, TIME, Row
+from tollspark.model.decisions import class_signs
 from tollspark.model.predictor import TargetModel
 from tollspark.model.shares import Z_90, Estimate, arcsine
-from tollspark.model.trust import UNKNOWN, Trust
+from tollspark.model.trust import Trust
 
 LEVELS = ("low", "fair", "good")
 # Skill is the part of the way from guessing to being always right. Fair needs it at the low end of the range.
 _FAIR_SKILL, _GOOD_SKILL = 0.2, 0.5
 # Either is evidence enough for `good`.
 _CLOSE, _MANY_LABELS = 0.5, 25
-_OLDER = "An earlier release built its model, and did not allow for how far it lies from the sources."
 _LABEL = "tollspark sample --run OUTPUT --output to_label.xlsx"
 _CHECK = "tollspark run --dry-run --targets FILE"
 _MULTILINGUAL = "tollspark run ... --set encoder.model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -82,9 +82,7 @@ def accuracy_of(model: TargetModel, confidence: float, n_posts: int, n_unreadabl
 def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str]) -> Verdict:
     """Rate a target from its expected accuracy and the `low` end of that, and no higher than its warnings allow."""
     skill, least_skill = ((value - 1 / n_classes) / (1 - 1 / n_classes) for value in (accuracy, low))
-    if trust == UNKNOWN:
-        earned = Verdict("fair" if skill >= _FAIR_SKILL else "low", _OLDER, "tollspark run ... --refit")
-    elif trust.n_labels >= _MANY_LABELS or trust.closeness >= _CLOSE:
+    if trust.n_labels >= _MANY_LABELS or trust.closeness >= _CLOSE:
         evidence = "your random labels show" if trust.n_labels >= _MANY_LABELS else "a close source suggests"
         level = "good" if skill >= _GOOD_SKILL else "fair" if least_skill >= _FAIR_SKILL else "low"
         reason = f"{evidence.capitalize()} that about {accuracy:.0%} of its labels are right."
@@ -110,19 +108,17 @@ def _distance(trust: Trust, warnings: Collection[str]) -> str:
     return "No labelled collection is close to this one"
 
 
-def labels_needed(model: TargetModel, shares: Estimate, width: float) -> int:
+def labels_needed(model: TargetModel, shares: Estimate, accuracy: float, width: float) -> int:
     """About how many more random labels would bring every class's interval down to this width."""
     if (shares.high - shares.low).max() <= width:
         return 0
-    estimator = model.estimator
+    estimator, chance = model.estimator, 1 / len(shares.value)
     # An interval of ±e round the angle a is sin(2a) sin(2e) wide. The share itself may move towards one half.
     wanted = np.arcsin(np.minimum(width / np.sin(2 * arcsine(np.clip(0.5, shares.low, shares.high))), 1)) / 2
-    explained = (
-        np.diag(estimator.quantifier.confusion) / np.maximum(1 - estimator.shares, 1e-9) if estimator.quantifier else 0
-    )
+    explained = min(max(accuracy - chance, 0) / (1 - chance), 0.9) ** 2
     # Labels that contradict the estimate without labels take away its weight, so only earlier labels count.
     known = (model.trust.n_labels > 0) / np.maximum(estimator.error, 1e-3) ** 2
-    needed = Z_90**2 / 4 * (1 - np.clip(explained, 0, 0.8)) * (1 / wanted**2 - known)
+    needed = Z_90**2 / 4 * (1 - explained) * (1 / wanted**2 - known)
     return 10 * math.ceil(max(needed.max(), 0) / 10)
 
 
@@ -149,7 +145,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         accuracy_of(model, aggregate.confidence / counted, counted, unreadable) if counted else (None,) * 3
     )
     trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes)
-    moves = [abs(shares[row["label_rank"]] - row["share"]) for row in target.previous.rows("shares", target.name)]
+    moves = [abs(shares[row["label_rank"]] - row["share"]) for row in previous_shares(target)]
     yield {
         "status": "ok",
         "scored_in": target.run_id,
@@ -177,7 +173,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "trust": trust.level,
         "trust_reason": trust.reason,
         "trust_advice": trust.advice,
-        "labels_needed": labels_needed(model, estimate, target.settings.wanted_width) if counted else None,
+        "labels_needed": labels_needed(model, estimate, accuracy, target.settings.wanted_width) if accuracy else None,
     }
 
 
