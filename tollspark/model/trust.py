@@ -17,7 +17,7 @@ _SIMILARITY = (0.15, 0.4, 0.8)
 # the part of a model's apparent skill that is lost,
 _LOST_SKILL = (0.35, 0.22, 0.0)
 # the least half-width of a share's 90% interval, on the arcsine scale,
-_SHARE_ERROR = (0.28, 0.25, 0.11)
+_SHARE_ERROR = (0.315, 0.26, 0.11)
 # and the half-width of the accuracy's.
 _ACCURACY_ERROR = (0.16, 0.14, 0.06)
 # Sources that are all alike teach one domain's habits, which counts as this much less similarity.
