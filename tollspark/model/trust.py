@@ -23,7 +23,7 @@ _ACCURACY_ERROR = (0.16, 0.14, 0.06)
 # Sources that are all alike teach one domain's habits, which counts as this much less similarity.
 _ALIKE_DISTANCE = 0.1
 # Labellers disagree most on where neutral begins, so a scale without it transfers with a fraction of the loss.
-_WITHOUT_NEUTRAL = 0.4
+_WITHOUT_NEUTRAL = 0.36
 
 
 @stored(
