@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
-from tollspark.core.settings import Method, RefitSettings, Settings, ThemeSettings
+from tollspark.core.settings import LlmSettings, Method, RefitSettings, Settings, ThemeSettings
 from tollspark.fs.files import file_system
 from tollspark.inputs.settings import InputSettings, InputSpec
 
@@ -93,6 +93,7 @@ class Config(Method):
     """Inputs to score, in addition to those of `--targets`."""
     known_shares: dict[str, tuple[NonNegativeFloat, ...]] = Field(default_factory=dict)
     """Class shares that you know for some targets, lowest class first, such as `{ new_phone = [0.2, 0.5, 0.3] }`."""
+    llm: LlmSettings = LlmSettings()
     input: InputSettings = InputSettings()
     output: OutputSettings = OutputSettings()
     themes: ThemeSettings = ThemeSettings()

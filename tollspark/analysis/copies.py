@@ -8,6 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tollspark.analysis.scored_target import ScoredTarget
 from tollspark.model.shares import Tally
+from tollspark.model.views import ANSWERED
 from tollspark.text.tokens import WORD, tokenize
 
 # MinHash: two posts that share 80% of their words meet in some band 9 times in 10, and are then compared.
@@ -91,6 +92,6 @@ def _largest_move(target: ScoredTarget, posts: pa.Table, bursts: np.ndarray) -> 
 
 
 def _estimated_shares(target: ScoredTarget, posts: pa.Table, weights: np.ndarray) -> np.ndarray:
-    is_answered = pc.equal(posts["scored_by"], "given").to_numpy()
+    is_answered = pc.is_in(posts["scored_by"], pa.array(ANSWERED)).to_numpy()
     tally = Tally.of(posts["label_rank"].to_numpy(), is_answered, weights, len(target.scale))
     return target.model.estimator.estimate(tally).value

@@ -1,6 +1,5 @@
 """Putting what earlier models counted on the footing of tonight's, so that a new model moves no change."""
 
-import functools
 from datetime import date
 
 import numpy as np
@@ -12,9 +11,10 @@ from tollspark.core.schemas import Row
 from tollspark.model.batch import Batch
 from tollspark.model.predictor import Predictor
 from tollspark.model.shares import FEW_POSTS, Tally
-from tollspark.model.views import GIVEN
 from tollspark.store.models import Models, has_whole_model
 from tollspark.store.run import RunFolder
+
+_TEACHER = "teacher_changed"
 
 
 def on_this_footing(target: ScoredTarget, sums: Aggregate, run: RunFolder | None) -> Aggregate:
@@ -22,28 +22,40 @@ def on_this_footing(target: ScoredTarget, sums: Aggregate, run: RunFolder | None
     if run is None:
         return sums
     entry, links = run.manifest.models[target.name], target.once(_known_links)
-    if entry.model_id not in links:
-        links[entry.model_id] = _link(target, Models.of(run).open(entry.model_id)) if has_whole_model(run, entry) else 0
-    moved = links[entry.model_id] * (sums.informative - sums.answered).sum()
-    return Aggregate(sums.counts, sums.informative + moved, sums.answered)
+    is_new_teacher = entry.basis.get(_TEACHER) not in (None, target.assignment.entry.basis.get(_TEACHER))
+    if entry.fit not in links:
+        is_whole = has_whole_model(run, entry)
+        links[entry.fit] = _link(target, Models.of(run).open(entry.model_id), is_new_teacher) if is_whole else (0, 0)
+    link, correction = links[entry.fit]
+    informative = sums.informative + link * (sums.informative - sums.answered).sum()
+    if not is_new_teacher:
+        return Aggregate(sums.counts, informative, sums.answered)
+    # Another teacher draws its lines elsewhere, so the earlier answers become counted labels like any others.
+    return Aggregate(sums.counts, informative + (link - correction) * sums.answered.sum(), 0 * sums.answered)
 
 
-def _known_links(target: ScoredTarget) -> dict[str, np.ndarray | int]:
-    return {target.assignment.entry.model_id: 0}
+def _known_links(target: ScoredTarget) -> dict[str, tuple[np.ndarray | int, np.ndarray | int]]:
+    return {target.assignment.entry.fit: (0, 0)}
 
 
-def _link(target: ScoredTarget, earlier: Predictor) -> np.ndarray:
-    """How the counted shares (K,) of tonight's sample move from an earlier model to the present one."""
-    texts, estimator = target.sample().filter(pc.field("status") == "ok")["text"].drop_null(), target.model.estimator
+def _link(target: ScoredTarget, earlier: Predictor, is_new_teacher: bool) -> tuple[np.ndarray, np.ndarray]:
+    """How the counted shares (K,) of tonight's sample move from an earlier model to the present one; its correction."""
+    texts, n_classes = target.sample().filter(pc.field("status") == "ok")["text"].drop_null(), len(target.scale)
+    then, now = (one.estimator.shares - one.estimator.counted for one in (earlier.model, target.model))
     if not len(texts):
-        return np.zeros(len(target.scale))
-    batch, count = Batch(texts), functools.partial(np.bincount, minlength=len(target.scale))
-    old, new = (one.predict(batch, use_budget=False) for one in (earlier, target.predictor))
-    predicted = old.scored_by != GIVEN
-    # A post that has been answered since needs no correction, and the earlier counts will get one.
-    spared = np.sum(predicted & (new.scored_by == GIVEN)) * (estimator.shares - estimator.counted)
-    moved = count(new.ranks[predicted]) - count(old.ranks[predicted]) - spared
-    return moved / max(predicted.sum(), FEW_POSTS)
+        return np.zeros(n_classes), then
+    batch = Batch(texts)
+
+    def level(predictor: Predictor, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What each post (n, K) adds to the shares, and whether (n,) it is answered."""
+        is_answered = ~np.isnan(predictor.model.known(batch.keys))
+        ranks = predictor.predict(batch, use_budget=False).ranks
+        return np.eye(n_classes)[ranks] + np.outer(~is_answered, correction), is_answered
+
+    (old, was_answered), (new, is_answered) = level(earlier, then), level(target.predictor, now)
+    # A post that keeps its answer is read by neither model.
+    compared = ~(was_answered & is_answered) | is_new_teacher
+    return (new - old - now + then)[compared].sum(axis=0) / max(compared.sum(), FEW_POSTS), then
 
 
 def baseline_row(target: ScoredTarget) -> Row:

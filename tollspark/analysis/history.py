@@ -159,8 +159,8 @@ def _day(
     return Day(
         *(day, runs, extent.n_posts, extent.digest, extent.first, extent.last),
         sums=on_this_footing(target, sums, holder),
-        model_id=entry.model_id,
-        basis=fingerprint(basis or entry.model_id, entry.method_version, entry.feature_version),
+        model_id=entry.fit,
+        basis=fingerprint(basis or entry.fit, entry.method_version, entry.feature_version),
         themes_since=themes.since if themes else None,
         theme_names=names,
         theme_posts=counts.sum(axis=1).tolist(),

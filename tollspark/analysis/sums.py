@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.core.schemas import SCORES, Row, table_schema
+from tollspark.model.views import ANSWERED
 from tollspark.text.hashes import crc32, hash_numbers
 from tollspark.training.sample import quotas
 
@@ -123,7 +124,7 @@ class CollectionAggregate:
         if status == "unsupported_language":
             return
         self.confidence += confidence
-        n_classes, is_answer = len(self.whole.counts), scored_by == "given"
+        n_classes, is_answer = len(self.whole.counts), scored_by in ANSWERED
         daily = [] if day is None else [self.days.setdefault(day, Aggregate.empty(n_classes))]
         themed = [] if theme is None else [self.themes.setdefault(theme, Aggregate.empty(n_classes))]
         if theme is not None:

@@ -71,6 +71,7 @@ def run(
         **files,
     )
     request.check_folders()
+    request.check_llm()
     with borrowed(frames[0].sparkSession if frames else spark_session()) as spark, ExitStack() as stack:
         if tables:
             # By way of Parquet, since Spark 3.5 takes no Arrow table and guesses the types of a pandas one.

@@ -101,7 +101,9 @@ def with_sql_settings(spark: "SparkSession") -> "SparkSession":
     "--labels", multiple=True, metavar="PATH", help="Labels for some target posts; the output keeps them. Repeats."
 )
 @click.option("--refit", is_flag=True, help="Adapt new models even where the last ones would be kept.")
-@click.option("--dry-run", is_flag=True, help="Show how each file is read, and stop.")
+@click.option(
+    "--dry-run", is_flag=True, help="Show how each file is read and what a language model would be asked, and stop."
+)
 @with_accurate
 @with_targets
 @with_config
@@ -126,6 +128,7 @@ def run_command(
     if dry_run:
         _show_inputs(request)
         return
+    request.check_llm()
     spark = start_spark(request)
     from tollspark.pipeline.run import run_job
 
@@ -133,10 +136,13 @@ def run_command(
 
 
 def _show_inputs(request: "Request") -> None:
+    from tollspark.core.scale import Scale, starter_scale
     from tollspark.inputs.stats import describe
     from tollspark.session import spark_session
+    from tollspark.spark.asking import estimate
     from tollspark.spark.roles import read_sources, read_targets
     from tollspark.store.cache import scratch_cache
+    from tollspark.store.output import Output
 
     with scratch_cache(request.output) as cache:
         targets, failed = read_targets(spark_session(), cache, request)
@@ -145,6 +151,13 @@ def _show_inputs(request: "Request") -> None:
             click.echo(f"Unusable: {cause}")
         sources = read_sources(spark_session(), cache, request, targets) if request.has_sources else None
         click.echo(f"\nSOURCES\n{describe(sources.ingested) if sources else 'None: the starter set would be used.'}")
+        if (config := request.config).llm.name:
+            scale = Scale(tuple(sources.ingested.scale or ())) if sources else starter_scale(config.input.scale)
+            usage = estimate(targets, Output(request.output), config, scale)
+            click.echo(
+                f"\nLANGUAGE MODEL\n{usage.posts:,} posts would go to {printable(usage.asked)}, in about "
+                f"{usage.calls:,} calls with {usage.input_tokens:,} tokens in and {usage.output_tokens:,} out."
+            )
 
 
 @click.command("score")

@@ -1,6 +1,7 @@
 """The commands for labels: `sample` chooses posts to label, and `labels` lists or drops the stored ones."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 
 import click
 
@@ -63,25 +64,34 @@ def labels_command() -> None:
 @_collections_option
 @click.option("--posts", is_flag=True, help="Show each label with its post, and not only their number.")
 def list_labels(output: str, globs: Repeated, posts: bool) -> None:
-    """Show the labels of OUTPUT, by target and by the run that was given them."""
+    """Show the labels and answers of OUTPUT, by target and by the run that was given them."""
     from tollspark.cli.terminal import print_table
     from tollspark.inputs.paths import matches
+    from tollspark.store.answers import StoredAnswers
     from tollspark.store.history import open_output
     from tollspark.store.labels import StoredLabels
 
-    rows = [row for row in StoredLabels(open_output(output)).current() if matches(row["collection"], globs)]
-    rows.sort(key=lambda row: (row["collection"], row["run_id"], row["id"]))
-    if not rows:
-        click.echo("No labels are stored" + " for these targets" * bool(globs) + ".")
-    elif posts:
-        cells = ([row["collection"], row["id"], row["subject"], row["label"], _opening(row["text"])] for row in rows)
-        print_table(["target", "id", "subject", "label", "text"], cells)
+    folder = open_output(output)
+    stored = itertools.chain(StoredLabels(folder).current(), StoredAnswers(folder).newest())
+    rows = (row | {"by": row.get("model", "people")} for row in stored if matches(row["collection"], globs))
+    if posts:
+        header, names = (
+            ["target", "id", "subject", "label", "by", "text"],
+            ("collection", "id", "subject", "label", "by"),
+        )
+        cells = [[*map(row.get, names), _opening(row["text"])] for row in rows]
     else:
-        draws = defaultdict(list)
+        header, counts = (
+            ["target", "given to run", "labels", "random", "by"],
+            defaultdict[tuple, Counter[bool]](Counter),
+        )
         for row in rows:
-            draws[row["collection"], row["run_id"]].append(row["random"])
-        counts = ([*key, f"{len(random):,}", f"{sum(random):,}"] for key, random in draws.items())
-        print_table(["target", "given to run", "labels", "random"], counts)
+            counts[row["collection"], row["run_id"], row["by"]][row["random"]] += 1
+        cells = [[name, run_id, f"{own.total():,}", f"{own[True]:,}", by] for (name, run_id, by), own in counts.items()]
+    if cells:
+        print_table(header, sorted(cells, key=lambda cell: cell[:2]))
+    else:
+        click.echo("No labels are stored" + " for these targets" * bool(globs) + ".")
 
 
 def _opening(text: str | None) -> str | None:
@@ -94,24 +104,26 @@ def _opening(text: str | None) -> str | None:
 @click.option("--id", "ids", multiple=True, metavar="ID", help="Only this post's, by its id or a sample's. Repeats.")
 @click.option("--given-to", "run_id", metavar="RUN_ID", help="Only this run's. Those that they replaced count again.")
 @click.option("--all", "everything", is_flag=True, help="Every label.")
-def drop(output: str, globs: Repeated, ids: Repeated, run_id: str | None, everything: bool) -> None:
-    """Remove labels from OUTPUT. The next run adapts their targets' models without them."""
+@click.option("--by", metavar="NAME", help="Only those of `people`, or the answers of this language model.")
+def drop(output: str, globs: Repeated, ids: Repeated, run_id: str | None, everything: bool, by: str | None) -> None:
+    """Remove labels and answers from OUTPUT. The next run adapts their targets' models without them."""
     from tollspark.core.schemas import Row
     from tollspark.inputs.paths import matches
+    from tollspark.store.answers import StoredAnswers
     from tollspark.store.history import open_output
     from tollspark.store.labels import StoredLabels
     from tollspark.training.labels import Label, keys_of
 
-    if everything == bool(globs or ids or run_id):
-        raise InputError("Give either --all, or any of --target-collections, --id and --given-to.")
+    if everything == bool(globs or ids or run_id or by):
+        raise InputError("Give either --all, or any of --target-collections, --id, --given-to and --by.")
     folder, keys = open_output(output), {Label("", post_id, "").key for post_id in ids}
 
     def chosen(row: Row) -> bool:
         is_named = not ids or row["source_id"] in ids or not keys.isdisjoint(keys_of(row))
-        return is_named and matches(row["collection"], globs)
+        return is_named and matches(row["collection"], globs) and by in (None, row.get("model", "people"))
 
     with folder.lock.held():  # A purge rewrites the same files.
-        n_texts = StoredLabels(folder).drop(chosen, run_id)
+        n_texts = StoredLabels(folder).drop(chosen, run_id) + StoredAnswers(folder).drop(chosen, run_id)
     if not (n_texts or everything):
         raise InputError(f"No stored label of {output} matches. See `tollspark labels list --posts`.")
     click.echo(f"Dropped the labels of {n_texts:,} texts. Take them out of any file that your runs are still given.")

@@ -127,6 +127,8 @@ def _notes(found: "Explanation") -> list[str]:
     notes = [_STATUS_NOTES[found.status]] if found.status in _STATUS_NOTES and found.scored_by == "words" else []
     if found.scored_by == "given":
         notes.append("This text has a label that you gave, which overrides the words.")
+    elif found.scored_by == "llm":
+        notes.append("A language model answered for this text, which overrides the words.")
     elif found.scored_by != "words":
         notes.append(
             f"This post was scored by `{found.scored_by}`, which cannot be split into words. The words show how the "

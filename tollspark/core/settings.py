@@ -1,6 +1,7 @@
 """The method's settings. One default serves all data; `conf/paper.toml` holds the papers' own."""
 
 from typing import Annotated, Literal
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -203,6 +204,56 @@ class RefitSettings(Settings):
     """Refit a target once its H-similarity to the posts its model was adapted on falls below this."""
     source_change: float = Field(default=0.05, ge=0, le=1)
     """Refit once some source has gained, lost or relabelled more than this share of its sample. 0: on any change."""
+
+
+class LlmSettings(Settings):
+    """`[llm]`: the language model that answers for some of each target's posts. Without one, nothing is sent."""
+
+    url: str | None = None
+    """An OpenAI-compatible endpoint, such as `http://localhost:11434/v1`. Its key comes from `TOLLSPARK_LLM_KEY`."""
+    model: str | None = Field(default=None, min_length=1)
+    """The name of a chat model there."""
+    function: str | None = Field(default=None, pattern=r"^[\w.]+:\w+$")
+    """Instead, a Python function, as `module:name`."""
+    posts: int = Field(default=500, ge=0)
+    """The most posts of one target that a run asks about."""
+    run_posts: int = Field(default=20_000, ge=1)
+    """The most posts of all targets together. They share it evenly."""
+    about: Annotated[str, Field(max_length=1000)] | dict[str, Annotated[str, Field(max_length=1000)]] = ""
+    """What the posts are about: one text, or one for each target, such as `{ acme = "an airline" }`."""
+    instructions: str = Field(default="", max_length=3000)
+    """Your team's rules for labelling."""
+    batch: int = Field(default=20, ge=1, le=100)
+    """The most posts in one call."""
+    parallel: int = Field(default=4, ge=1, le=64)
+    """How many calls to `url` run at once."""
+    timeout: float = Field(default=120, gt=0)
+    """The seconds that one call may take."""
+
+    @model_validator(mode="after")
+    def _names_one_model(self) -> "LlmSettings":
+        if bool(self.url) != bool(self.model) or (self.url and self.function):
+            raise ValueError("give both llm.url and llm.model, or else llm.function alone")
+        address = urlsplit(self.url or "http://host")
+        if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
+            raise ValueError("llm.url must be an address such as http://localhost:11434/v1")
+        if "@" in address.netloc or {name for name, _ in parse_qsl(address.query)} - {"api-version"}:
+            raise ValueError("llm.url may hold no password, and no parameter but api-version. Use TOLLSPARK_LLM_KEY")
+        return self
+
+    @property
+    def name(self) -> str | None:
+        """The model's or the function's, or None if there is neither."""
+        return self.function or self.model
+
+    @property
+    def destination(self) -> str:
+        """Where posts go, for a message."""
+        return f"the function {self.function}" if self.function else f"{self.model} at {self.url}"
+
+    def about_of(self, target: str) -> str:
+        """What this target is."""
+        return self.about if isinstance(self.about, str) else self.about.get(target, "")
 
 
 class Method(Settings):

@@ -1,7 +1,7 @@
 """Linear models over one feature space, and the pooled classifier as it is stored. A sum of them is again one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -77,6 +77,13 @@ class Pooled:
     common_shares: np.ndarray
     """The share of source posts that hold each of `common_columns`; all other columns are rare."""
     feature_version: int = 1
+
+    def knowing(self, languages: Sequence[str] | None, vocabulary: np.ndarray | None) -> "Pooled":
+        """The same classifier, for a target that has learned these languages and words by itself."""
+        if vocabulary is None:
+            return self
+        languages = [*self.languages, *(languages or ())] if self.languages else []
+        return replace(self, languages=languages, vocabulary=np.union1d(self.vocabulary, vocabulary))
 
     def knows(self, tokens: Tokens) -> np.ndarray:
         """For each distinct word, whether the sources or the lexicon have it."""

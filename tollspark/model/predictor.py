@@ -13,7 +13,7 @@ from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear, Pooled
 from tollspark.model.shares import ShareEstimator
 from tollspark.model.trust import TransferParams, Trust
-from tollspark.model.views import GIVEN, WORDS, Ensemble, View, WordView
+from tollspark.model.views import GIVEN, LLM, WORDS, Ensemble, View, WordView, values_at
 
 
 class Prediction(NamedTuple):
@@ -36,11 +36,29 @@ class Prediction(NamedTuple):
         return np.clip(sum(step * column for step, column in zip(steps, self.probabilities.T, strict=True)), -1, 1)
 
 
+@stored("standing", "keys ranks")
+@dataclass(frozen=True)
+class Standing:
+    """A language model's answers: the label `ranks` (n,) of the posts with these sorted text `keys` (n,)."""
+
+    keys: np.ndarray
+    ranks: np.ndarray
+
+
+@stored("hindsight", "keys log_odds")
+@dataclass(frozen=True)
+class Hindsight:
+    """What a model's `log_odds` (n, K) owe to having seen the labels of the posts with these sorted `keys` (n,)."""
+
+    keys: np.ndarray
+    log_odds: np.ndarray
+
+
 @stored(
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
     "given_ranks adapted_on warnings diagnostics trust feature_version method_version ensemble names "
-    "pinned_shares",
+    "pinned_shares answers hindsight languages vocabulary",
     version=3,
 )
 @dataclass(frozen=True)
@@ -77,6 +95,18 @@ class TargetModel:
     """The collection's name and search terms, which are masked in every post."""
     pinned_shares: np.ndarray | None = None
     """Class shares (K,) that are known so well that the labels of its sample were cut at them."""
+    answers: Standing | None = None
+    hindsight: Hindsight | None = None
+    """Views that are fitted on top of it take that out, or the labels would seem to have nothing more to teach."""
+    languages: list[str] | None = None
+    vocabulary: np.ndarray | None = None
+    """The languages that it learned from labels and answers alone, and the sorted hashes of their words."""
+
+    def known(self, keys: np.ndarray) -> np.ndarray:
+        """The rank (n,) that people or else a language model gave to each of these text keys, or NaN."""
+        given = values_at(keys, self.user_keys, self.user_ranks)
+        answers = values_at(keys, self.answers.keys, self.answers.ranks) if self.answers else given
+        return np.where(np.isnan(given), answers, given)
 
     def with_files(self, read: Callable[[str], bytes]) -> "TargetModel":
         """The same model, whose views call `read` for the bytes of a file that is stored beside it."""
@@ -94,12 +124,13 @@ class TargetModel:
     def decide(
         self, log_odds: np.ndarray, keys: np.ndarray, status: np.ndarray, scored_by: np.ndarray | int = WORDS
     ) -> Prediction:
-        """Labels and probabilities, from log-odds (n, K) and text keys (n,). The user's own labels stand."""
+        """Labels and probabilities, from log-odds (n, K) and text keys (n,). Labels and answers stand."""
         ranks, probabilities = self.label(log_odds), softmax(log_odds + self.probability_offsets)
-        labelled = np.isin(keys, self.user_keys)
-        ranks[labelled] = self.user_ranks[np.searchsorted(self.user_keys, keys[labelled])]
-        probabilities[labelled] = np.eye(log_odds.shape[1])[ranks[labelled]]
-        return Prediction(ranks, probabilities, status, np.where(labelled, GIVEN, scored_by))
+        answered = ~np.isnan(known := self.known(keys))
+        ranks[answered] = known[answered]
+        probabilities[answered] = np.eye(log_odds.shape[1])[ranks[answered]]
+        scored_by = np.where(np.isin(keys, self.user_keys), GIVEN, np.where(answered, LLM, scored_by))
+        return Prediction(ranks, probabilities, np.where(scored_by == LLM, OK, status), scored_by)
 
 
 class Combined(NamedTuple):
@@ -114,8 +145,8 @@ class Predictor:
     """A target's model with its pooled classifier. `merged` trades memory and start-up time for faster scoring."""
 
     def __init__(self, model: TargetModel, pooled: Pooled, merged: bool = False) -> None:
-        self.model, self.pooled = model, pooled
-        words = WordView(pooled, model.pooled_weight, model.own, model.self_trained)
+        self.model, self.pooled = model, pooled.knowing(model.languages, model.vocabulary)
+        words = WordView(self.pooled, model.pooled_weight, model.own, model.self_trained)
         self.words = words.in_one_matrix() if merged else words
 
     @property

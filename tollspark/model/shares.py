@@ -113,7 +113,7 @@ class _Level(NamedTuple):
     """The shrunk mix of its predicted labels, and how far the model's mistakes move that by chance."""
 
 
-@stored("estimator", "shares counted error n_posts bias")
+@stored("estimator", "shares counted error n_posts bias shift")
 @dataclass(frozen=True)
 class ShareEstimator:
     """One target's estimator. Its sample's `n_posts` unanswered posts are `counted` (K,) and taken to have `shares`.
@@ -126,6 +126,8 @@ class ShareEstimator:
     error: np.ndarray
     n_posts: int | None = None
     bias: float = 0.0
+    shift: np.ndarray | None = None
+    """What people's labels showed must be added (K,) to the shares by a language model's answers."""
 
     def estimate(self, posts: Tally, within: Tally | None = None) -> Estimate:
         """A group's shares. A small one is shrunk towards the posts that it lies `within`, or else the sample."""
@@ -171,7 +173,8 @@ class ShareEstimator:
         checked = n_drawn >= MIN_RANDOM_ANSWERS
         weight = weigh_answers(gap, variance, sampling) * checked
         noise = np.where(checked, Z_90 * np.sqrt(weight * sampling), rest * chance)
-        return _Level(nearest_shares(shares + weight * gap), noise, (1 - weight) * rest, rest * ~checked, mix, chance)
+        shares = nearest_shares(shares + weight * gap + (0 if self.shift is None else self.shift))
+        return _Level(shares, noise, (1 - weight) * rest, rest * ~checked, mix, chance)
 
 
 class Anchor(NamedTuple):
@@ -180,6 +183,7 @@ class Anchor(NamedTuple):
     shares: np.ndarray
     error: np.ndarray
     bias: float = 0.0
+    shift: np.ndarray | None = None
 
 
 def estimate_shares(log_odds: np.ndarray, expected: np.ndarray, bias: list[float] | None = None) -> np.ndarray:

@@ -17,8 +17,10 @@ from tollspark.model.decisions import centred
 from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.text.features import INTERCEPT
 
-SCORERS = ("words", "given", "encoder", "outside")
-WORDS, GIVEN, ENCODER, OUTSIDE = range(4)
+SCORERS = ("words", "given", "encoder", "outside", "llm")
+WORDS, GIVEN, ENCODER, OUTSIDE, LLM = range(5)
+ANSWERED = ("given", "llm")
+"""The scorers whose label for a post is a teacher's, and not the model's own."""
 
 
 class View(ABC):

@@ -96,7 +96,8 @@ def describe_run(job: Job, command: Command, inputs: Mapping[str, Posts], tables
         previous_run=job.previous.id if job.previous else None,
         earlier_runs=job.earlier,
         scale=list(job.scale.values),
-        config=job.config.model_dump(mode="json", exclude={"collect"}),
+        config=job.config.model_dump(mode="json", exclude={"collect", "llm"}),  # So no stored run can send posts.
+        llm=job.llm,
         inputs={role: posts.record() for role, posts in inputs.items()},
         stale_files=job.stale_files,
         counts=counts,

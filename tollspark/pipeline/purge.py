@@ -20,6 +20,7 @@ from tollspark.inputs.purged import PurgedPosts, plain_id
 from tollspark.pipeline.purge_cache import cached_sources, clear, entries
 from tollspark.pipeline.purge_search import Matches, PostMatcher, Search, all_files
 from tollspark.report.page import write_report
+from tollspark.store.answers import StoredAnswers
 from tollspark.store.labels import StoredLabels
 from tollspark.store.output import Output, start_of
 from tollspark.store.purges import Learner, Purge, Purged, Records, keep_out
@@ -183,7 +184,7 @@ class RunsFolder(Folder):
             raise InputError(f"Run {running[0]} is writing in {self.path}. Purge again when it has ended.")
 
     def tables(self, purge: Purge) -> dict[str, FileSystem]:
-        """Give the tables of every run, the stored labels, and the sources that are cached."""
+        """Give the tables of every run, the stored labels and answers, and the sources that are cached."""
         self._output.recover()
         sources = file_systems(path for own in self._sources(purge).values() for path in own)
         return self._parts(self._table_folders()) | sources
@@ -237,7 +238,7 @@ class RunsFolder(Folder):
 
     def _table_folders(self) -> list[str]:
         runs = [self._output.run(run_id).folder for run_id in self._output.run_ids()]
-        return [*runs, StoredLabels(self._output).folder]
+        return [*runs, StoredLabels(self._output).folder, StoredAnswers(self._output).folder]
 
     def _caches(self, purge: Purge) -> list[str]:
         elsewhere = sorted({cache for run in self._whole_runs() if (cache := run.manifest.cache)})

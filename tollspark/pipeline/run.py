@@ -12,6 +12,7 @@ from tollspark.core.progress import Progress
 from tollspark.pipeline import publish
 from tollspark.report.page import write_report
 from tollspark.spark import roles
+from tollspark.spark.asking import ask
 from tollspark.spark.continuity import EarlierTargets
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
@@ -20,7 +21,7 @@ from tollspark.spark.results import gather_results, quotes_in, write_tables
 from tollspark.spark.score import likely_scorer, write_scores
 from tollspark.spark.scorer import WORK
 from tollspark.spark.themes import assign_themes, use_saved_themes
-from tollspark.spark.train import assign_models, keep_models, sample_collections, use_saved_models
+from tollspark.spark.train import assign_models, keep_models, let_answers_stand, sample_collections, use_saved_models
 from tollspark.store.output import Output
 from tollspark.store.run import Command, RunFolder
 from tollspark.training import steps
@@ -35,6 +36,7 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
             sources = roles.read_sources(spark, job.cache, request, targets) if request.has_sources else None
         with progress.stage("sample", "a bounded sample of each collection"):
             everyone = sample_collections(job, sources, targets)
+        everyone = ask(job, targets, everyone)  # A language model's answers, if there is one.
         training, models = keep_models(job, everyone), {}
         if training.targets:  # The others keep their models.
             steps.profile(training)  # Pivot statistics.
@@ -43,6 +45,7 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
             members = steps.train(training, selections)  # An SCL classifier per pair, on the executors.
             models = steps.adapt(training, members, selections, params)  # TOLL and MSIDA, on the driver.
         assign_models(job, training, models)
+        let_answers_stand(job, everyone.targets)
         with progress.stage("themes", "what each target talks about"):
             assign_themes(job, targets, everyone.targets)
         _score_and_publish(job, "run", targets, sources)

@@ -18,7 +18,7 @@ from tollspark.spark.preflight import check_executors
 from tollspark.spark.request import Request
 from tollspark.store.cache import Cache
 from tollspark.store.output import Output
-from tollspark.store.run import ModelEntry, RunFolder
+from tollspark.store.run import LlmUsage, ModelEntry, RunFolder
 from tollspark.training.refit import Assignment
 from tollspark.training.tasks import OnDriver, TaskScheduler
 
@@ -48,6 +48,7 @@ class Job:
     """The user's labels that the output folder is to keep once the run is whole."""
     draws: dict[str, dict[date | None, np.ndarray]] = field(default_factory=dict)
     """Each target's random answers (K,), by the day of their posts."""
+    llm: LlmUsage | None = None
     scale: Scale = field(init=False)
     models: dict[str, Assignment] = field(default_factory=dict)
     """What scores each target that has results in this run."""

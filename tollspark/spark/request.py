@@ -11,6 +11,8 @@ from tollspark.core.scale import starter_scale
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import ResolvedInput, refuse_overlap
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.llm.teacher import LanguageModel, require_working
+from tollspark.store.answers import StoredAnswers
 from tollspark.store.output import Output
 
 if TYPE_CHECKING:
@@ -89,6 +91,13 @@ class Request:
                 f"There are no sources, but the models in {self.output} were learned from some. {advice} To learn from "
                 "the starter set alone, choose another --output."
             )
+
+    def check_llm(self) -> None:
+        """Refuse a language model that is set up wrongly. An endpoint that has answered before is not tried."""
+        if (llm := self.config.llm).name:
+            LanguageModel(llm)
+        if llm.url and llm.posts and not StoredAnswers(Output(self.output)).has_worked(llm.destination):
+            require_working(llm)
 
     def check_folders(self) -> None:
         """Refuse to write among the inputs, where results would be read as posts or replace them."""

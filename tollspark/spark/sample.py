@@ -99,6 +99,13 @@ def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, se
     return _up_to(posts, _last_orders(sizes, wanted), seed)
 
 
+def thinned_to(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) -> DataFrame:
+    """Few posts of each collection beyond those with its first `limit` texts. None has more posts than `sizes` says."""
+    if max(sizes.values(), default=0) <= 2 * (wanted := _MARGIN * limit + 100):
+        return posts
+    return first_posts_of(posts, distinct_counts(posts, "collection", "text_key"), wanted, seed)
+
+
 def _distinct_texts(frame: DataFrame, posts: Posts, seed: int) -> DataFrame:
     """A row per text and subject, with the votes of its copies, in sample order within each collection."""
     ranks = range(len(posts.ingested.scale or ()))

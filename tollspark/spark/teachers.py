@@ -1,13 +1,14 @@
-"""Finding the posts that teachers name by id, and making Answers of them. The teachers are people and score tables.
+"""Making Answers of what teachers have said of posts: people, score tables, and a language model.
 
 People's labels are given on purpose: in `--labels`, to an earlier run, or by `labels.from_targets`.
 """
 
-from collections import defaultdict
+import itertools
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC
-from itertools import chain
+from datetime import UTC, date
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -19,13 +20,16 @@ from pyspark.sql import functions as F
 from tollspark.core.errors import InputError, some
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
+from tollspark.core.subjects import Subjects
 from tollspark.inputs.columns import choose
 from tollspark.inputs.settings import Columns, InputSettings
+from tollspark.model.predictor import Standing
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
 from tollspark.spark.queries import scores_of
 from tollspark.spark.sample import first_posts_of, settle_votes
 from tollspark.spark.tables import quoted
+from tollspark.store.answers import MAX_LOADED, StoredAnswers
 from tollspark.store.labels import (
     POST_COLUMNS,
     StoredLabels,
@@ -58,6 +62,9 @@ from tollspark.training.targets import Target
 
 # Each costs a Spark job, and a label with a mistyped id is looked for in all of them.
 _EARLIER_RUNS = 31
+_LEARNED_ANSWERS, _MOST_LOST = 10_000, 0.1
+# A language model draws the line around neutral elsewhere than people do, by about this much on the arcsine scale.
+_LLM_BIAS = 0.11
 
 
 def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[str, Target]:
@@ -132,10 +139,10 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
     require_few(len(by_text(stored) | by_text(given)))
 
     textless = defaultdict(set)
-    for row in chain.from_iterable((by_text(stored) | by_text(job.new_labels)).values()):
+    for row in itertools.chain.from_iterable((by_text(stored) | by_text(job.new_labels)).values()):
         if row["text"] is None:
             textless[row["collection"]].add(row["text_key"])
-    rows = chain.from_iterable((by_text(stored) | by_text(given)).values())
+    rows = itertools.chain.from_iterable((by_text(stored) | by_text(given)).values())
     labels = _with_texts([row for row in rows if row["collection"] in targets.ingested.collections], targets)
     if lost := [row for row in labels if row["label"] is None]:
         job.warnings.append(
@@ -155,11 +162,67 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
 
 def count_draws(job: Job, labels: Iterable[Row]) -> None:
     """Count in `job.draws` those of the labels that were drawn at random."""
-    zone = ZoneInfo(job.config.output.time_zone)
     for row in labels:
         if row["random"] and (rank := job.scale.rank_of(row["label"])) is not None:
-            day = row["created_at"] and row["created_at"].astimezone(zone).date()
+            day = day_of(row, job.config.output.time_zone)
             job.draws.setdefault(row["collection"], {}).setdefault(day, np.zeros(len(job.scale)))[rank] += 1
+
+
+def day_of(post: Row, zone: str) -> date | None:
+    """The day on which it was written, if it has a time."""
+    return post["created_at"] and post["created_at"].astimezone(ZoneInfo(zone)).date()
+
+
+def sample_of(posts: Sequence[Row], subjects: Subjects, ranks: Sequence[int] = ()) -> Sample:
+    """These posts, in this order."""
+    about = subjects.with_aliases(*([row[name] for row in posts] for name in SUBJECT_COLUMNS))
+    return Sample.of([row["text"] for row in posts], ranks, [row.get("lang") or "" for row in posts], about)
+
+
+def with_stored_answers(
+    job: Job, posts: Posts, targets: Mapping[str, Target], teachers: Mapping[str, str]
+) -> dict[str, Target]:
+    """The targets with a language model's answers: their teacher's, or if it has given none, the latest one's."""
+    store, found = StoredAnswers(job.output), dict(targets)
+    for name, target in targets.items():
+        people = set(job.cache.load(target.labels).posts.keys.tolist()) if target.labels else set()
+        rows, bias = stored_answers(job, store, name, teachers.get(name))
+        count_draws(job, (row for row in rows if row["text_key"] not in people))
+        if not (by_key := {row["text_key"]: row for row in sorted(rows, key=lambda row: row["random"])}):
+            continue
+        latest = [by_key[key] for key in list(dict.fromkeys(row["text_key"] for row in rows))[:_LEARNED_ANSWERS]]
+        latest = sorted(_with_texts(latest, posts), key=lambda row: row["text_key"])
+        ranks = {key: job.scale.values.index(row["label"]) for key, row in sorted(by_key.items())}
+        sample = sample_of(latest, posts.subjects, [ranks[row["text_key"]] for row in latest])
+        answers = Answers(posts=sample, random=np.array([row["random"] for row in latest], bool), bias=bias)
+        standing = Standing(np.array(list(ranks), np.int64), np.array(list(ranks.values()), np.int64))
+        refs = job.cache.add_value(answers), job.cache.add_value(standing)
+        found[name] = replace(
+            target, teacher=rows[0]["teacher"], answers=refs[0], standing=refs[1], n_answers=len(latest)
+        )
+    return found
+
+
+def stored_answers(job: Job, store: StoredAnswers, name: str, teacher: str | None) -> tuple[list[Row], float]:
+    """One teacher's answers with a label, the latest first, and their bias."""
+    rows = list(itertools.islice(store.newest(name), MAX_LOADED))
+    ranks = [job.scale.rank_of(on_scale(row, job.scale)["label"]) if row["label"] else None for row in rows]
+    rows = [
+        row | {"label": None if rank is None else job.scale.values[rank]} for row, rank in zip(rows, ranks, strict=True)
+    ]
+    with_labels = [row["teacher"] for row in rows if row["label"] is not None]
+    teacher = teacher if teacher in with_labels else next(iter(with_labels), None)
+    rows = [row for row in rows if row["teacher"] == teacher]
+    # A model may refuse the angriest posts. A draw with many gaps is no longer random, and one with a few is biased.
+    drawn, lost = (Counter(row["run_id"] for row in own if row["random"]) for own in (rows, _unanswered(rows)))
+    fair = {run_id for run_id, count in drawn.items() if lost[run_id] <= _MOST_LOST * count}
+    gaps = sum(lost[run_id] for run_id in fair) / max(sum(drawn[run_id] for run_id in fair), 1)
+    answered = (row for row in rows if row["label"] is not None)
+    return [row | {"random": row["random"] and row["run_id"] in fair} for row in answered], math.hypot(_LLM_BIAS, gaps)
+
+
+def _unanswered(rows: Iterable[Row]) -> Iterable[Row]:
+    return (row for row in rows if row["label"] is None)
 
 
 def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:
@@ -234,14 +297,14 @@ def _of_first_release(job: Job, targets: Posts, labelled: Collection[str]) -> li
             )
             scale = list(map(str, run.manifest.scale))
             found += [
-                {column: value for column, value in _post_of(row).items() if column in POST_COLUMNS}
+                {column: value for column, value in post_of(row).items() if column in POST_COLUMNS}
                 | {"label": scale[row.label_rank], "scale": scale, "random": settings["random"]}
                 for row in own.collect()
             ]
     return found
 
 
-def _post_of(row: SparkRow) -> Row:
+def post_of(row: SparkRow) -> Row:
     """Spark gives a time in the driver's own zone, and does not name that."""
     return row.asDict() | {"created_at": row.created_at and row.created_at.astimezone(UTC)}
 
@@ -268,7 +331,7 @@ def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
     require_few(len(rows))
     if unusable := sum(scale.rank_of(row.label) is None for row in rows):
         job.warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
-    return [_post_of(row) | {"random": job.config.labels.random} for row in rows]
+    return [post_of(row) | {"random": job.config.labels.random} for row in rows]
 
 
 def _labels_of_frame(frame: DataFrame, settings: InputSettings) -> list[Label]:
@@ -307,7 +370,7 @@ def _named_posts(posts: DataFrame, wanted: set[str]) -> list[Row]:
     rows = keyed.join(F.broadcast(keys), "key", "left_semi").drop("key").distinct().limit(5 * MAX_LABELS + 1).collect()
     if len(rows) > 5 * MAX_LABELS:
         raise InputError("The ids in --labels each fit posts of many collections. Add a `collection` column.")
-    return sorted(map(_post_of, rows), key=str)
+    return sorted(map(post_of, rows), key=str)
 
 
 def _settled(rows: list[tuple[int, str, str, int, bool]], n_classes: int) -> Answers:

@@ -1,19 +1,22 @@
 """Giving every target a model: the one it had, a new one, or a saved run's."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tollspark.core.errors import InputError, some
 from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale, starter_scale
 from tollspark.core.settings import METHOD_VERSION, Method
+from tollspark.model.predictor import TargetModel
+from tollspark.model.views import view_class
 from tollspark.spark.executor import Executor
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
 from tollspark.spark.sample import Overlap, draw_samples, find_overlap
-from tollspark.spark.teachers import count_draws, with_answers
-from tollspark.store.cache import Ref
+from tollspark.spark.teachers import count_draws, stored_answers, with_answers
+from tollspark.store.answers import StoredAnswers
+from tollspark.store.cache import Cache, Ref
 from tollspark.store.codec import pack, unpack
 from tollspark.store.labels import StoredLabels, on_scale
 from tollspark.store.models import Models
@@ -192,9 +195,8 @@ def assign_models(job: Job, training: Training, learned: Mapping[str, ModelRefs]
             job.failed[name] = cause
             continue
         target = training.targets[name]
-        own = entry(
-            refs, basis=target.basis, revisions=revisions, n_posts=target.sample.n_posts, left_out=target.left_out
-        )
+        sizes = {"n_posts": target.sample.n_posts, "left_out": target.left_out, "n_answers": target.n_answers}
+        own = entry(refs, basis=target.basis, revisions=revisions, **sizes)
         status = "replaced" if target.last else "new"
         job.models[name] = Assignment(own, refs.reader(job.cache), status, target.reason, target.last)
     if job.failed and not job.models:
@@ -202,6 +204,24 @@ def assign_models(job: Job, training: Training, learned: Mapping[str, ModelRefs]
     job.models, refs = dict(sorted(job.models.items())), learn_fallback(training)
     job.fallback = Assignment(entry(refs), refs.reader(job.cache), "pooled")
     _note_sources(job, [assignment.entry for assignment in job.models.values()])
+
+
+def let_answers_stand(job: Job, targets: Mapping[str, Target]) -> None:
+    """Give each model all of a language model's answers, also those that it has not learned from."""
+    for name, assignment in job.models.items():
+        if (standing := targets[name].standing) is None:
+            continue
+        entry, answers = assignment.entry, job.cache.load(standing)
+        model = unpack(assignment.read(entry.model_id), TargetModel, subclass=view_class)
+        if model.answers is None or pack(model.answers) != pack(answers):
+            ref = job.cache.add_value(replace(model, answers=answers))
+            entry = entry.model_copy(update={"model_id": ref.key, "fitted_id": entry.fit})
+            read = functools.partial(_read, job.cache, ref, assignment.read)
+            job.models[name] = replace(assignment, entry=entry, read=read)
+
+
+def _read(cache: Cache, model: Ref[TargetModel], others: Callable[[str], bytes], file_id: str) -> bytes:
+    return cache.read(model) if file_id == model.key else others(file_id)
 
 
 def use_saved_models(job: Job, saved: RunFolder, posts: Posts, history: Output | None) -> None:
@@ -215,6 +235,10 @@ def use_saved_models(job: Job, saved: RunFolder, posts: Posts, history: Output |
         own = Assignment(entry, run.read_model, "kept") if entry and entry.basis else job.fallback
         job.models[name] = replace(own, last=run)
     count_draws(job, (on_scale(row, job.scale) for row in StoredLabels(job.output).current()))
+    answers = StoredAnswers(job.output)
+    for name, one in job.models.items():
+        if teacher := one.entry.basis.get("teacher_changed"):
+            count_draws(job, stored_answers(job, answers, name, teacher)[0])
     if without := [name for name, one in job.models.items() if one.status == "pooled"]:
         job.warnings.append(
             f"Run {saved.id} has no model for {some(without, 10)}, so the "

@@ -24,7 +24,7 @@ POST_COLUMNS = (
     *("collection", "id", "source_id", "former_id", "post_key"),
     *(*SUBJECT_COLUMNS, "text", "text_key", "created_at"),
 )
-_SCHEMA = pa.schema(
+SCHEMA = pa.schema(
     {"format_version": pa.int32(), "run_id": pa.string()}
     | dict.fromkeys(POST_COLUMNS, pa.string())
     | {"text_key": pa.int64(), "created_at": TIME}
@@ -112,7 +112,7 @@ class StoredLabels:
         return list(map(str, run.manifest.scale)) if run else None
 
     def _write(self, run_id: str, rows: Sequence[Row]) -> None:
-        self._files.write(self._path(run_id), parquet_bytes(pa.Table.from_pylist(rows, _SCHEMA)))
+        self._files.write(self._path(run_id), parquet_bytes(pa.Table.from_pylist(rows, SCHEMA)))
 
 
 def on_scale(row: Row, scale: Scale) -> Row:

@@ -59,6 +59,16 @@ class ModelEntry(BaseModel):
     revisions: dict[str, str] = {}
     """The hub's commit of each pretrained model that it runs."""
 
+    n_answers: int = 0
+    """How many answers of a language model it learned from."""
+    fitted_id: str | None = None
+    """The id that it was built under, if it has been given later answers since, which change no other label."""
+
+    @property
+    def fit(self) -> str:
+        """Equal for models that label all unanswered posts alike."""
+        return self.fitted_id or self.model_id
+
     @property
     def file_ids(self) -> list[str]:
         """All that it needs from the run's `models/`."""
@@ -101,6 +111,35 @@ class Alerts(BaseModel):
     events: list[EventAlert] = []
 
 
+class Asked(BaseModel):
+    """Which of a target's posts a language model's budget was for."""
+
+    teacher: str
+    """A hash of the model's name and of the prompt."""
+    digest: int
+    """A hash of the target's posts."""
+    since: str | None = None
+    """The run whose texts were left out as old."""
+    is_done: bool = False
+    """False if no reply came, so that the posts still count as new."""
+
+
+class LlmUsage(BaseModel):
+    """What a run `asked` of a language model. Tokens are estimated where a server does not count them."""
+
+    asked: str
+    posts: int = 0
+    answers: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    targets: dict[str, Asked] = {}
+
+    def plus(self, **counts: int) -> "LlmUsage":
+        """With these added to its counts."""
+        return self.model_copy(update={name: getattr(self, name) + count for name, count in counts.items()})
+
+
 class Manifest(BaseModel):
     """The record of one run. It is written last, so its presence marks the run as whole."""
 
@@ -127,6 +166,7 @@ class Manifest(BaseModel):
     """The pooled model, for collections without one of their own."""
     themes: dict[str, str] = {}
     """The file in `models/` that holds each target's themes."""
+    llm: LlmUsage | None = None
     warnings: list[str] = []
     alerts: Alerts = Alerts()
     timings: dict[str, float] = {}
@@ -144,7 +184,9 @@ class Manifest(BaseModel):
     def lasting_settings(self) -> dict[str, Any]:
         """The configuration without what belonged to this run alone: its inputs, time window, cache and gates."""
         lasting = {
-            name: value for name, value in self.config.items() if name not in ("sources", "targets", "run", "gates")
+            name: value
+            for name, value in self.config.items()
+            if name not in ("sources", "targets", "run", "gates", "llm")
         }
         return lasting | {"input": self.config["input"] | {"since": None, "until": None}}
 

@@ -16,7 +16,7 @@ from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares, decide, expected_rank
 from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.trust import TransferParams
-from tollspark.model.views import View
+from tollspark.model.views import View, values_at
 from tollspark.training.word_classifier import scaled_rows
 
 MIN_POSTS = 20
@@ -74,18 +74,19 @@ def adapt_members(
     keys: np.ndarray,
     method: Method,
     known: np.ndarray | None = None,
+    sizes: np.ndarray | None = None,
 ) -> Adaptation:
     """Weigh members, given their log-odds (members, u, K) and `start` weights, and self-train on top of them.
 
     TOLL's margin is in `word_rows` (u, N_FEATURES), and MSIDA learns on `own_rows` (u, d). Text `keys` (u,) pick the
-    folds. `known` (u,) holds the ranks of the user's labels, and NaN elsewhere.
+    folds. `known` (u,) holds the ranks of labels and answers, and NaN elsewhere; `sizes` (K,) the random ones' shares.
     """
     agreement = agreement_with(log_odds[0] if start[0] else log_odds[1:].mean(axis=0), log_odds)
     weights = start * np.clip(agreement / _FULL_AGREEMENT, 1e-9, 1)
     weights, vote = weights / weights.sum(), None
     diagnostics: dict[str, Any] = {"start": start.tolist(), "agreement": agreement.tolist()}
     if method.toll.enabled:
-        found, vote = run_toll(word_rows, log_odds, weights, agreement, method.toll, known)
+        found, vote = run_toll(word_rows, log_odds, weights, agreement, method.toll, known, sizes)
         weights = (1 - method.toll.influence) * weights + method.toll.influence * found
         diagnostics["toll"] = found.tolist()
     if not method.msida.enabled:
@@ -125,6 +126,7 @@ def run_toll(
     agreement: np.ndarray,
     settings: TollSettings,
     known: np.ndarray | None,
+    sizes: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """TOLL's weight for each member (members,) and its vote for each post (u,), from their log-odds (members, u, K)."""
     # An inverted member has the margin of its original, so only those that agree with the anchor may compete.
@@ -134,7 +136,7 @@ def run_toll(
     n_classes, scores = log_odds.shape[2], expected_rank(log_odds[competing])
     shares = None
     if settings.class_sizes == "estimated":
-        shares = class_shares(decide(np.tensordot(weights, log_odds, axes=1)), n_classes)
+        shares = class_shares(decide(np.tensordot(weights, log_odds, axes=1)), n_classes) if sizes is None else sizes
     posts = np.arange(rows.shape[0]) if known is None else np.argsort(np.isnan(known), kind="stable")
     posts = posts[: settings.max_posts]
     words = scaled_rows(words_of(rows[posts]))
@@ -158,7 +160,7 @@ class TargetPosts:
     foreign: np.ndarray
     """Which (u,) are in a language that the word model cannot read."""
     known: np.ndarray
-    """The rank (u,) of the user's label, or NaN."""
+    """The rank (u,) of its label or answer, or NaN."""
 
     @property
     def keys(self) -> np.ndarray:
@@ -170,8 +172,9 @@ class TargetPosts:
         return TargetPosts(self.batch, self.used[which], self.rows[which], self.foreign[which], self.known[which])
 
     def log_odds(self, predictor: Predictor) -> np.ndarray:
-        """A predictor's class-balanced log-odds (u, K) for them."""
-        return predictor.combine(self.batch, self.used).log_odds
+        """A predictor's class-balanced log-odds (u, K) for them, as if it had not seen their labels."""
+        log_odds, seen = predictor.combine(self.batch, self.used).log_odds, predictor.model.hindsight
+        return log_odds - np.nan_to_num(values_at(self.keys, seen.keys, seen.log_odds)) if seen else log_odds
 
 
 @dataclass(frozen=True)

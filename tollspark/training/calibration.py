@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from tollspark.learn.logistic import fit_logistic
+from tollspark.learn.msida import cross_fit
 from tollspark.model.decisions import class_shares, softmax
 from tollspark.model.linear import Linear, Pooled, fold
-from tollspark.model.predictor import TargetModel
+from tollspark.model.predictor import Hindsight, TargetModel
 from tollspark.model.shares import (
     MIN_RANDOM_ANSWERS,
     Anchor,
@@ -19,10 +20,10 @@ from tollspark.model.shares import (
 )
 from tollspark.text.features import INTERCEPT
 from tollspark.training.adaptation import MIN_POSTS
+from tollspark.training.answers import PENALTY, lesson_rows
 from tollspark.training.sample import Answers, Collection
-from tollspark.training.word_classifier import scaled_rows
 
-_LABEL_PENALTY = 0.5
+_FOLDS, _LLM_RELIABILITY = 4, 0.7
 # With fewer random labels the shares are too rough to cut at, and labels get worse.
 _PINNING_LABELS = 100
 _F1_ROUNDS, _ENCODER_LEAN = 6, 4
@@ -56,18 +57,21 @@ def learn_from_labels(
     posterior = log_odds + offsets_for(log_odds[sampled], free.shares)
 
     # Posts chosen for their text, as the informative ones are, do not bias a fit of label given text.
-    design = scaled_rows(target.rows)
+    design = lesson_rows(target.rows)
     wanted = np.eye(n_classes)[known[labelled].astype(int)]
-    correction = fit_logistic(design.rows[labelled], wanted, _LABEL_PENALTY, posterior[labelled])
-    change = design.rows @ correction
+    correction = fit_logistic(design.rows[labelled], wanted, PENALTY, posterior[labelled])
+    change, by_fold = design.rows @ correction, np.zeros((len(correction), _FOLDS, n_classes), np.float32)
+    unseen = cross_fit(design.rows[labelled], wanted, posterior[labelled], labelled % _FOLDS, PENALTY, by_fold)
+    order = np.argsort(target.keys[labelled])
     if user_labels.shares is not None:
         answered = np.bincount(np.delete(known[:n_sampled], sampled).astype(int), minlength=n_classes)
         anchor = Anchor(nearest_shares((n_sampled * user_labels.shares - answered) / len(sampled)), 0 * free.error)
     elif len(drawn) >= MIN_RANDOM_ANSWERS:
         probabilities = softmax(posterior)
         anchor = powered_by_answers(free, probabilities[sampled], probabilities[drawn], truth, user_labels.bias or 0)
+        anchor = anchor._replace(shift=user_labels.shift)
     else:  # Such labels may all be complaints, so the balance below takes out what they did to the intercept.
-        anchor = free
+        anchor = free._replace(bias=user_labels.bias or 0)
 
     # Dividing the posterior by the shares gives class-balanced log-odds again. On short scales, which are judged by
     # F1, some of the mix is left in: now that it is known, that keeps rare classes from being over-predicted.
@@ -75,25 +79,30 @@ def learn_from_labels(
     balance = Linear(
         np.array([INTERCEPT], np.int32), (offsets_for((log_odds + change)[sampled], anchor.shares) - divided)[None]
     )
-    if len(drawn) >= MIN_RANDOM_ANSWERS:
+    if model.answers:  # Its answers count as sure, and it agrees with people about three times in four.
+        trust = replace(trust, reliability=min(trust.reliability, _LLM_RELIABILITY))
+    if (by_people := np.isin(target.keys[drawn], model.user_keys)).sum() >= MIN_RANDOM_ANSWERS:
         # The correction has seen these posts, so they judge the model without it.
-        uncorrected = log_odds[drawn] + offsets_for(log_odds[sampled], anchor.shares)
+        uncorrected = log_odds[drawn[by_people]] + offsets_for(log_odds[sampled], anchor.shares)
         ranks = (
             uncorrected.argmax(axis=1)
             if model.most_probable
             else model.params.label(uncorrected - divided, 0 * divided)
         )
         confidence = softmax(uncorrected)[np.arange(len(ranks)), ranks].mean() + model.params.accuracy_offset
-        trust = trust.with_labels(ranks == truth, confidence, n_classes)
+        trust = trust.with_labels(ranks == truth[by_people], confidence, n_classes)
     # Longer scales are judged by balanced error, which a cut at the shares would raise.
-    pinned = user_labels.shares is not None or (len(drawn) >= _PINNING_LABELS and n_classes <= 3)
-    order = np.argsort(user_labels.posts.keys)
+    pinned = (
+        anchor.shares if user_labels.shares is not None or (len(drawn) >= _PINNING_LABELS and n_classes <= 3) else None
+    )
+    if model.answers and user_labels.shares is None and n_classes <= 3:
+        # No answer was chosen for its class, so all of them tell the mix, and not only the random ones.
+        pinned = softmax(posterior + change)[sampled].mean(axis=0)
     return replace(
         model,
         own=fold([(1, model.own), (1, design.linear(correction)), (1, balance)]),
-        user_keys=user_labels.posts.keys[order],
-        user_ranks=user_labels.posts.labels[order],
-        pinned_shares=anchor.shares if pinned else None,
+        hindsight=Hindsight(target.keys[labelled][order], (change[labelled] - unseen)[order]),
+        pinned_shares=pinned,
         trust=trust,
     ), anchor
 
@@ -138,4 +147,6 @@ def calibrated(
         lean = cut_at(sizes, lambda offsets: model.params.label(log_odds, offsets))
     model = replace(model, probability_offsets=offsets, label_offsets=lean)
     counted = class_shares(model.label(log_odds), len(offsets))
-    return replace(model, estimator=ShareEstimator(anchor.shares, counted, anchor.error, len(log_odds), anchor.bias))
+    return replace(
+        model, estimator=ShareEstimator(anchor.shares, counted, anchor.error, len(log_odds), anchor.bias, anchor.shift)
+    )

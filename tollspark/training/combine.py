@@ -12,7 +12,7 @@ from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear, Pooled, fold
 from tollspark.model.predictor import Combined, Predictor, TargetModel
 from tollspark.model.shares import Anchor, estimate_shares
-from tollspark.model.views import WORDS, EncoderView, Ensemble, values_at
+from tollspark.model.views import WORDS, EncoderView, Ensemble
 from tollspark.text.features import rows_of
 from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit
 from tollspark.training.calibration import calibrated, unanswered
@@ -60,9 +60,9 @@ def combine_views(
     combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
     if drawn.sum() >= MIN_POSTS:
         own, estimator = unanswered(np.flatnonzero(drawn), target.known), model.estimator
-        anchor = Anchor(estimator.shares, estimator.error, estimator.bias)
+        anchor = Anchor(estimator.shares, estimator.error, estimator.bias, estimator.shift)
         # Views that have learned from labels lean towards their classes, so with labels the word model's level stays.
-        if not len(model.user_keys) and model.pinned_shares is None:
+        if model.hindsight is None:
             # Any one view mistakes part of a topic for sentiment, and two views err differently.
             shares = estimate_shares(combined.log_odds[own], selection.expected_mix, model.params.share_bias)
             shares += _WORD_SHARES * np.mean(~target.foreign[own]) * (anchor.shares - shares)
@@ -85,10 +85,10 @@ def combine_views(
 
 
 def _readable(posts: Sample, model: TargetModel, pooled: Pooled, languages: Sequence[str]) -> TargetPosts:
-    batch = Predictor(model, pooled).masked(posts.batch())
+    batch, pooled = (predictor := Predictor(model, pooled)).masked(posts.batch()), predictor.pooled
     foreign = batch.only_in(languages, pooled)
     used = np.flatnonzero((batch.against(pooled)[0] == OK) | foreign)
-    known = values_at(batch.keys[used], model.user_keys, model.user_ranks)
+    known = model.known(batch.keys[used])
     return TargetPosts(batch, used, rows_of(batch.reading())[used], foreign[used], known)
 
 

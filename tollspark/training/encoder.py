@@ -17,6 +17,7 @@ from tollspark.model.shares import offsets_for
 from tollspark.model.trust import TransferParams
 from tollspark.model.views import EncoderView, apply_head, unseen
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, TargetPosts, ViewFit, adapt_members, starting_weights
+from tollspark.training.answers import member_factors
 from tollspark.training.profiles import Selection
 from tollspark.training.sample import quotas
 from tollspark.training.word_classifier import class_mix
@@ -28,7 +29,7 @@ _OWN_MIX = 0.85
 
 _WORDS_WEIGHT, _POOLED_WEIGHT, _SIBLING_WORDS = 0.35, 0.25, 0.1
 _MEMBER_POSTS, SIBLING_POSTS = 4000, 10_000
-_TARGET_AXES, _LABEL_PENALTY = 128, 1.0
+_TARGET_AXES, _LABEL_PENALTY, _VIEW_SPREAD = 128, 1.0, 0.5
 # Held-out sources are in the sources' languages. In another, the encoder is less often right than it thinks.
 _FOREIGN_TEMPERATURE, _FOREIGN_SHARE_ERROR = 0.7, 0.25
 MUCH_FOREIGN = 0.1
@@ -231,18 +232,20 @@ class EncoderTrainer:
         posts = Embedded(target.keys, target.keys[:0], vectors)
         found, heads = adapt_encoder(posts, target.rows, words, self.sources, method, known)
 
-        weights, log_odds = found.mixed_weights(params), found.outputs.calibrated(params)
+        weights, rows = found.mixed_weights(params), dense.space.rows(vectors)
         head = np.tensordot(weights[1:], heads, axes=1)
         if found.self_trained is not None:
             head[: len(found.self_trained)] += params.self_training * found.self_trained.mean(axis=1)
-        rows, word_weight = dense.space.rows(vectors), params.temperature * weights[0]
-        correction = _correction(rows, log_odds, target.known, base.model.estimator.shares)
+        word_weight = params.temperature * weights[0]
         # Each sampled post keeps the log-odds of the target classifier that never saw it.
-        own, order = log_odds - word_weight * found.outputs.first_member + rows @ correction, np.argsort(target.keys)
+        by_view = word_weight * found.outputs.first_member
+        parts = np.array([by_view, found.outputs.calibrated(params) - by_view])
+        factors, correction = _lesson(rows, parts, target.known, base.model.estimator.shares)
+        own, order = factors[1] * parts[1] + rows @ correction, np.argsort(target.keys)
         view = EncoderView(
             self.spec,
-            np.hstack([dense.space.head(params.temperature * head + correction), alone]),
-            word_weight / by_words.temperature,
+            np.hstack([dense.space.head(factors[1] * params.temperature * head + correction), alone]),
+            float(factors[0]) * word_weight / by_words.temperature,
             target.keys[order],
             np.hstack([own, unaided])[order],
             self.tuned_on,
@@ -269,13 +272,16 @@ def discounted(params: TransferParams, words: TransferParams) -> TransferParams:
     )
 
 
-def _correction(rows: np.ndarray, log_odds: np.ndarray, known: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Weights that move the encoder's classifier where the user's labels disagree with it."""
+def _lesson(rows: np.ndarray, parts: np.ndarray, known: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From labels and answers: a factor on the words' and the encoder's `parts` (2, u, K), and weights to add."""
     labelled, correction = ~np.isnan(known), np.zeros((rows.shape[1], len(shares)), np.float32)
-    if labelled.any():
-        posterior, truth = log_odds + offsets_for(log_odds, shares), np.eye(len(shares))[known[labelled].astype(int)]
-        correction[1:] = fit_dense(rows[labelled], truth, _LABEL_PENALTY, posterior[labelled])[1:]
-    return correction
+    if not labelled.any():
+        return np.ones(2), correction
+    ranks = known[labelled].astype(int)
+    log_odds = np.tensordot(factors := member_factors(parts[:, labelled], ranks, 1, _VIEW_SPREAD), parts, axes=1)
+    posterior = (log_odds + offsets_for(log_odds, shares))[labelled]
+    correction[1:] = fit_dense(rows[labelled], np.eye(len(shares))[ranks], _LABEL_PENALTY, posterior)[1:]
+    return factors, correction
 
 
 def _member_rows(found: Adaptation, weights: np.ndarray, groups: list[list[str]]) -> list[dict[str, Any]]:

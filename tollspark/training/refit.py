@@ -9,6 +9,8 @@ from tollspark.core.scale import Scale
 from tollspark.core.settings import RefitSettings
 from tollspark.core.stored import stored
 from tollspark.learn.similarity import HSimilarity
+from tollspark.model.shares import MIN_RANDOM_ANSWERS
+from tollspark.store.answers import MAX_LOADED
 from tollspark.store.cache import Cache, fingerprint
 from tollspark.store.models import Models, has_whole_model
 from tollspark.store.output import Output
@@ -28,6 +30,8 @@ _SMALLEST_SOURCE = 100
 
 # With fewer posts, chance alone can look like drift.
 _MIN_DRIFT_POSTS = 60
+# Accuracy rises with the logarithm of the answers.
+_ANSWER_GROWTH = 1.5
 
 
 def sources_fingerprint(sources: Sources, scale: Scale) -> str:
@@ -45,7 +49,9 @@ def fingerprints_of(training: Training, target: Target, scale: Scale) -> dict[st
         "sources_changed": sources_fingerprint(training.sources, scale),
         "labels_changed": fingerprint(target.labels),
         "overlap_changed": fingerprint(own) if own != shared else "",
-    } | ({"members_changed": fingerprint(members, target.scores)} if training.has_views else {})
+        **({"members_changed": fingerprint(members, target.scores)} if training.has_views else {}),
+        **({"teacher_changed": target.teacher} if target.teacher else {}),
+    }
 
 
 @stored("sourcesketch", "names sizes hashes")
@@ -124,6 +130,13 @@ def refit_reason(
         return "grown"
     if not has_whole_model(holder, entry):
         return "model_damaged"
+    if target.n_answers >= max(_ANSWER_GROWTH * entry.n_answers, entry.n_answers + MIN_RANDOM_ANSWERS):
+        return "more_answers"
+    if (earlier := Models.of(holder).target(entry.model_id).answers) is not None:
+        kept = cache.load(target.standing).keys if target.standing else np.zeros(0, np.int64)
+        # Past the limit on what is read, the oldest answers go without having been dropped.
+        if len(kept) < MAX_LOADED / 2 and not np.isin(earlier.keys, kept).all():
+            return "answers_dropped"
     if masks_grammar(Models.of(holder).target(entry.model_id).names):
         return "masked_negator"
     if min(target.sample.n_posts, entry.n_posts) >= _MIN_DRIFT_POSTS:

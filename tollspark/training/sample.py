@@ -213,7 +213,7 @@ def pool(samples: Sequence[Sample], n_posts: int, n_bytes: int) -> list[Sample]:
     return [head if keep.all() else head.take(keep) for head, keep in zip(heads, kept, strict=True) if keep.any()]
 
 
-@stored("answers", "name posts random shares scores classifier bias")
+@stored("answers", "name posts random shares scores classifier bias shift")
 @dataclass(frozen=True, kw_only=True)
 class Answers:
     """What one teacher says of some of a target's posts: labels, which stand, or `scores`, which are weighed."""
@@ -231,3 +231,5 @@ class Answers:
     """The model that gave the scores, if it can score any other post too."""
     bias: float | None = None
     """How far its labels' shares may be off, however many there are; see `ShareEstimator`. People have none."""
+    shift: np.ndarray | None = None
+    """What people's labels show must be added (K,) to those shares."""

@@ -77,7 +77,7 @@ def adapt(
     with training.progress.stage("adapt", "TOLL and MSIDA for each target"):
         for (name, target), *parts, own in zip(training.targets.items(), members, selections, params, strict=True):
             pooled, amounts = target.pooled.result, scheduler.cache.add_value(own)
-            given = target.method, target.labels, name
+            given = target.method, target.labels, name, target.answers
             arguments = target.sample.ref, pooled, pooled.key, *parts, amounts, *given
             tasks.append(Task("adapt", fit_target_model, arguments, 3 * target.sample.n_posts))
             models[name] = ModelRefs(tasks[-1].result, pooled)
@@ -121,7 +121,7 @@ def _answers_of(teacher: str, classifier: ClassifierSpec, posts: Sample, outputs
 def _posts_of(target: Target, cache: Cache, limit: int) -> tuple[Sampled, int]:
     """The first posts of the sample, then those that were labelled or scored; and how many the former are."""
     parts = [first_posts(cache.load(target.sample.ref), limit)]
-    parts += [cache.load(target.labels).posts] if target.labels else []
+    parts += [cache.load(answers).posts for answers in (target.labels, target.answers) if answers]
     parts += [first_posts(cache.load(table).posts, _TABLE_POSTS) for table in target.scores]
     languages = np.concatenate([part.languages for part in parts]).tolist()
     whole = Sample.joined(parts, languages)

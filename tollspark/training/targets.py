@@ -14,7 +14,7 @@ from tollspark.encoder.classifier import ClassifierSpec
 from tollspark.encoder.runtime import EncoderSpec
 from tollspark.model.batch import Spec
 from tollspark.model.linear import Pooled
-from tollspark.model.predictor import TargetModel
+from tollspark.model.predictor import Standing, TargetModel
 from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
 from tollspark.store.run import RunFolder
@@ -41,6 +41,11 @@ class Target:
     method: Method
     """That of its word model. No other view's settings are part of it, so they cost no retraining."""
     labels: Ref[Answers] | None = None
+    answers: Ref[Answers] | None = None
+    """The latest `n_answers` of a language model, the `teacher`, to learn from; and all that are `standing`."""
+    n_answers: int = 0
+    teacher: str = ""
+    standing: Ref[Standing] | None = None
     scores: tuple[Ref[Answers], ...] = ()
     textless: frozenset[int] = frozenset()
     """The text keys of its labels that are stored without their text."""

@@ -9,16 +9,17 @@ from tollspark.core.settings import METHOD_VERSION, Method
 from tollspark.model.batch import OK, Batch
 from tollspark.model.decisions import centred
 from tollspark.model.linear import Linear, Pooled, fold
-from tollspark.model.predictor import Predictor, TargetModel
-from tollspark.model.shares import Anchor, ShareEstimator, estimate_shares
+from tollspark.model.predictor import Predictor, Standing, TargetModel
+from tollspark.model.shares import MIN_RANDOM_ANSWERS, Anchor, ShareEstimator, estimate_shares
 from tollspark.model.trust import TransferParams, Trust
 from tollspark.text.features import term_names
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
+from tollspark.training.answers import joined, member_factors, taught_language
 from tollspark.training.calibration import calibrated, learn_from_labels, unanswered
 from tollspark.training.profiles import Selection, similarity_words
 from tollspark.training.sample import Answers, Collection, Sample
 from tollspark.training.search_terms import names_of
-from tollspark.training.word_classifier import Member, scaled_rows
+from tollspark.training.word_classifier import Member, class_mix, scaled_rows
 
 _POOLED_WEIGHT = 0.6
 
@@ -41,6 +42,7 @@ def adapt_words(
     similarities: Sequence[float],
     method: Method,
     known: np.ndarray | None = None,
+    sizes: np.ndarray | None = None,
 ) -> WordAdaptation:
     """Adapt with the pooled classifier as the first member. `known` (u,) holds the user's label ranks, or NaN."""
     nothing = Linear.zero(1, len(pooled.class_mix))
@@ -52,7 +54,7 @@ def adapt_words(
     log_odds = centred(np.array([model.log_odds(rows) for model in (pooled.linear, *members)]))
     anchored, own = method.members.pooled, scaled_rows(rows)
     start = starting_weights([_POOLED_WEIGHT * anchored], similarities if anchored else [1] * len(members))
-    found = adapt_members(log_odds, start, rows, own.rows, target.keys, method, known)
+    found = adapt_members(log_odds, start, rows, own.rows, target.keys, method, known, sizes)
     return WordAdaptation(found, nothing if found.self_trained is None else own.linear(found.self_trained))
 
 
@@ -66,20 +68,30 @@ def fit_target_model(
     method: Method,
     user_labels: Answers | None = None,
     name: str = "",
+    llm_answers: Answers | None = None,
 ) -> TargetModel:
     """The word model of the target `name`, given its sample, its trained members and how much to transfer."""
     names = names_of(name, sample, pooled) if method.members.neutralise_search_terms else ""
-    whole = sample.batch().masking(names)
-    sampled = sample.take(whole.against(pooled)[0] == OK)
-    usable, known = _with_labelled(sampled, user_labels)
+    answers = joined(user_labels, llm_answers, len(pooled.class_mix))
+    languages, vocabulary = taught_language(sample, answers, pooled)
+    whole, reading = sample.batch().masking(names), pooled.knowing(languages, vocabulary)
+    sampled = sample.take(whole.against(reading)[0] == OK)
+    usable, known = _with_labelled(sampled, answers)
     similarity, n_classes = max(selection.real_similarities, default=0), len(pooled.class_mix)
     trust = Trust.at(similarity, selection.closeness, params.sources_alike, n_classes)
     params = params.near(selection.closeness)
     target = usable.collection(names)
     linears = [member.linear for member in members]
-    adaptation = adapt_words(target, pooled, linears, selection.member_similarities, method, known)
-    model = pooled_model(pooled, pooled_id, params, method, trust)
-    model = replace(model, names=names, **_folded(adaptation, pooled, linears, params))
+    adaptation = adapt_words(
+        target, pooled, linears, selection.member_similarities, method, known, _sizes(answers, n_classes)
+    )
+    weights = _weights(adaptation, target, [pooled.linear, *linears], params, known)
+    model = replace(pooled_model(pooled, pooled_id, params, method, trust), **_folded(adaptation, linears, weights))
+    model = replace(model, names=names, languages=languages or None, vocabulary=vocabulary)
+    if user_labels:
+        people = _standing(user_labels)
+        model = replace(model, user_keys=people.keys, user_ranks=people.ranks)
+    model = replace(model, answers=_standing(llm_answers)) if llm_answers else model
 
     batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
     if len(usable):
@@ -88,17 +100,17 @@ def fit_target_model(
         anchor = Anchor(
             estimate_shares(log_odds[own], selection.expected_mix, params.share_bias), model.estimator.error
         )
-        if user_labels is not None and known is not None:
-            model, anchor = learn_from_labels(model, target, log_odds, known, user_labels, anchor, n_sampled)
+        if answers is not None and known is not None:
+            model, anchor = learn_from_labels(model, target, log_odds, known, answers, anchor, n_sampled)
         if len(own) >= MIN_POSTS:
             log_odds = Predictor(model, pooled).words.log_odds(batch, own)
             model = calibrated(model, pooled, log_odds, anchor)
 
     terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
     pivots = [[term for _ in member.pivots[:_SHOWN_PIVOTS] if (term := next(terms))] for member in members]
-    known_words = whole.known_word_share(pooled)
+    known_words = whole.known_word_share(reading)
     diagnostics = adaptation.found.diagnostics | {
-        "weights": adaptation.found.mixed_weights(params).tolist(),
+        "weights": (weights[:-1] / max(weights[:-1].sum(), 1e-9)).tolist(),
         "pivots": pivots,
         "known_word_share": known_words,
         "selection": selection.describe(),
@@ -152,15 +164,41 @@ def _with_labelled(usable: Sample, user_labels: Answers | None) -> tuple[Sample,
     return usable, np.array([ranks.get(key, np.nan) for key in usable.keys.tolist()])
 
 
-def _folded(adaptation: WordAdaptation, pooled: Pooled, members: Sequence[Linear], params: TransferParams) -> dict:
-    """The model's weights, which give `adaptation.found.outputs.calibrated(params)` on the sample."""
-    weights, n_classes = params.temperature * adaptation.found.mixed_weights(params), len(pooled.class_mix)
-    parts = [(weight, member) for weight, member in zip(weights[1:], members, strict=True) if weight]
-    factor = params.temperature * params.self_training
+def _standing(answers: Answers) -> Standing:
+    order = np.argsort(answers.posts.keys)
+    return Standing(answers.posts.keys[order], answers.posts.labels[order])
+
+
+def _sizes(answers: Answers | None, n_classes: int) -> np.ndarray | None:
+    """The class sizes for TOLL, if enough answers were drawn at random."""
+    drawn = answers.posts.labels[np.asarray(answers.random)] if answers else np.zeros(0, int)
+    return class_mix(np.bincount(drawn, minlength=n_classes)) if len(drawn) >= MIN_RANDOM_ANSWERS else None
+
+
+def _weights(
+    adaptation: WordAdaptation,
+    target: Collection,
+    members: Sequence[Linear],
+    params: TransferParams,
+    known: np.ndarray | None,
+) -> np.ndarray:
+    """The weight of each member, and last of the target classifier: as `params` asks, and then as the answers show."""
+    weights = params.temperature * np.append(adaptation.found.mixed_weights(params), params.self_training)
+    if known is None or not (answered := ~np.isnan(known)).any():
+        return weights
+    parts = [member.log_odds(target.rows[answered]) for member in members]
+    parts.append(adaptation.found.outputs.self_trained[answered])
+    return weights * member_factors(weights[:, None, None] * np.array(parts), known[answered].astype(int))
+
+
+def _folded(adaptation: WordAdaptation, members: Sequence[Linear], weights: np.ndarray) -> dict:
+    """The model's fields for these weights of the pooled classifier, the other members and the target classifier."""
+    n_classes = adaptation.self_trained.weights.shape[-1]
+    parts = [(weight, member) for weight, member in zip(weights[1:-1], members, strict=True) if weight]
     return {
         "pooled_weight": float(weights[0]),
         "own": fold([(1, Linear.zero(n_classes)), *parts]),
-        "self_trained": fold([(factor, adaptation.self_trained)]) if factor else Linear.zero(1, n_classes),
+        "self_trained": fold([(weights[-1], adaptation.self_trained)]) if weights[-1] else Linear.zero(1, n_classes),
     }
 
 

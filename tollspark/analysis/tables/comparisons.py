@@ -37,7 +37,7 @@ def _comparisons(target: ScoredTarget) -> Iterator[Row]:
     sizes = [sum(one.n_counted for one in days) for days in (now, before)]
     if min(sizes) < FEW_POSTS:
         return
-    same_model = all(one.model_id == target.assignment.entry.model_id for one in (*now, *before))
+    same_model = all(one.model_id == target.assignment.entry.fit for one in (*now, *before))
     estimator, periods = target.model.estimator, [tally_of(days, target) for days in (now, before)]
     found, signs = estimator.difference(periods[0], periods[1]), class_signs(len(target.scale))
     differences = [*map(Difference, *(part.tolist() for part in found)), net_of(*found)]

@@ -16,6 +16,7 @@ from tollspark.learn.terms import MIN_WORD_POSTS
 from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares, polarity
 from tollspark.model.linear import meaningful
+from tollspark.model.views import ANSWERED
 from tollspark.text.lexicon import NEGATORS
 from tollspark.text.tokens import Tokens
 
@@ -177,7 +178,7 @@ def _examples(target: ScoredTarget) -> Iterator[Row]:
         return
     posts, driving, (users, senses) = usage.posts, usage.driving, usage.uses
     ranks, confidence = posts["label_rank"].to_numpy(), posts["confidence"].to_numpy()
-    by_model = posts["scored_by"].to_numpy() != "given"
+    by_model = ~np.isin(posts["scored_by"].to_numpy(), ANSWERED)
     lengths = np.diff(usage.tokens.post_starts)
     ordinary = (lengths >= np.quantile(lengths, 0.2)) & (lengths <= np.quantile(lengths, 0.9))
     drives = np.zeros((senses.max(initial=0) + 1, driving.shape[1]), bool)

@@ -23,13 +23,17 @@ _FAIR_SKILL, _GOOD_SKILL = 0.2, 0.5
 # Either is evidence enough for `good`.
 _CLOSE, _MANY_LABELS = 0.5, 25
 _LABEL = "tollspark sample --run OUTPUT --output to_label.xlsx"
+_OR_ASK = (
+    "  # Or let a language model answer 500 posts, for more right labels and shares with about half the error: "
+    "tollspark run ... --set llm.url=URL --set llm.model=NAME"
+)
 _CHECK = "tollspark run --dry-run --targets FILE"
 _MULTILINGUAL = "tollspark run ... --set encoder.model=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _FEW_POSTS, _MUCH_OTHER_LANGUAGE = 100, 0.1
 _COLUMNS = {
     **dict.fromkeys(("status", "error", "scored_in"), TEXT),
-    **dict.fromkeys(("n_posts", "n_unsupported_language", "n_no_known_words", "n_given_labels"), COUNT),
+    **dict.fromkeys(("n_posts", "n_unsupported_language", "n_no_known_words", "n_given_labels", "n_answers"), COUNT),
     "newest_post": TIME,
     **dict.fromkeys(("net_sentiment", "share_change", "expected_accuracy"), NUMBER),
     "warnings": pa.list_(TEXT),
@@ -79,7 +83,9 @@ def accuracy_of(model: TargetModel, confidence: float, n_posts: int, n_unreadabl
     return accuracy, low, min(accuracy + error, 1)
 
 
-def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str]) -> Verdict:
+def verdict(
+    trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str], n_answers: int = 0
+) -> Verdict:
     """Rate a target from its expected accuracy and the `low` end of that, and no higher than its warnings allow."""
     skill, least_skill = ((value - 1 / n_classes) / (1 - 1 / n_classes) for value in (accuracy, low))
     if trust.n_labels >= _MANY_LABELS or trust.closeness >= _CLOSE:
@@ -88,8 +94,13 @@ def verdict(trust: Trust, accuracy: float, low: float, n_classes: int, warnings:
         reason = f"{evidence.capitalize()} that about {accuracy:.0%} of its labels are right."
         earned = Verdict(level, reason, None if level == "good" else _LABEL)
     else:
-        reason = f"{_distance(trust, warnings)}, so as few as {low:.0%} of its labels may be right."
-        earned = Verdict("fair" if least_skill >= _FAIR_SKILL else "low", reason, _LABEL)
+        cause = (
+            f"It learned from {n_answers:,} answers that no person has checked"
+            if n_answers
+            else _distance(trust, warnings)
+        )
+        reason = f"{cause}, so as few as {low:.0%} of its labels may be right."
+        earned = Verdict("fair" if least_skill >= _FAIR_SKILL else "low", reason, _LABEL + _OR_ASK * (not n_answers))
     caps = [cap for code, cap in _CAPS.items() if code in warnings]
     if {"encoder_only_language", "mostly_unknown_words"} <= set(warnings):  # The language explains the words.
         caps.insert(0, Verdict("low", f"{_distance(trust, warnings)}.", _LABEL))
@@ -144,7 +155,8 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     accuracy, low, high = (
         accuracy_of(model, aggregate.confidence / counted, counted, unreadable) if counted else (None,) * 3
     )
-    trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes)
+    n_answers = len(model.answers.keys) if model.answers else 0
+    trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes, n_answers)
     moves = [abs(shares[row["label_rank"]] - row["share"]) for row in previous_shares(target)]
     yield {
         "status": "ok",
@@ -153,6 +165,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "n_unsupported_language": other_language,
         "n_no_known_words": unknown,
         "n_given_labels": len(model.user_keys),
+        "n_answers": n_answers,
         "newest_post": aggregate.newest,
         "net_sentiment": float(shares @ class_signs(len(shares))),
         "share_change": max(moves, default=None),
