@@ -143,6 +143,8 @@ def main():
 
     (folder / "fewer.csv").write_text("".join((SAMPLE / "targets.csv").read_text().splitlines(keepends=True)[:50]))
     complete(command(folder / "yesterday", folder / "fewer.csv"), folder / "yesterday.log")
+    # Changes are measured from a target's first night, so this run needs the same past.
+    shutil.copytree(folder / "yesterday", folder / "undisturbed", ignore=shutil.ignore_patterns("cache"))
     undisturbed = Job(folder / "undisturbed", folder / "undisturbed.log")
     seconds = undisturbed.time_stages()
     check(undisturbed.process.wait() == 0, "an undisturbed run ends well")

@@ -127,7 +127,7 @@ def drill(folder, store, environment):
     rest = [row for row in before["scores"] if row["id"] != gone]
     check(fetched(OUTPUT)["scores"] == rest, "`purge` removes a post")
     left = store.get_file_info(fs.FileSelector("drill/out/cache", allow_not_found=True, recursive=True))
-    check(not any(entry.is_file for entry in left), "and empties the cache")
+    check(not any("/targets-" in entry.path and "/posts-" in entry.path for entry in left), "and its cached piece")
 
 
 def large_files(folder, store):

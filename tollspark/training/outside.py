@@ -32,7 +32,7 @@ from tollspark.text.product import column_counts
 from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit, agreement_with, run_toll
 from tollspark.training.sample import Answers, Sample, sample_order
 
-_START, _KNOTS = 0.4, 16
+_START, _KNOTS, _LABEL_LOG_ODDS = 0.4, 16, 4.0
 # Trust grows from none to full between these correlations with the rest of the model, less chance.
 _NO_TRUST, _FULL_TRUST = 0.1, 0.5
 
@@ -90,7 +90,12 @@ def fit_scores(answers: Answers, target: TargetPosts, base: Predictor, method: M
 
 
 def match_quantiles(scores: np.ndarray, anchor: np.ndarray) -> QuantileMap:
-    """A score (u,) is worth the log-odds of the posts that the anchor (u, K) ranks as high. Ties share a knot."""
+    """A score (u,) is worth the log-odds of the posts that the anchor (u, K) ranks as high. Ties share a knot.
+
+    Scores with one value for each class are labels, and say more than the anchor could.
+    """
+    if len(values := np.unique(scores)) == anchor.shape[1]:
+        return QuantileMap(values, centred(_LABEL_LOG_ODDS * np.eye(len(values))))
     ranked = anchor[np.argsort(expected_rank(anchor), kind="stable")]
     scores = np.sort(scores)
     bins = ((rankdata(scores) - 0.5) * _KNOTS / len(scores)).astype(int)
