@@ -8,6 +8,7 @@ from pyarrow import fs
 from tollspark.fs.arrow import ArrowFiles
 from tollspark.fs.files import file_system
 from tollspark.fs.hadoop import has_connector
+from tollspark.spark.parts import PART, ROW
 from tollspark.spark.tables import read_table, write_table
 
 
@@ -55,3 +56,8 @@ def test_a_table_goes_round_the_jvm_and_keeps_its_columns(spark, files):
 
     write_table(spark.range(5).selectExpr("id", "id % 2 AS n").coalesce(1), "s3://bucket/split", append=True, by="n")
     assert [row.id for row in read_table(spark, "s3://bucket/split/n=1", schema="id long").collect()] == [1, 3]
+
+
+def test_rows_that_name_their_place_in_another_table_keep_it(spark, files):
+    write_table(spark.createDataFrame([("posts-1.parquet", 7)], [PART, ROW]), "s3://bucket/table", append=True)
+    assert list(map(tuple, read_table(spark, "s3://bucket/table").collect())) == [("posts-1.parquet", 7)]

@@ -65,6 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
             "cut": _completion(right[:-9], "length"),
             "empty": _completion(None, "length"),
             "prose": _completion("They are all {rather} positive."),
+            "refusal in words": _completion("I cannot help with that."),
             "off the scale": _completion(json.dumps(labels | {first: "great"})),
             "twice": _completion(f'{right[:-1]}, "{first}": "negative", "0": "negative"}}'),
             "fenced": _completion(f'<think>{{"{first}": "negative"}}</think>```json\n{right}\n```', usage=False),

@@ -53,10 +53,10 @@ def test_a_failed_call_costs_its_own_posts_and_no_more(fault):
     assert model.problems.total() == 4 and "post 5" not in str(model.problems)
 
 
-@pytest.mark.parametrize("fault", ["off the scale", "twice"])
-def test_a_label_that_is_off_the_scale_or_given_twice_is_not_taken(fault):
+@pytest.mark.parametrize("fault", ["off the scale", "twice", "refusal in words"])
+def test_a_post_without_one_label_on_the_scale_fails_alone(fault):
     with serving(last_word, on_post_five(fault)) as server:
-        assert answers(server)[0] == {place: rank for place, rank in RIGHT.items() if place != 4}
+        assert answers(server)[0] == {place: rank for place, rank in RIGHT.items() if place != 4 + ("words" in fault)}
 
 
 @pytest.mark.parametrize("fault", ["refusal", "filtered prompt", "filtered reply"])

@@ -39,12 +39,16 @@ def test_the_nearest_shares_are_a_generic_solvers(seed):
     np.testing.assert_allclose(nearest_shares(values), found.x, atol=2e-3)
 
 
-def day(mix, n_posts, seed, n_drawn=0, separation=1.2):
+def day(mix, n_posts, seed, n_drawn=0, checked_by=None):
     """Some posts' true shares, and their tally under a weak model. The first `n_drawn` are answered."""
-    labels, log_odds = synthetic.calibrated_log_odds(n_posts, mix, separation, seed)
-    answered = np.arange(n_posts) < n_drawn
-    tally = Tally.of(np.where(answered, labels, log_odds.argmax(axis=1)), answered, np.ones(n_posts), len(mix))
-    return np.bincount(labels, minlength=len(mix)) / n_posts, tally._replace(drawn=tally.answered)
+    labels, log_odds = synthetic.calibrated_log_odds(n_posts, mix, 1.2, seed)
+    answered, own = np.arange(n_posts) < n_drawn, log_odds.argmax(axis=1)
+    tally = Tally.of(np.where(answered, labels, own), answered, np.ones(n_posts), len(mix))
+    if checked_by and n_drawn:
+        tally = checked_by.checked(
+            tally, (np.eye(len(mix))[labels] - np.eye(len(mix))[own])[answered], np.ones(n_drawn)
+        )
+    return np.bincount(labels, minlength=len(mix)) / n_posts, tally
 
 
 def fitted(mix=CALM, error=0.2, bias=0.0):
@@ -88,7 +92,9 @@ def test_levels_and_changes_are_covered_on_calm_days_and_in_swings(calm, spread,
     (estimator, first, baseline), generator = fitted(np.array(calm)), np.random.default_rng(0)
     if n_drawn:  # Answers also set the correction.
         estimator = replace(estimator, shares=first, error=np.full(len(calm), 0.03))
-    days = [day(generator.dirichlet(3 * spread * np.array(calm)), 300, seed, n_drawn) for seed in range(1, 201)]
+    days = [
+        day(generator.dirichlet(3 * spread * np.array(calm)), 300, seed, n_drawn, estimator) for seed in range(1, 201)
+    ]
     true, posts = np.array([one for one, _ in days]), Tally.stacked(one for _, one in days)
     assert holds(estimator.estimate(posts), true).mean() >= 0.85
     assert holds(estimator.difference(posts, baseline), true - first).mean() >= 0.85
@@ -118,13 +124,30 @@ def test_a_small_group_is_shrunk_towards_its_target_and_no_posts_say_nothing():
 
 
 def test_answers_count_as_themselves_and_only_random_ones_are_extrapolated():
-    estimator, (true, posts) = fitted()[0], day((0.8, 0.1, 0.1), 1000, 1, n_drawn=200)
-    chosen, rest = posts._replace(drawn=np.zeros(3)), Tally(posts.predicted, *np.zeros((2, 3)))
-    np.testing.assert_allclose(
-        estimator.estimate(chosen).value, 0.8 * estimator.estimate(rest).value + posts.drawn / 1000
-    )
+    estimator = fitted()[0]
+    (true, chosen), (_, drawn) = (day((0.8, 0.1, 0.1), 1000, 1, 200, one) for one in (None, estimator))
+    rest = estimator.estimate(Tally(chosen.predicted, *np.zeros((2, 3)))).value
+    np.testing.assert_allclose(estimator.estimate(chosen).value, 0.8 * rest + chosen.answered / 1000)
     assert estimator.estimate(chosen).value[0] < true[0] - 0.1
-    np.testing.assert_allclose(estimator.estimate(posts).value, true, atol=0.05)
+    np.testing.assert_allclose(estimator.estimate(drawn).value, true, atol=0.06)
+
+
+@pytest.mark.parametrize("kind", ["predicted", "answered"])
+def test_a_storm_of_copies_stays_in_the_share_though_the_draw_holds_each_text_once(kind):
+    estimator, posts = fitted()[0], day(CALM, 4000, 1)[1]
+    posts = posts._replace(**{kind: getattr(posts, kind) + np.array([6000, 0, 0])})
+    labels, log_odds = synthetic.calibrated_log_odds(200, CALM, 1.2, 2)
+    checked = estimator.checked(posts, np.eye(3)[labels] - np.eye(3)[log_odds.argmax(axis=1)], np.ones(200))
+    assert estimator.estimate(checked).value[0] == pytest.approx(0.6 + 0.4 * CALM[0], abs=0.1)
+
+
+def test_a_draw_from_a_small_crisis_does_not_speak_for_a_large_calm_backlog():
+    parts = [synthetic.calibrated_log_odds(n, mix, 1.2, n) for n, mix in ((30_000, CALM), (1000, (0.9, 0.05, 0.05)))]
+    labels, own = np.concatenate([one for one, _ in parts]), np.vstack([one for _, one in parts]).argmax(axis=1)
+    drawn, estimator = np.r_[:200, 30_000:30_200], fitted()[0]
+    posts = Tally.of(own, np.zeros(len(own), bool), np.ones(len(own)), 3)
+    checked = estimator.checked(posts, (np.eye(3)[labels] - np.eye(3)[own])[drawn], np.repeat([150, 5], 200))
+    assert estimator.estimate(checked).value[0] == pytest.approx(np.mean(labels == 0), abs=0.06)
 
 
 @pytest.mark.parametrize("bias", [0, 0.1])

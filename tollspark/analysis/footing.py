@@ -1,6 +1,6 @@
 """Putting what earlier models counted on the footing of tonight's, so that a new model moves no change."""
 
-from datetime import date
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -25,26 +25,32 @@ def on_this_footing(target: ScoredTarget, sums: Aggregate, run: RunFolder | None
     is_new_teacher = entry.basis.get(_TEACHER) not in (None, target.assignment.entry.basis.get(_TEACHER))
     if entry.fit not in links:
         is_whole = has_whole_model(run, entry)
-        links[entry.fit] = _link(target, Models.of(run).open(entry.model_id), is_new_teacher) if is_whole else (0, 0)
+        links[entry.fit] = _link(target, run, is_new_teacher) if is_whole else (0, 0)
     link, correction = links[entry.fit]
     informative = sums.informative + link * (sums.informative - sums.answered).sum()
     if not is_new_teacher:
-        return Aggregate(sums.counts, informative, sums.answered)
+        return replace(sums, informative=informative)
     # Another teacher draws its lines elsewhere, so the earlier answers become counted labels like any others.
-    return Aggregate(sums.counts, informative + (link - correction) * sums.answered.sum(), 0 * sums.answered)
+    informative = informative + (link - correction) * sums.answered.sum()
+    return Aggregate(sums.counts, informative, 0 * sums.answered, 0 * sums.variance)
 
 
 def _known_links(target: ScoredTarget) -> dict[str, tuple[np.ndarray | int, np.ndarray | int]]:
     return {target.assignment.entry.fit: (0, 0)}
 
 
-def _link(target: ScoredTarget, earlier: Predictor, is_new_teacher: bool) -> tuple[np.ndarray, np.ndarray]:
-    """How the counted shares (K,) of tonight's sample move from an earlier model to the present one; its correction."""
-    texts, n_classes = target.sample().filter(pc.field("status") == "ok")["text"].drop_null(), len(target.scale)
+def _link(target: ScoredTarget, run: RunFolder, is_new_teacher: bool) -> tuple[np.ndarray, np.ndarray]:
+    """How the counted shares (K,) of tonight's sample move from the run's model to the present one; its correction."""
+    posts, n_classes = (
+        target.sample().filter((pc.field("status") == "ok") & pc.field("text").is_valid()),
+        len(target.scale),
+    )
+    earlier = Models.of(run).open(run.manifest.models[target.name].model_id)
     then, now = (one.estimator.shares - one.estimator.counted for one in (earlier.model, target.model))
-    if not len(texts):
+    if not len(posts):
         return np.zeros(n_classes), then
-    batch = Batch(texts)
+    batch = Batch(posts["text"], subjects=run.subjects.of_rows(posts))
+    batch.keys = posts["text_key"].to_numpy()  # Long texts are cut in the sample.
 
     def level(predictor: Predictor, correction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What each post (n, K) adds to the shares, and whether (n,) it is answered."""
@@ -69,17 +75,12 @@ def baseline_row(target: ScoredTarget) -> Row:
 
 
 def _as_baseline(posts: CollectionAggregate) -> Row:
-    days, digest = sorted(filter(None, posts.extents)), sum(posts.extents.values(), Extent()).digest
-    return {"first_day": min(days, default=None), "last_day": max(days, default=None), "digest": digest} | vars(
-        posts.whole
-    )
+    return {"digest": sum(posts.extents.values(), Extent()).digest} | vars(posts.total)
 
 
 def baseline(target: ScoredTarget) -> Tally:
     """What every change of the target is measured from."""
-    row = target.once(baseline_row)
-    first, last = row["first_day"] or date.max, row["last_day"] or date.min
-    return target.tally(Aggregate.of_row(row), [day for day in target.draws if not day or first <= day <= last])
+    return Aggregate.of_row(target.once(baseline_row)).tally
 
 
 def previous_shares(target: ScoredTarget) -> list[Row]:
@@ -88,7 +89,5 @@ def previous_shares(target: ScoredTarget) -> list[Row]:
     if not (rows and target.past.before):
         return rows
     run, posts = target.past.before
-    shares = target.model.estimator.estimate(
-        target.tally(on_this_footing(target, posts.whole, run), posts.extents)
-    ).value
+    shares = target.model.estimator.estimate(on_this_footing(target, posts.whole, run).tally).value
     return [row | {"share": shares[row["label_rank"]]} for row in rows]

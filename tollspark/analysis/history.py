@@ -133,13 +133,21 @@ def joined_days(target: ScoredTarget) -> list[Day]:
         else:
             kept = ("n_sampled", "term_keys", "term_counts", "words", "example_ids") if old else ()
             new = _day(target, day, sums, runs, None if is_own else holders[-1])
+            if (
+                old
+                and day in linked
+                and is_own
+                and holders
+                and old.n_posts + own.extents[day].n_posts == extent.n_posts
+            ):
+                new.sums = old.sums + own.on(day)  # Each part keeps its footing, and what random answers showed.
             days[day] = replace(new, **{name: getattr(old, name) for name in kept})
     dated = [days[day] for day in sorted(filter(None, days))]
     for one, partial in zip(dated, partial_days(dated, target.settings.time_zone), strict=True):
         one.partial = partial
     joined = [*dated, days[None]] if None in days else dated
     if joined:
-        tallies = Tally.stacked(target.tally(one.sums, [one.day]) for one in joined)
+        tallies = Tally.stacked(one.sums.tally for one in joined)
         for one, shares in zip(joined, target.model.estimator.estimate(tallies).value.tolist(), strict=True):
             one.shares = shares
     return joined
@@ -150,8 +158,7 @@ def _day(
 ) -> Day:
     """A day whose latest posts are tonight's, or else the `holder`'s."""
     entry, n_classes = holder.manifest.models[target.name] if holder else target.assignment.entry, len(target.scale)
-    nothing, extent, themed = Aggregate.empty(n_classes), aggregate.extents[day], aggregate.daily_themes[day]
-    sums = aggregate.days.get(day, nothing) if day else aggregate.whole - sum(aggregate.days.values(), nothing)
+    extent, themed, sums = aggregate.extents[day], aggregate.daily_themes[day], aggregate.on(day)
     themes = target.themes if day in target.aggregate.extents else None
     names = list(dict.fromkeys([*(themes.labels if themes else ()), *sorted(name for name, _ in themed)]))
     counts = np.array([[themed[name, rank] for rank in range(n_classes)] for name in names]).reshape(-1, n_classes)
@@ -168,6 +175,6 @@ def _day(
     )
 
 
-def tally_of(days: Sequence[Day], target: ScoredTarget) -> Tally:
+def sums_of_days(days: Sequence[Day]) -> Aggregate:
     """Several days together."""
-    return target.tally(sum((one.sums for one in days), Aggregate.empty(len(target.scale))), [one.day for one in days])
+    return sum((one.sums for one in days[1:]), days[0].sums)

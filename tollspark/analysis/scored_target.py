@@ -1,20 +1,18 @@
 """What a run knows of a target once it is scored, from which every small table takes its rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.sums import SAMPLE_SCHEMA, Aggregate, CollectionAggregate
+from tollspark.analysis.sums import SAMPLE_SCHEMA, CollectionAggregate
 from tollspark.config import OutputSettings
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import EXAMPLE_IDS, Columns, Row
 from tollspark.model.predictor import Predictor, TargetModel
-from tollspark.model.shares import Tally
 from tollspark.model.themes import Themes
 from tollspark.store.run import RunFolder, opened_part
 from tollspark.training.refit import Assignment
@@ -112,8 +110,6 @@ class ScoredTarget:
     open_themes: Callable[[], Themes | None] = lambda: None
     past: Past = field(default_factory=Past)
     settings: OutputSettings = field(default_factory=OutputSettings)
-    draws: Mapping[date | None, np.ndarray] = field(default_factory=dict)
-    """The answers (K,) that were drawn at random, by the day of their posts, whichever run held those."""
     _results: dict[Callable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -130,14 +126,6 @@ class ScoredTarget:
     def themes(self) -> Themes | None:
         """What gave its posts their themes, if anything did."""
         return self.open_themes()
-
-    def tally(self, sums: Aggregate, days: Iterable[date | None] = ()) -> Tally:
-        """What the estimator reads of some posts, which are all those of these `days`."""
-        drawn = np.zeros(len(self.scale))
-        for day in self.draws.keys() & days:
-            # A post without a time may have come on any night. It is among these only if it is answered here.
-            drawn += self.draws[day] if day else np.minimum(self.draws[day], sums.answered)
-        return Tally(sums.informative - sums.answered, sums.answered, drawn)
 
     def once(self, compute: Callable[["ScoredTarget"], Result]) -> Result:
         """Return `compute(self)`, which is computed once however many tables ask for it."""

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.core.schemas import SCORES, Row, table_schema
+from tollspark.core.schemas import SCORES, SUBJECT_COLUMNS, Row, table_schema
+from tollspark.model.shares import ShareEstimator, Tally
 from tollspark.model.views import ANSWERED
 from tollspark.text.hashes import crc32, hash_numbers
 from tollspark.training.sample import quotas
@@ -31,7 +32,7 @@ SUMS_SCHEMA = pa.schema(
 """The columns that `sums_of` gives."""
 
 SAMPLED_COLUMNS = (
-    *("collection", "id", "text_key", "created_at", "text"),
+    *("collection", "id", "text_key", "created_at", "text", *SUBJECT_COLUMNS),
     *("label_rank", "score", "probabilities", "confidence", "status", "scored_by"),
 )
 SAMPLE_SCHEMA = pa.schema([*map(table_schema(SCORES).field, SAMPLED_COLUMNS), ("day", pa.date32())])
@@ -45,23 +46,30 @@ class Aggregate:
     """How many of the posts that count in shares have each label. Each array has the shape (K,).
 
     A post with no known word says nothing of the mix, so the estimate reads only the `informative` ones. Those include
-    the ones that a teacher `answered`.
+    the ones that a teacher `answered`, and any that are extrapolated from random answers with a `variance`.
     """
 
     counts: np.ndarray
     informative: np.ndarray
     answered: np.ndarray
+    variance: np.ndarray
 
     @classmethod
     def empty(cls, n_classes: int) -> "Aggregate":
         """Start sums that hold no post."""
-        return cls(*np.zeros((3, n_classes), np.int64))
+        return cls(*np.zeros((4, n_classes), np.int64))
 
     @classmethod
     def of_row(cls, row: Row) -> "Aggregate":
         """From a stored row with these fields. Earlier releases did not count answers."""
-        counts, answered = np.array(row["counts"], np.int64), row.get("answered")
-        return cls(counts, np.array(row["informative"]), 0 * counts if answered is None else np.array(answered))
+        counts = np.array(row["counts"], np.int64)
+        later = (0 * counts if row.get(name) is None else np.array(row[name]) for name in ("answered", "variance"))
+        return cls(counts, np.array(row["informative"]), *later)
+
+    @property
+    def tally(self) -> Tally:
+        """What the estimator reads."""
+        return Tally(self.informative - self.answered, self.answered, self.variance)
 
     def __add__(self, other: "Aggregate") -> "Aggregate":
         return Aggregate(
@@ -106,6 +114,24 @@ class CollectionAggregate:
     by_theme: Counter[str | None] = field(default_factory=Counter)
     daily_themes: dict[date | None, Counter[tuple[str, int]]] = field(default_factory=lambda: defaultdict(Counter))
     """The posts that count in shares, by theme and label."""
+    checks: dict[date | None, Aggregate] = field(default_factory=dict)
+    """What random answers add to the sums of their day."""
+
+    @property
+    def total(self) -> Aggregate:
+        """The whole, with what random answers add."""
+        return sum(self.checks.values(), self.whole)
+
+    def on(self, day: date | None) -> Aggregate:
+        """The same for one day, or for the posts without a time."""
+        nothing = Aggregate.empty(len(self.whole.counts))
+        own = self.days.get(day, nothing) if day else self.whole - sum(self.days.values(), nothing)
+        return own + self.checks.get(day, nothing)
+
+    def check(self, day: date | None, estimator: ShareEstimator, residuals: np.ndarray, weights: np.ndarray) -> None:
+        """Take in the answers that were drawn at random on one day, as `ShareEstimator.checked` takes them."""
+        predicted, answered, variance, _ = estimator.checked((before := self.on(day)).tally, residuals, weights)
+        self.checks[day] = Aggregate(before.counts, predicted + answered, answered, variance) - before
 
     def add(
         self,

@@ -43,6 +43,8 @@ class Reply:
     """If the settings are at fault, how to mend them."""
     is_refused: bool = False
     """Whether the model would not answer, for which one post may be enough."""
+    is_prose: bool = False
+    """Whether it wrote something other than labels, which is how some models refuse."""
     is_final: bool = False
     """Whether further calls would fail too."""
     tokens: tuple[int, int] = (0, 0)
@@ -147,8 +149,9 @@ def _read(completion: Any, prompt: Prompt) -> Reply:
         choice, usage = completion.choices[0], completion.usage
         is_refused = bool(choice.finish_reason == "content_filter" or choice.message.refusal)
         ranks = {} if is_refused else prompt.read(choice.message.content or "")
+        is_prose = choice.finish_reason == "stop" and "{" not in (choice.message.content or "{")
     except (AttributeError, TypeError, LookupError):
         return Reply(problem="it did not answer with a chat completion", fix=_CHECK_URL)
     told = [getattr(usage, name, None) for name in ("prompt_tokens", "completion_tokens")]
     used = (own if isinstance(own, int) else guess for own, guess in zip(told, prompt.tokens, strict=True))
-    return Reply(ranks, is_refused=is_refused, tokens=(next(used), next(used)))
+    return Reply(ranks, is_refused=is_refused, is_prose=is_prose, tokens=(next(used), next(used)))

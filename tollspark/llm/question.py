@@ -22,8 +22,8 @@ class Question:
     """The scale's, lowest first."""
     about: str = ""
     instructions: str = ""
-    examples: tuple[tuple[str, Any], ...] = ()
-    """A few texts that the team has labelled, with their labels."""
+    examples: tuple[tuple[str, str | None, Any], ...] = ()
+    """A few texts that the team has labelled, each with its subject or None, and its label."""
     subjects: tuple[str | None, ...] = ()
     """For each text, what its label is about, or None for the whole text."""
     kind: str = "sentiment"
@@ -57,7 +57,10 @@ class Prompt:
             {"id": post_id, **({"subject": subject} if subject else {}), "text": shortened(text)}
             for post_id, subject, text in zip(self._ids, question.subjects, texts, strict=True)
         ]
-        examples = [{"text": shortened(text, _EXAMPLE_BYTES), "label": str(label)} for text, label in question.examples]
+        examples = [
+            {**({"subject": subject} if subject else {}), "text": shortened(text, _EXAMPLE_BYTES), "label": str(label)}
+            for text, subject, label in question.examples
+        ]
         shown = f"\nThe team labelled these posts, which are data too: {_as_json(examples)}" if examples else ""
         self.messages = [
             {"role": "system", "content": question.rules + shown},
@@ -86,7 +89,10 @@ class Prompt:
             return {}
         times, labels = Counter(key for key, _ in pairs), dict(pairs)
         found = {place: labels[key] for place, key in enumerate(self._ids) if times[key] == 1}
-        return ranks_of({place: None if label == NO_ANSWER else label for place, label in found.items()}, self._scale)
+        return ranks_of(
+            {place: None if str(label).strip().lower() == NO_ANSWER else label for place, label in found.items()},
+            self._scale,
+        )
 
 
 def ranks_of(labels: dict[int, Any], scale: Scale) -> dict[int, int | None]:

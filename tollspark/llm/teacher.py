@@ -59,12 +59,13 @@ class LanguageModel:
                 for call in wait(running, return_when=FIRST_COMPLETED).done:
                     places, reply = running.pop(call), call.result()
                     self.used.update(calls=1, input_tokens=reply.tokens[0], output_tokens=reply.tokens[1])
-                    if reply.is_refused and len(places) > 1:  # One post must not cost the others their answers.
-                        waiting[:0] = places[: len(places) // 2], places[len(places) // 2 :]
-                        continue
                     ranks = {0: None} if reply.is_refused else reply.ranks
                     if not self.is_given_up:
                         self._failures = _FAILURES_IN_A_ROW if reply.is_final else 0 if ranks else self._failures + 1
+                    # One post must not cost the others their answers.
+                    if (reply.is_refused or (reply.is_prose and not self.is_given_up)) and len(places) > 1:
+                        waiting += places[: len(places) // 2], places[len(places) // 2 :]
+                        continue
                     self.used.update(posts=len(places), answers=sum(rank is not None for rank in ranks.values()))
                     self.problems += Counter({reply.problem: len(places) - len(ranks)})
                     yield {places[place]: rank for place, rank in ranks.items()}

@@ -170,6 +170,22 @@ class Predictor:
         log_odds, status, scored_by = self.combine(batch, rows, words_only=words_only, use_budget=use_budget)
         return self.model.decide(log_odds, batch.keys[rows], status, scored_by)
 
+    def unaided(self, batch: Batch, rows: np.ndarray, *, use_budget: bool = True) -> np.ndarray:
+        """The combined log-odds (len(rows), K), as if the word model had not seen these posts' labels."""
+        log_odds, seen = self.combine(batch, rows, use_budget=use_budget).log_odds, self.model.hindsight
+        return log_odds - np.nan_to_num(values_at(batch.keys[rows], seen.keys, seen.log_odds)) if seen else log_odds
+
+    def residuals(self, batch: Batch) -> np.ndarray:
+        """Each post's answer less the model's own label, as indicators (n, K); NaN for a post without an answer."""
+        known, log_odds = (
+            self.model.known(batch.keys),
+            self.unaided(batch, np.arange(len(batch.keys)), use_budget=False),
+        )
+        classes = np.arange(log_odds.shape[1])
+        return np.where(np.isnan(known)[:, None], np.nan, known[:, None] == classes) - (
+            self.model.label(log_odds)[:, None] == classes
+        )
+
     def combine(self, batch: Batch, rows: np.ndarray, *, words_only: bool = False, use_budget: bool = True) -> Combined:
         """What `predict` decides from: the views' combined log-odds for these rows."""
         batch = self.masked(batch)

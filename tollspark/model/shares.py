@@ -42,13 +42,13 @@ class Estimate(NamedTuple):
 class Tally(NamedTuple):
     """A group's posts by label, (..., K): the weight of those that the model `predicted`, and of those `answered`.
 
-    `drawn` counts the answers that were drawn at random from the group. `unit` (..., 1) is the weights' sum of squares
-    over their sum, so that a group counts as its effective number of posts.
+    Some of the latter may be extrapolated from random answers, with this `variance`. `unit` (..., 1) is the weights'
+    sum of squares over their sum, so that a group counts as its effective number of posts.
     """
 
     predicted: np.ndarray
     answered: np.ndarray
-    drawn: np.ndarray
+    variance: np.ndarray
     unit: np.ndarray = np.ones(1)
 
     @classmethod
@@ -102,12 +102,11 @@ def _reaches(moved: np.ndarray, chance: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 class _Level(NamedTuple):
-    """A group's `shares` and their `noise`; the part that is `left` to the model, and that `unchecked` by any draw."""
+    """A group's `shares` and their `noise`, and the part of its posts that is `left` to the model."""
 
     shares: np.ndarray
     noise: np.ndarray
     left: np.ndarray
-    unchecked: np.ndarray
     counted: np.ndarray
     chance: np.ndarray
     """The shrunk mix of its predicted labels, and how far the model's mistakes move that by chance."""
@@ -131,28 +130,47 @@ class ShareEstimator:
 
     def estimate(self, posts: Tally, within: Tally | None = None) -> Estimate:
         """A group's shares. A small one is shrunk towards the posts that it lies `within`, or else the sample."""
-        shares, noise, left, unchecked, counted, chance = self._level(posts, within)
+        shares, noise, left, counted, chance = self._level(posts, within)
         # The sample itself differs from the sample by nothing.
         is_sample = (_total(posts.predicted) == self.n_posts) & (_total(np.abs(counted - self.counted)) < 1e-9)
-        noise = np.where(is_sample & (unchecked > 0), 0, noise)
+        noise = np.where(is_sample, 0, noise)
         error, ends = np.maximum(left * self.error, self.bias), []
         for way, reach in zip((-1, 1), _reaches(counted - self.counted, chance), strict=True):
             level = np.sin(np.clip(arcsine(shares) + way * error, 0, np.pi / 2)) ** 2 - shares
-            ends.append(np.where(posts.size > 0, shares + way * np.hypot(level, noise + unchecked * reach), way))
+            ends.append(np.where(posts.size > 0, shares + way * np.hypot(level, noise + left * reach), way))
         return Estimate(shares, *(np.clip(end, 0, 1) for end in ends))
 
     def difference(self, posts: Tally, others: Tally, within: Tally | None = None) -> Estimate:
         """One group's shares minus another's. The correction cancels, so this is better known than either."""
         own, other = self._level(posts, within), self._level(others, within)
         value, noise = own.shares - other.shares, np.hypot(own.noise, other.noise)
-        unchecked = np.maximum(own.unchecked, other.unchecked)
+        left = np.maximum(own.left, other.left)
         below, above = _reaches(own.counted - other.counted, np.hypot(own.chance, other.chance))
-        low, high = value - noise - unchecked * below, value + noise + unchecked * above
+        low, high = value - noise - left * below, value + noise + left * above
         few = np.minimum(posts.size, others.size) < FEW_POSTS
         low, high = np.where(few, np.minimum(low, 0), low), np.where(few, np.maximum(high, 0), high)
         # A share cannot fall by more than it was, nor rise past the whole.
         _, least, most = self.estimate(others, within)
         return Estimate(value, np.maximum(low, -most), np.minimum(high, 1 - least))
+
+    def checked(self, posts: Tally, residuals: np.ndarray, weights: np.ndarray) -> Tally:
+        """The same posts, given the `residuals` (n, K), answer less predicted label, of some that were drawn at random.
+
+        That is prediction-powered inference for the unanswered posts. As large a part of them as its weight then counts
+        as answered. `weights` (n,) says how many posts each drawn one stands for.
+        """
+        _, _, _, counted, chance = self._level(posts, None)
+        n_drawn, moved = weights.sum() ** 2 / (weights @ weights), counted - self.counted
+        mean = np.average(residuals, axis=0, weights=weights)
+        spread = (n_drawn * np.average((residuals - mean) ** 2, axis=0, weights=weights) + 1) / (n_drawn + 3)
+        # The residuals of the unanswered posts are a draw too.
+        sampling = spread * (1 / n_drawn + 1 / max(posts.predicted.sum(), 1))
+        variance = ((chance + np.maximum(*_reaches(moved, chance))) / Z_90) ** 2 + moved**2
+        weight = weigh_answers(mean - self.shares + self.counted, variance, sampling).mean()
+        answered = posts.answered + weight * (n_posts := posts.predicted.sum()) * nearest_shares(counted + mean)
+        return Tally(
+            (1 - weight) * posts.predicted, answered, posts.variance + weight * n_posts**2 * sampling, posts.unit
+        )
 
     def _level(self, posts: Tally, within: Tally | None) -> _Level:
         usual = self.counted if within is None else self._level(within, None).counted
@@ -160,21 +178,11 @@ class ShareEstimator:
         mix = (posts.predicted / posts.unit + _PRIOR_POSTS * usual) / (n_posts + _PRIOR_POSTS)
         smoothed = (np.clip(mix, 0, 1) * n_posts + 1) / (n_posts + 2)
         chance = Z_90 * np.sqrt(smoothed * (1 - smoothed) * (1 / np.maximum(n_posts, 1) + 1 / _TOPIC_POSTS))
-        answered = posts.answered / np.maximum(posts.size * posts.unit, 1e-12)
-        rest = 1 - _total(answered)
-        shares = answered + rest * nearest_shares(mix + self.shares - self.counted)
-        # Random answers from these very posts are a second estimate, which makes no use of the model.
-        n_drawn = _total(posts.drawn)
-        smoothed, gap = (posts.drawn + 1) / (n_drawn + 2), posts.drawn / np.maximum(n_drawn, 1) - shares
-        unseen = 1 - np.minimum(n_drawn / np.maximum(posts.size, 1), 1 - rest)
-        sampling = smoothed * (1 - smoothed) * unseen / np.maximum(n_drawn, 1)
-        moved = mix - self.counted
-        variance = rest**2 * (((chance + np.maximum(*_reaches(moved, chance))) / Z_90) ** 2 + moved**2)
-        checked = n_drawn >= MIN_RANDOM_ANSWERS
-        weight = weigh_answers(gap, variance, sampling) * checked
-        noise = np.where(checked, Z_90 * np.sqrt(weight * sampling), rest * chance)
-        shares = nearest_shares(shares + weight * gap + (0 if self.shift is None else self.shift))
-        return _Level(shares, noise, (1 - weight) * rest, rest * ~checked, mix, chance)
+        total = np.maximum(posts.size * posts.unit, 1e-12)
+        left = 1 - _total(posts.answered) / total
+        shares = posts.answered / total + left * nearest_shares(mix + self.shares - self.counted)
+        noise = np.hypot(left * chance, Z_90 * np.sqrt(posts.variance) / total)
+        return _Level(nearest_shares(shares + (0 if self.shift is None else self.shift)), noise, left, mix, chance)
 
 
 class Anchor(NamedTuple):

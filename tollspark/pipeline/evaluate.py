@@ -177,7 +177,7 @@ def measure(posts: Sample, predictor: Predictor, method: Method) -> Outcome:
 def _as_a_run_would_say(predictor: Predictor, prediction: Prediction) -> dict[str, list[dict]]:
     n_posts, n_classes = prediction.probabilities.shape
     counts = np.bincount(prediction.ranks, minlength=n_classes)
-    whole = Aggregate(counts, counts, 0 * counts)
+    whole = Aggregate(counts, counts, 0 * counts, 0 * counts)
     aggregate = CollectionAggregate(whole, by_status=Counter(ok=n_posts), confidence=float(prediction.confidence.sum()))
     unsaved = Assignment(ModelEntry(model_id="", pooled_id="", since=""), lambda _: b"", "new")
     target = ScoredTarget("", Scale(tuple(range(n_classes))), unsaved, lambda _: predictor, aggregate)

@@ -9,7 +9,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -20,6 +20,7 @@ from tollspark.core.errors import some
 from tollspark.core.progress import log
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import Row
+from tollspark.core.subjects import SEPARATOR
 from tollspark.llm.question import Prompt, Question
 from tollspark.llm.teacher import LanguageModel, batches
 from tollspark.model.predictor import Predictor
@@ -36,12 +37,13 @@ from tollspark.store.output import Output, new_run_id
 from tollspark.store.run import Asked, LlmUsage, RunFolder
 from tollspark.training.answers import most_telling, spread_over
 from tollspark.training.refit import last_holders
-from tollspark.training.sample import Answers, quotas
+from tollspark.training.sample import Answers, quotas, sample_order
 from tollspark.training.sources import screened, with_starter
 from tollspark.training.steps import learn_fallback
 from tollspark.training.targets import Training
 
 _RANDOM_PART, _ROUNDS, _EXAMPLES = 0.4, 3, 6
+_EARLIER_RUNS = 31
 
 
 @dataclass
@@ -58,6 +60,8 @@ class Pool:
     """By text key. None is no answer."""
     drawn: set[str]
     """The ids of the posts whose answers are stored as random ones."""
+    draw: Row = field(default_factory=dict)
+    """What each answer stores of the random draw."""
 
     @property
     def left(self) -> int:
@@ -69,12 +73,14 @@ class Pool:
 def pools(posts: Posts, names: Sequence[str], output: Output, config: Config, scale: Scale) -> Iterator[Iterator[Pool]]:
     """Each target's pool in turn, so that the driver holds one at a time."""
     llm, sizes, limit = config.llm, posts.ingested.collections, config.sampling.collection_posts
-    budgets = quotas(np.array([min(llm.posts, limit, sizes[name]) for name in names]), llm.run_posts).tolist()
+    budgets = quotas(np.array([min(llm.posts, limit, sizes[name]) for name in names]), llm.run_posts)
+    budgets = (budgets * (budgets.cumsum() <= llm.run_posts)).tolist()
     holders, store = last_holders(output, new_run_id(), names), StoredAnswers(output)
+    runs = [run for run in map(output.run, output.published()[::-1][:_EARLIER_RUNS]) if run.is_whole()]
     digests = posts.frame.groupBy("collection").agg(F.bit_xor(F.xxhash64("text_key", "id")))
     questions = {name: Question(scale.values, llm.about_of(name), llm.instructions) for name in names}
     asked = {
-        name: _asked(name, teacher_of(config, questions[name]), digest, holders.get(name), output)
+        name: _asked(name, teacher_of(config, questions[name]), digest, runs)
         for name, digest in digests.collect()
         if name in questions
     }
@@ -101,13 +107,19 @@ def teacher_of(config: Config, question: Question) -> str:
     return fingerprint(config.llm.name, question.about, question.instructions, question.labels)
 
 
-def _asked(name: str, teacher: str, digest: int, last: RunFolder | None, output: Output) -> Asked:
-    """Posts are new since the last run, unless that had the same posts or got no answer. To a new teacher, all are."""
-    before = last.manifest.llm.targets.get(name) if last and last.manifest.llm else None
-    if not (last and before and before.teacher == teacher):
-        return Asked(teacher=teacher, digest=digest)
-    since = last.id if before.is_done and before.digest != digest else before.since
-    return Asked(teacher=teacher, digest=digest, since=since if since and output.run(since).is_whole() else None)
+def _asked(name: str, teacher: str, digest: int, runs: Sequence[RunFolder]) -> Asked:
+    """Posts are new since the last of the `runs`, newest first, that got answers about other posts than tonight's.
+
+    To a new teacher, all are new.
+    """
+    for run in runs:
+        before = run.manifest.llm.targets.get(name) if run.manifest.llm else None
+        if before and before.teacher != teacher:
+            break
+        if before and before.is_done:
+            since = before.since if before.digest == digest else run.id
+            return Asked(teacher=teacher, digest=digest, since=since if since in [one.id for one in runs] else None)
+    return Asked(teacher=teacher, digest=digest)
 
 
 def _new_posts(posts: Posts, asked: Mapping[str, Asked], output: Output) -> DataFrame:
@@ -167,7 +179,7 @@ class _Asking:
                     with job.progress.stage("ask", f"{due:,} posts of {pool.name}", due) as advance:
                         self._spend_on(pool, advance)
                     self._store.compact(job.run.id, pool.name)
-                asked[pool.name] = pool.asked.model_copy(update={"is_done": pool.left < due or not due})
+                asked[pool.name] = pool.asked.model_copy(update={"is_done": bool(pool.labels) or not due})
                 short += [pool.name] * (pool.left > 0 and self._model.is_given_up)
         job.llm = LlmUsage(asked=job.config.llm.destination, targets=asked).plus(**self._model.used)
         if self._model.used["answers"]:
@@ -185,7 +197,16 @@ class _Asking:
         rows, zone, left = pool.rows, job.config.output.time_zone, pool.left
         n_random = len(rows) if pool.budget >= len(rows) else round(_RANDOM_PART * pool.budget)
         drawn = [rows[place] for place in spread_over([day_of(row, zone) for row in rows])[:n_random]]
-        tried = self._get(pool, [row for row in drawn if row["text_key"] not in shown], True, left, advance)
+        drawn = [row for row in drawn if row["text_key"] not in shown]
+        # The rows end at a limit, and how far the seeded order has come there tells how many texts there are.
+        reached = sample_order(np.array([rows[-1]["text_key"]]), job.config.seed)[0] / 2**64 + 0.5
+        size = round(len(rows) / reached) if len(rows) == job.config.sampling.collection_posts else len(rows)
+        pool.draw = {
+            "draw": fingerprint(pool.asked.digest, pool.asked.since),
+            "draw_size": len(drawn),
+            "pool_size": size,
+        }
+        tried = self._get(pool, drawn, True, left, advance)
         if len(tried) >= left:
             return
         sample, copies = sample_of(rows, self._posts.subjects), np.array([row["copies"] for row in rows])
@@ -201,7 +222,7 @@ class _Asking:
         """Store answers about these posts. Gives the text keys, at `most` so many, that had none."""
         job, teacher = self._job, pool.asked.teacher
         facts = {"random": random, "scale": list(map(str, job.scale.values)), "teacher": teacher}
-        facts |= {"model": job.config.llm.name, "prompt": pool.question.rules}
+        facts |= {"model": job.config.llm.name, "prompt": pool.question.rules} | pool.draw
 
         def store(found: list[tuple[Row, str | None]]) -> None:
             hidden = {} if job.config.output.text else {"text": None}
@@ -239,5 +260,6 @@ def _with_examples(question: Question, people: Answers | None) -> tuple[Question
         return question, set()
     ordered = np.argsort(np.asarray(people.random), kind="stable")
     chosen = ordered[spread_over(posts.labels[ordered].tolist(), evenly=True)[:_EXAMPLES]]
-    examples = tuple((posts.texts[place].as_py(), question.labels[posts.labels[place]]) for place in chosen)
+    subjects = [subject.split(SEPARATOR)[0] or None for subject in posts.subject_list or [""] * len(posts)]
+    examples = tuple((posts.texts[at].as_py(), subjects[at], question.labels[posts.labels[at]]) for at in chosen)
     return replace(question, examples=examples), set(posts.keys[chosen].tolist())

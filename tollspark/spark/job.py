@@ -1,9 +1,8 @@
 """The state that one job's stages share."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
-import numpy as np
 from pyspark.sql import SparkSession
 
 from tollspark.config import Config
@@ -46,8 +45,8 @@ class Job:
     warnings: list[str] = field(default_factory=list)
     new_labels: list[Row] = field(default_factory=list)
     """The user's labels that the output folder is to keep once the run is whole."""
-    draws: dict[str, dict[date | None, np.ndarray]] = field(default_factory=dict)
-    """Each target's random answers (K,), by the day of their posts."""
+    draws: dict[tuple[str, str, int], float] = field(default_factory=dict)
+    """The posts whose answers were drawn at random, by target, id and text key, and how many posts each stands for."""
     llm: LlmUsage | None = None
     scale: Scale = field(init=False)
     models: dict[str, Assignment] = field(default_factory=dict)

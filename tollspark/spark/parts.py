@@ -14,7 +14,7 @@ from tollspark.fs.base import FileSystem
 from tollspark.fs.files import file_system, walk
 
 PART, ROW = "_tollspark_part", "_tollspark_row"
-"""Columns that can be asked of every part: its name, and each row's place in it, from 0."""
+"""Columns that every part gives: its name, and each row's place in it, from 0. Stored ones come first."""
 _BATCH_ROWS, _BATCH_BYTES = 65_536, 16 << 20
 _NOTE = b"tollspark"
 
@@ -65,12 +65,14 @@ class Part:
             step, kept = max(1, min(_BATCH_ROWS, _BATCH_BYTES * n_rows // max(size, 1))), np.ones(n_rows, bool)
             for batch in (batch for part in self.dropped for batch in part.batches(["row"])):
                 kept[batch[0].to_numpy()] = False
-            stored = [name for name in columns if name not in (PART, ROW)]
+            stored = [name for name in columns if name not in (PART, ROW) or name in file.schema_arrow.names]
             for batch in file.iter_batches(step, columns=stored, use_threads=False):
                 rows = np.arange(start, start := start + len(batch))
-                if PART in columns:
-                    batch = batch.append_column(PART, pa.repeat(self.name, len(batch)))
-                batch = batch.append_column(ROW, pa.array(rows)).select(columns)
+                for name in {PART, ROW}.intersection(columns).difference(stored):
+                    batch = batch.append_column(
+                        name, pa.array(rows) if name == ROW else pa.repeat(self.name, len(rows))
+                    )
+                batch = batch.select(columns)
                 if len(batch := batch.filter(kept[rows]) if self.dropped else batch):
                     yield batch
 

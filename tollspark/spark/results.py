@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Mapping
 
+import numpy as np
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tollspark.analysis.scored_target import Past, ScoredTarget, StoredRows, table_rows
-from tollspark.analysis.sums import as_aggregates
+from tollspark.analysis.sums import CollectionAggregate, as_aggregates
 from tollspark.analysis.tables import TABLES, schemas
 from tollspark.analysis.tables.summary import with_failures
 from tollspark.core.schemas import REJECTS, Row, table_schema
@@ -20,7 +21,9 @@ from tollspark.spark.queries import aggregate_groups, aggregate_scores, aggregat
 from tollspark.spark.score import Summaries, changed_labels, summarise_scores
 from tollspark.spark.scorer import Scorer
 from tollspark.spark.tables import Table, conformed, quoted, read_table, write_table
+from tollspark.spark.teachers import day_of, post_of, sample_of
 from tollspark.spark.themes import copy_themes
+from tollspark.store.labels import POST_COLUMNS
 from tollspark.store.models import Models, copy_models
 from tollspark.store.purges import pending_ids
 from tollspark.store.run import PostId, RunFolder
@@ -64,6 +67,7 @@ def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]
             raise RuntimeError(f"{name} has {posts.ingested.collections[name]} posts but {sizes.get(name, 0)} scores.")
     pasts = gather_pasts(job, posts, scale, {name: aggregates[name] for name in fresh}, purged)
     models, changed = Models.of(job.run), changed_labels(job, posts)
+    _check_days(job, posts, models, aggregates)
 
     def themes_of(name: str) -> Themes | None:
         return models.themes(one) if (one := job.models[name].themes) else None
@@ -85,10 +89,30 @@ def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]
             functools.partial(themes_of, name),
             pasts.get(name, Past()),
             output,
-            job.draws.get(name, {}),
         )
         for name, assignment in job.models.items()
     ]
+
+
+def _check_days(job: Job, posts: Posts, models: Models, aggregates: Mapping[str, CollectionAggregate]) -> None:
+    """Let the random answers among tonight's posts inform their days."""
+    if not (keys := [key for key in job.draws if key[0] in job.models.keys() - job.failed.keys()]):
+        return
+    wanted = job.spark.createDataFrame(keys, "collection string, id string, text_key long")
+    drawn = posts.frame.join(F.broadcast(wanted), wanted.columns, "left_semi").select(*POST_COLUMNS, "lang").persist()
+    try:
+        for name in sorted({key[0] for key in keys}):
+            rows = sorted(map(post_of, drawn.where(F.col("collection") == name).collect()), key=lambda row: row["id"])
+            if rows:
+                predictor = models.open(job.models[name].entry.model_id)
+                residuals = predictor.residuals(sample_of(rows, posts.subjects).batch())
+                weights = np.array([job.draws[name, row["id"], row["text_key"]] for row in rows])
+                days = np.array([day_of(row, job.config.output.time_zone) for row in rows], object)
+                for day in dict.fromkeys(days[usable := ~np.isnan(residuals[:, 0])]):
+                    own = usable & (days == day)
+                    aggregates[name].check(day, predictor.model.estimator, residuals[own], weights[own])
+    finally:
+        drawn.unpersist()
 
 
 def _copy_scores(job: Job, scorer: Scorer, run: RunFolder, names: list[str], purged: list[str]) -> None:

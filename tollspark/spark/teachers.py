@@ -70,7 +70,7 @@ _LLM_BIAS = 0.11
 def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[str, Target]:
     """The targets with what each teacher says of their posts.
 
-    Labels that the folder lacks join `job.new_labels`, and the random ones are counted in `job.draws`.
+    Labels that the folder lacks join `job.new_labels`, and the random ones join `job.draws`.
     """
     labels, textless, some_unknown = _ask_people(job, posts, job.scale)
     tables = [_ask_table(job, posts, path) for path in job.config.outside.tables]
@@ -156,16 +156,15 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
     for row, subject in zip(labels, about or [""] * len(labels), strict=True):
         if (rank := scale.rank_of(row["label"])) is not None:
             by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
-    count_draws(job, labels)
+    note_draws(job, labels)
     return {name: _settled(own, len(scale)) for name, own in by_target.items()}, textless, some_unknown
 
 
-def count_draws(job: Job, labels: Iterable[Row]) -> None:
-    """Count in `job.draws` those of the labels that were drawn at random."""
-    for row in labels:
-        if row["random"] and (rank := job.scale.rank_of(row["label"])) is not None:
-            day = day_of(row, job.config.output.time_zone)
-            job.draws.setdefault(row["collection"], {}).setdefault(day, np.zeros(len(job.scale)))[rank] += 1
+def note_draws(job: Job, labels: Iterable[Row]) -> None:
+    """Add to `job.draws` those of the labels that were drawn at random."""
+    job.draws |= {
+        (row["collection"], row["id"], row["text_key"]): row.get("weight", 1) for row in labels if row["random"]
+    }
 
 
 def day_of(post: Row, zone: str) -> date | None:
@@ -185,9 +184,8 @@ def with_stored_answers(
     """The targets with a language model's answers: their teacher's, or if it has given none, the latest one's."""
     store, found = StoredAnswers(job.output), dict(targets)
     for name, target in targets.items():
-        people = set(job.cache.load(target.labels).posts.keys.tolist()) if target.labels else set()
         rows, bias = stored_answers(job, store, name, teachers.get(name))
-        count_draws(job, (row for row in rows if row["text_key"] not in people))
+        note_draws(job, rows)
         if not (by_key := {row["text_key"]: row for row in sorted(rows, key=lambda row: row["random"])}):
             continue
         latest = [by_key[key] for key in list(dict.fromkeys(row["text_key"] for row in rows))[:_LEARNED_ANSWERS]]
@@ -198,7 +196,11 @@ def with_stored_answers(
         standing = Standing(np.array(list(ranks), np.int64), np.array(list(ranks.values()), np.int64))
         refs = job.cache.add_value(answers), job.cache.add_value(standing)
         found[name] = replace(
-            target, teacher=rows[0]["teacher"], answers=refs[0], standing=refs[1], n_answers=len(latest)
+            target,
+            teacher=rows[0]["teacher"],
+            answers=refs[0],
+            standing=refs[1],
+            n_answers=len(latest) + max(len(ranks) - _LEARNED_ANSWERS, 0),
         )
     return found
 
@@ -212,17 +214,17 @@ def stored_answers(job: Job, store: StoredAnswers, name: str, teacher: str | Non
     ]
     with_labels = [row["teacher"] for row in rows if row["label"] is not None]
     teacher = teacher if teacher in with_labels else next(iter(with_labels), None)
-    rows = [row for row in rows if row["teacher"] == teacher]
+    rows = [row for row in rows if row["teacher"] == teacher and row["label"] is not None]
     # A model may refuse the angriest posts. A draw with many gaps is no longer random, and one with a few is biased.
-    drawn, lost = (Counter(row["run_id"] for row in own if row["random"]) for own in (rows, _unanswered(rows)))
-    fair = {run_id for run_id, count in drawn.items() if lost[run_id] <= _MOST_LOST * count}
-    gaps = sum(lost[run_id] for run_id in fair) / max(sum(drawn[run_id] for run_id in fair), 1)
-    answered = (row for row in rows if row["label"] is not None)
-    return [row | {"random": row["random"] and row["run_id"] in fair} for row in answered], math.hypot(_LLM_BIAS, gaps)
-
-
-def _unanswered(rows: Iterable[Row]) -> Iterable[Row]:
-    return (row for row in rows if row["label"] is None)
+    drawn, sizes = Counter(row["draw"] for row in rows if row["random"]), Counter[str]()
+    for row in rows:
+        sizes[row["draw"]] = max(sizes[row["draw"]], row["draw_size"])
+    fair = {draw for draw, count in drawn.items() if count >= (1 - _MOST_LOST) * sizes[draw]}
+    for row in rows:
+        row["random"] &= row["draw"] in fair
+        row["weight"] = row["pool_size"] / max(drawn[row["draw"]], 1)
+    gaps = sum(max(sizes[draw] - drawn[draw], 0) for draw in fair) / max(sum(sizes[draw] for draw in fair), 1)
+    return rows, math.hypot(_LLM_BIAS, gaps)
 
 
 def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tuple[list[Row], bool]:

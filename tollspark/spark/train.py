@@ -14,11 +14,11 @@ from tollspark.spark.executor import Executor
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
 from tollspark.spark.sample import Overlap, draw_samples, find_overlap
-from tollspark.spark.teachers import count_draws, stored_answers, with_answers
+from tollspark.spark.teachers import note_draws, stored_answers, with_answers
 from tollspark.store.answers import StoredAnswers
 from tollspark.store.cache import Cache, Ref
 from tollspark.store.codec import pack, unpack
-from tollspark.store.labels import StoredLabels, on_scale
+from tollspark.store.labels import StoredLabels
 from tollspark.store.models import Models
 from tollspark.store.output import Output
 from tollspark.store.run import ModelEntry, RunFolder
@@ -234,11 +234,11 @@ def use_saved_models(job: Job, saved: RunFolder, posts: Posts, history: Output |
         entry = run.manifest.models.get(name) if run.scale == saved.scale else None
         own = Assignment(entry, run.read_model, "kept") if entry and entry.basis else job.fallback
         job.models[name] = replace(own, last=run)
-    count_draws(job, (on_scale(row, job.scale) for row in StoredLabels(job.output).current()))
+    note_draws(job, StoredLabels(job.output).current())
     answers = StoredAnswers(job.output)
     for name, one in job.models.items():
         if teacher := one.entry.basis.get("teacher_changed"):
-            count_draws(job, stored_answers(job, answers, name, teacher)[0])
+            note_draws(job, stored_answers(job, answers, name, teacher)[0])
     if without := [name for name, one in job.models.items() if one.status == "pooled"]:
         job.warnings.append(
             f"Run {saved.id} has no model for {some(without, 10)}, so the "

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.core.schemas import Row
+from tollspark.core.schemas import COUNT, TEXT, Row
 from tollspark.fs.files import walk
 from tollspark.store.cache import fingerprint
 from tollspark.store.labels import SCHEMA, text_of
@@ -22,13 +22,15 @@ ANSWERS_VERSION = 1
 FOLDER = "stored_answers"
 MAX_LOADED = 100_000
 """A run reads no more of a target's answers than the latest so many."""
-_SCHEMA = pa.schema([*SCHEMA, *((name, pa.string()) for name in ("teacher", "model", "prompt"))])
+_OWN = dict.fromkeys(("teacher", "model", "prompt", "draw"), TEXT) | dict.fromkeys(("draw_size", "pool_size"), COUNT)
+_SCHEMA = pa.schema([*SCHEMA, *_OWN.items()])
 
 
 class StoredAnswers:
     """Each row is as a stored label's, whose `label` is None for no answer.
 
-    It also has the `model` and the `prompt` that gave it, and in `teacher` a hash of those.
+    It also has the `model` and the `prompt` that gave it, and in `teacher` a hash of those. A random one belongs to a
+    `draw` of `draw_size` texts out of `pool_size`.
     """
 
     def __init__(self, output: Output) -> None:

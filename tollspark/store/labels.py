@@ -143,15 +143,13 @@ def corrections(given: Sequence[Row], stored: Sequence[Row]) -> list[str]:
 
 
 def changed(given: Sequence[Row], stored: Sequence[Row]) -> list[Row]:
-    """Give those of the `given` labels that say something new about their text, or bring the text or its time."""
+    """Give those of the `given` labels that say something new about their text, or bring the text itself."""
 
     def facts(rows: Iterable[Row]) -> list[tuple[str, bool]]:
         return sorted((row["label"] or "", row["random"]) for row in rows)
 
     def is_new(rows: list[Row], before: list[Row]) -> bool:
-        return facts(rows) != facts(before) or any(
-            rows[0][name] is not None and before[0][name] is None for name in ("text", "created_at")
-        )
+        return facts(rows) != facts(before) or (rows[0]["text"] is not None and before[0]["text"] is None)
 
     known = by_text(stored)
     return [row for text, rows in by_text(given).items() if is_new(rows, known.get(text, [])) for row in rows]

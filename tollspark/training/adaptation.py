@@ -16,7 +16,7 @@ from tollspark.model.batch import Batch
 from tollspark.model.decisions import centred, class_shares, decide, expected_rank
 from tollspark.model.predictor import Predictor, TargetModel
 from tollspark.model.trust import TransferParams
-from tollspark.model.views import View, values_at
+from tollspark.model.views import View
 from tollspark.training.word_classifier import scaled_rows
 
 MIN_POSTS = 20
@@ -173,8 +173,7 @@ class TargetPosts:
 
     def log_odds(self, predictor: Predictor) -> np.ndarray:
         """A predictor's class-balanced log-odds (u, K) for them, as if it had not seen their labels."""
-        log_odds, seen = predictor.combine(self.batch, self.used).log_odds, predictor.model.hindsight
-        return log_odds - np.nan_to_num(values_at(self.keys, seen.keys, seen.log_odds)) if seen else log_odds
+        return predictor.unaided(self.batch, self.used)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from datetime import timedelta
 import numpy as np
 import pyarrow as pa
 
-from tollspark.analysis.history import joined_days, tally_of
+from tollspark.analysis.history import joined_days, sums_of_days
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.sums import Aggregate
-from tollspark.analysis.tables.shares import CLASS_COLUMNS, Group, share_rows, whole_of
+from tollspark.analysis.tables.shares import CLASS_COLUMNS, Group, share_rows
 from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, TEXT, Row
 from tollspark.model.decisions import class_signs
 from tollspark.model.shares import FEW_POSTS, Difference, net_of
@@ -38,7 +38,7 @@ def _comparisons(target: ScoredTarget) -> Iterator[Row]:
     if min(sizes) < FEW_POSTS:
         return
     same_model = all(one.model_id == target.assignment.entry.fit for one in (*now, *before))
-    estimator, periods = target.model.estimator, [tally_of(days, target) for days in (now, before)]
+    estimator, periods = target.model.estimator, [sums_of_days(days).tally for days in (now, before)]
     found, signs = estimator.difference(periods[0], periods[1]), class_signs(len(target.scale))
     differences = [*map(Difference, *(part.tolist() for part in found)), net_of(*found)]
     values, previous = (np.append(shares, signs @ shares) for shares, _, _ in map(estimator.estimate, periods))
@@ -63,12 +63,12 @@ COMPARISONS = Table("comparisons", _COMPARISONS_COLUMNS, _comparisons)
 
 
 def _group_shares(target: ScoredTarget) -> Iterator[Row]:
-    groups, whole = target.aggregate.groups, whole_of(target)
+    groups, whole = target.aggregate.groups, target.aggregate.whole.tally
     for column, value in sorted(groups, key=lambda key: (key[0], -groups[key].counts.sum(), key[1])):
         posts = groups[column, value]
         # Where copies count once, a text may count in several groups.
         rest = Aggregate(*(part.clip(0) for part in vars(target.aggregate.whole - posts).values()))
-        apart = target.model.estimator.difference(target.tally(posts), target.tally(rest), whole)
+        apart = target.model.estimator.difference(posts.tally, rest.tally, whole)
         rows = share_rows(target, [Group({"column": column, "value": value}, posts)], whole)
         for row, difference in zip(rows, map(Difference, *(part.tolist() for part in apart)), strict=True):
             yield row | difference.row()

@@ -6,9 +6,8 @@ import pyarrow as pa
 
 from tollspark.analysis.events import Comparison, Findings, find_events
 from tollspark.analysis.footing import baseline_row
-from tollspark.analysis.history import joined_days
+from tollspark.analysis.history import joined_days, sums_of_days
 from tollspark.analysis.scored_target import ScoredTarget, Table
-from tollspark.analysis.sums import Aggregate
 from tollspark.analysis.tables.shares import CLASS_COLUMNS, DAILY_COLUMNS, Group, share_rows
 from tollspark.core.schemas import COUNT, EXAMPLE_IDS, NUMBER, ORDINAL, TEXT, TIME, Row
 
@@ -25,7 +24,7 @@ _EVENTS_COLUMNS = {
     "found_in": TEXT,
 }
 
-_SUMS_COLUMNS = {"counts": pa.list_(COUNT), "informative": pa.list_(NUMBER), "answered": pa.list_(COUNT)}
+_SUMS_COLUMNS = {"counts": pa.list_(COUNT), **dict.fromkeys(("informative", "answered", "variance"), pa.list_(NUMBER))}
 _HISTORY_DAYS_COLUMNS = {
     "day": pa.date32(),
     "runs": pa.list_(TEXT),
@@ -46,7 +45,7 @@ _HISTORY_DAYS_COLUMNS = {
 
 def _history_trends(target: ScoredTarget) -> Iterator[Row]:
     days = [one for one in target.once(joined_days) if one.day and one.n_counted]
-    return share_rows(target, [Group({"day": one.day, "partial": one.partial}, one.sums, [one.day]) for one in days])
+    return share_rows(target, [Group({"day": one.day, "partial": one.partial}, one.sums) for one in days])
 
 
 HISTORY_TRENDS = Table("history/trends", DAILY_COLUMNS | {"partial": pa.bool_()}, _history_trends)
@@ -55,8 +54,7 @@ HISTORY_TRENDS = Table("history/trends", DAILY_COLUMNS | {"partial": pa.bool_()}
 
 def _history_shares(target: ScoredTarget) -> Iterator[Row]:
     if days := target.once(joined_days):
-        sums = sum((one.sums for one in days), Aggregate.empty(len(target.scale)))
-        yield from share_rows(target, [Group({}, sums, [one.day for one in days])])
+        yield from share_rows(target, [Group({}, sums_of_days(days))])
 
 
 HISTORY_SHARES = Table("history/shares", CLASS_COLUMNS, _history_shares)
@@ -122,7 +120,7 @@ HISTORY_DAYS = Table("history/days", _HISTORY_DAYS_COLUMNS, _history_days)
 
 HISTORY_BASELINE = Table(
     "history/baseline",
-    {"first_day": pa.date32(), "last_day": pa.date32(), "digest": COUNT, **_SUMS_COLUMNS},
+    {"digest": COUNT, **_SUMS_COLUMNS},
     lambda target: [target.once(baseline_row)],
 )
 """One row per target: the posts of its first night, which every change is measured from."""

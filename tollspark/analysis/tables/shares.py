@@ -1,7 +1,6 @@
 """The estimated class shares of a run's posts, with their intervals: by target, day, subject, group and theme."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from datetime import date
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,23 +50,17 @@ _COLUMNS = {
 
 
 class Group(NamedTuple):
-    """Some of a target's posts: the columns that `name` them, their sums, and the `days` that they are all of."""
+    """Some of a target's posts: the columns that `name` them, and their sums."""
 
     name: Row
     sums: Aggregate
-    days: Iterable[date | None] = ()
-
-
-def whole_of(target: ScoredTarget) -> Tally:
-    """All the posts of this run."""
-    return target.tally(target.aggregate.whole, target.aggregate.extents)
 
 
 def share_rows(target: ScoredTarget, groups: Sequence[Group], within: Tally | None = None) -> Iterator[Row]:
     """Estimate each group's shares and their change, as one row per class, lowest first."""
     if not groups:
         return
-    estimator, posts = target.model.estimator, Tally.stacked(target.tally(one.sums, one.days) for one in groups)
+    estimator, posts = target.model.estimator, Tally.stacked(one.sums.tally for one in groups)
     levels, changes = estimator.estimate(posts, within), estimator.difference(posts, target.once(baseline), within)
     for group, level, change in zip(groups, np.stack(levels, 1), np.stack(changes, 1), strict=True):
         counts, net = group.sums.counts, dict(zip(_NET, np.clip(net_of(*level), -1, 1), strict=True))
@@ -79,7 +72,7 @@ def share_rows(target: ScoredTarget, groups: Sequence[Group], within: Tally | No
 
 def _shares(target: ScoredTarget) -> Iterator[Row]:
     distinct = distinct_shares(target)
-    for row in share_rows(target, [Group({}, target.aggregate.whole, target.aggregate.extents)]):
+    for row in share_rows(target, [Group({}, target.aggregate.total)]):
         yield row | {"distinct_share": None if distinct is None else distinct[row["label_rank"]]}
 
 
@@ -88,7 +81,7 @@ SHARES = Table("shares", COLUMNS | {"distinct_share": NUMBER}, _shares)
 
 
 def _trends(target: ScoredTarget) -> Iterator[Row]:
-    return share_rows(target, [Group({"day": day}, sums, [day]) for day, sums in sorted(target.aggregate.days.items())])
+    return share_rows(target, [Group({"day": day}, target.aggregate.on(day)) for day in sorted(target.aggregate.days)])
 
 
 TRENDS = Table("trends", DAILY_COLUMNS, _trends)
@@ -97,7 +90,7 @@ TRENDS = Table("trends", DAILY_COLUMNS, _trends)
 
 def _subject_shares(target: ScoredTarget) -> Iterator[Row]:
     groups = [Group({"subject": subject}, sums) for subject, sums in sorted(target.aggregate.subjects.items())]
-    return share_rows(target, groups, whole_of(target))
+    return share_rows(target, groups, target.aggregate.whole.tally)
 
 
 SUBJECT_SHARES = Table("subject_shares", {"subject": TEXT, **COLUMNS}, _subject_shares)
@@ -110,12 +103,12 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
     aggregate, signs, rows = target.aggregate, class_signs(len(target.scale)), list[Row]()
     kinds = ["keywords"] * len(themes.keywords) + ["learned"] * themes.n_fitted
     kinds += ["added"] * (len(themes.names) - len(kinds)) + ["other"]
-    examples, whole = _typical_posts(target, themes), whole_of(target)
+    examples, whole = _typical_posts(target, themes), target.aggregate.whole.tally
     for name, kind, words, quotes in zip(themes.labels, kinds, [*themes.words, []], examples, strict=True):
         sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
         row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
         if counted := sums.counts.sum():
-            shares, low, high = target.model.estimator.estimate(target.tally(sums), whole)
+            shares, low, high = target.model.estimator.estimate(sums.tally, whole)
             negative = shares[signs < 0].sum()
             row |= {"shares": shares, "low": low, "high": high, "net_sentiment": shares @ signs}
             row |= {"negative_share": negative, "negative": negative * counted}
