@@ -13,6 +13,7 @@ from tollspark.core.scale import STARTER_SCALE
 from tollspark.core.settings import RECOMMENDED_MODEL
 from tollspark.session import spark_session
 
+_OTHER_POSTS = 1000
 RECORDED: dict[str, str] = {}
 """By each text as the job reads it."""
 
@@ -26,7 +27,9 @@ def _macro_f1(rows: pd.DataFrame) -> float:
     return pd.Series(own, dtype=float).mean()
 
 
-def measure(posts: pd.DataFrame, budgets: list[int], settings: list[str], folder: Path) -> pd.DataFrame:
+def measure(
+    posts: pd.DataFrame, others: pd.DataFrame, budgets: list[int], settings: list[str], folder: Path
+) -> pd.DataFrame:
     """A first night for each budget. That of 0 comes first, and shows how the texts are read."""
     found = []
     for budget in (0, *budgets):
@@ -37,8 +40,12 @@ def measure(posts: pd.DataFrame, budgets: list[int], settings: list[str], folder
         rows = posts.drop(columns="text").merge(scores, on=["collection", "id"])
         labels = (STARTER_SCALE.values[one + 1] for one in rows["answer"].astype(int))
         RECORDED.update(zip(rows["text"], labels, strict=True))
-        found.append((budget, _macro_f1(rows), _macro_f1(rows[rows["scored_by"] != "llm"])))
-    return pd.DataFrame(found, columns=["answers", "all posts", "unanswered posts"]).set_index("answers")
+        later = pd.concat(
+            own.assign(label_rank=run.model(name).predict(own["text"])["label_rank"].to_numpy())
+            for name, own in others.groupby("collection")
+        )
+        found.append((budget, *map(_macro_f1, (rows, rows[rows["scored_by"] != "llm"], later))))
+    return pd.DataFrame(found, columns=["answers", "all posts", "unanswered posts", "other posts"]).set_index("answers")
 
 
 def plot(figures: dict[str, pd.DataFrame], path: Path) -> None:
@@ -47,7 +54,7 @@ def plot(figures: dict[str, pd.DataFrame], path: Path) -> None:
     figure = Figure((7, 3.8), layout="constrained")
     axes = figure.subplots()
     for (mode, table), colour in zip(figures.items(), ("#0072B2", "#D55E00"), strict=False):
-        for (posts, values), line in zip(table.items(), ("-", "--"), strict=True):
+        for (posts, values), line in zip(table.items(), ("-", ":", "--"), strict=True):
             axes.plot(values, line, color=colour, marker="o", markersize=4, label=f"{mode}: {posts}")
     axes.set(xlabel="Answers for a target of 2,000 posts", ylabel="Macro-F1 against people's labels")
     axes.legend(frameon=False)
@@ -63,11 +70,14 @@ def plot(figures: dict[str, pd.DataFrame], path: Path) -> None:
 def main(data: Path, budgets: list[int], accurate: bool, settings: list[str], picture: Path | None) -> None:
     spark_session(input_bytes=0)
     posts, figures = pd.read_parquet(data / "answers.parquet"), {}
+    others = pd.read_parquet(data / "products.parquet")
+    others = others[others["collection"].isin(posts["collection"]) & ~others["text"].isin(posts["text"])]
+    others = others.groupby("collection").head(_OTHER_POSTS)
     for mode, own in (
         {"Words": []} | ({"--accurate": [f"encoder.model={RECOMMENDED_MODEL}"]} if accurate else {})
     ).items():
         with tempfile.TemporaryDirectory() as scratch:
-            figures[mode] = measure(posts, budgets, [*own, *settings], Path(scratch))
+            figures[mode] = measure(posts, others, budgets, [*own, *settings], Path(scratch))
         print(f"{mode}\n{figures[mode].round(3)}", flush=True)
     if picture:
         plot(figures, picture)

@@ -115,7 +115,7 @@ class _Level(NamedTuple):
 @stored("estimator", "shares counted error n_posts bias shift")
 @dataclass(frozen=True)
 class ShareEstimator:
-    """One target's estimator. Its sample's `n_posts` unanswered posts are `counted` (K,) and taken to have `shares`.
+    """One target's estimator. Its sample's `n_posts` posts are `counted` (K,) and taken to have `shares`.
 
     `error` (K,) is the half-width of those shares' 90% interval on the arcsine scale. No answers bring it below `bias`.
     """
@@ -186,7 +186,7 @@ class ShareEstimator:
 
 
 class Anchor(NamedTuple):
-    """What fitting finds of a sample's unanswered posts. Its fields are those of a `ShareEstimator`."""
+    """What fitting finds of a sample. Its fields are those of a `ShareEstimator`."""
 
     shares: np.ndarray
     error: np.ndarray

@@ -29,12 +29,13 @@ _PINNING_LABELS = 100
 _F1_ROUNDS, _ENCODER_LEAN = 6, 4
 
 
-def unanswered(posts: np.ndarray, known: np.ndarray | None) -> np.ndarray:
-    """Those of the sampled `posts` that a model is calibrated on, since the others count as themselves.
+def calibrated_on(posts: np.ndarray, known: np.ndarray | None, is_stated: bool) -> np.ndarray:
+    """Those of the sampled `posts` that a model's shares are set on.
 
-    Where hardly any lacks a `known` label, it takes all.
+    That is all of them, since those that a teacher has left are the easy ones, and unlike later nights' posts. But
+    stated shares must come out exactly, so they are set on the posts without a `known` label, if there are enough.
     """
-    left = posts if known is None else posts[np.isnan(known[posts])]
+    left = posts[np.isnan(known[posts])] if is_stated and known is not None else posts
     return left if len(left) >= MIN_POSTS else posts
 
 
@@ -53,7 +54,10 @@ def learn_from_labels(
     """
     n_classes, labelled, trust = len(free.shares), np.flatnonzero(~np.isnan(known)), model.trust
     drawn = np.flatnonzero(np.isin(target.keys, user_labels.posts.keys[np.asarray(user_labels.random)]))
-    sampled, truth = unanswered(np.arange(n_sampled), known), known[drawn].astype(int)
+    sampled, truth = (
+        calibrated_on(np.arange(n_sampled), known, user_labels.shares is not None),
+        known[drawn].astype(int),
+    )
     posterior = log_odds + offsets_for(log_odds[sampled], free.shares)
 
     # Posts chosen for their text, as the informative ones are, do not bias a fit of label given text.
@@ -63,6 +67,8 @@ def learn_from_labels(
     change, by_fold = design.rows @ correction, np.zeros((len(correction), _FOLDS, n_classes), np.float32)
     unseen = cross_fit(design.rows[labelled], wanted, posterior[labelled], labelled % _FOLDS, PENALTY, by_fold)
     order = np.argsort(target.keys[labelled])
+    hindsight = Hindsight(target.keys[labelled][order], (change[labelled] - unseen)[order])
+    change[labelled] = unseen
     if user_labels.shares is not None:
         answered = np.bincount(np.delete(known[:n_sampled], sampled).astype(int), minlength=n_classes)
         anchor = Anchor(nearest_shares((n_sampled * user_labels.shares - answered) / len(sampled)), 0 * free.error)
@@ -101,7 +107,7 @@ def learn_from_labels(
     return replace(
         model,
         own=fold([(1, model.own), (1, design.linear(correction)), (1, balance)]),
-        hindsight=Hindsight(target.keys[labelled][order], (change[labelled] - unseen)[order]),
+        hindsight=hindsight,
         pinned_shares=pinned,
         trust=trust,
     ), anchor

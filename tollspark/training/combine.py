@@ -15,7 +15,7 @@ from tollspark.model.shares import Anchor, estimate_shares
 from tollspark.model.views import WORDS, EncoderView, Ensemble
 from tollspark.text.features import rows_of
 from tollspark.training.adaptation import MIN_POSTS, TargetPosts, ViewFit
-from tollspark.training.calibration import calibrated, unanswered
+from tollspark.training.calibration import calibrated, calibrated_on
 from tollspark.training.encoder import MUCH_FOREIGN, EncoderTrainer
 from tollspark.training.outside import Exported, fit_exported, fit_scores
 from tollspark.training.profiles import Selection
@@ -59,7 +59,8 @@ def combine_views(
     predictor = Predictor(replace(model, ensemble=ensemble), pooled)
     combined, words = predictor.combine(target.batch, target.used), predictor.words.log_odds(target.batch, target.used)
     if drawn.sum() >= MIN_POSTS:
-        own, estimator = unanswered(np.flatnonzero(drawn), target.known), model.estimator
+        estimator = model.estimator
+        own = calibrated_on(np.flatnonzero(drawn), target.known, is_stated=not estimator.error.any())
         anchor = Anchor(estimator.shares, estimator.error, estimator.bias, estimator.shift)
         # Views that have learned from labels lean towards their classes, so with labels the word model's level stays.
         if model.hindsight is None:
@@ -69,7 +70,7 @@ def combine_views(
             anchor = Anchor(shares, np.full_like(shares, max(model.params.share_error, model.trust.share_error)))
         with_encoder = any(isinstance(view, EncoderView) for view in ensemble.views)
         with_encoder &= float(np.mean(target.foreign[drawn])) < MUCH_FOREIGN  # In another language its shares are poor.
-        model = calibrated(model, pooled, combined.log_odds[own], anchor, with_encoder)
+        model = calibrated(model, pooled, predictor.unaided(target.batch, target.used[own]), anchor, with_encoder)
 
     threshold, budget = 1.0 if method.encoder.budget == 1 else -1.0, method.encoder.budget
     if 0 < budget < 1 and predictor.specs:

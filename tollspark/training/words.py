@@ -15,7 +15,7 @@ from tollspark.model.trust import TransferParams, Trust
 from tollspark.text.features import term_names
 from tollspark.training.adaptation import MIN_POSTS, Adaptation, adapt_members, starting_weights
 from tollspark.training.answers import joined, member_factors, taught_language
-from tollspark.training.calibration import calibrated, learn_from_labels, unanswered
+from tollspark.training.calibration import calibrated, calibrated_on, learn_from_labels
 from tollspark.training.profiles import Selection, similarity_words
 from tollspark.training.sample import Answers, Collection, Sample
 from tollspark.training.search_terms import names_of
@@ -96,14 +96,15 @@ def fit_target_model(
     batch = Batch(usable.texts, subjects=usable.subjects_and_rivals).masking(names)
     if len(usable):
         log_odds = Predictor(model, pooled).words.log_odds(batch, np.arange(len(usable)))
-        own = unanswered(np.arange(n_sampled := len(sampled) or len(usable)), known)
+        is_stated = answers is not None and answers.shares is not None
+        own = calibrated_on(np.arange(n_sampled := len(sampled) or len(usable)), known, is_stated)
         anchor = Anchor(
             estimate_shares(log_odds[own], selection.expected_mix, params.share_bias), model.estimator.error
         )
         if answers is not None and known is not None:
             model, anchor = learn_from_labels(model, target, log_odds, known, answers, anchor, n_sampled)
         if len(own) >= MIN_POSTS:
-            log_odds = Predictor(model, pooled).words.log_odds(batch, own)
+            log_odds = Predictor(model, pooled).unaided(batch, own)
             model = calibrated(model, pooled, log_odds, anchor)
 
     terms = iter(term_names(usable.head(4000).texts, _shown_pivots(members)))
