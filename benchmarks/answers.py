@@ -51,13 +51,13 @@ def measure(
 def plot(figures: dict[str, pd.DataFrame], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((7, 3.8), layout="constrained")
+    figure = Figure((7, 4.4), layout="constrained")
     axes = figure.subplots()
     for (mode, table), colour in zip(figures.items(), ("#0072B2", "#D55E00"), strict=False):
         for (posts, values), line in zip(table.items(), ("-", ":", "--"), strict=True):
             axes.plot(values, line, color=colour, marker="o", markersize=4, label=f"{mode}: {posts}")
     axes.set(xlabel="Answers for a target of 2,000 posts", ylabel="Macro-F1 against people's labels")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside upper center", ncols=2, frameon=False)
     figure.savefig(path, dpi=90)
 
 
