@@ -67,7 +67,7 @@ def test_a_drop_that_is_unclear_or_finds_nothing_is_refused(stored, tmp_path, op
 
 def test_list(stored, tmp_path):
     counts = tollspark("labels", "list", tmp_path, "--target-collections", "kettle").out
-    assert counts.split()[-4:] == ["kettle", FIRST, "1", "0"]
+    assert counts.split()[-5:] == ["kettle", FIRST, "1", "0", "people"]
     assert tollspark("labels", "list", tmp_path, "--posts").out.count("a text") == 3
 
 

@@ -114,11 +114,12 @@ def test_a_classifier_joins_in(learn, classifier):
 
 
 def test_a_partial_table_helps_also_where_it_is_silent(learn):
-    found, scorers = predict(joined(learn, table(100 * (LABELS + 0.3 * NOISE), 250)))
-    gains = (found.ranks == LABELS).astype(int) - (predict(learn())[0].ranks == LABELS)
-    assert gains[:250].mean() > 0.03
-    assert gains[250:].mean() > 0
+    helped, plain = joined(learn, table(100 * (LABELS + 0.3 * NOISE), 250)), learn()
+    found, scorers = predict(helped)
+    assert np.mean((found.ranks == LABELS)[:250]) > np.mean((predict(plain)[0].ranks == LABELS)[:250]) + 0.03
     assert (set(scorers[:250]), set(scorers[250:])) == ({"outside"}, {"words"})
+    fresh, labels = tiny.posts(3000, "phones", seed=1)
+    assert np.mean(predict(helped, fresh)[0].ranks == labels) > np.mean(predict(plain, fresh)[0].ranks == labels) + 0.01
 
 
 @pytest.mark.parametrize(

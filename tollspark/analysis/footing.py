@@ -66,15 +66,20 @@ def _link(target: ScoredTarget, run: RunFolder, is_new_teacher: bool) -> tuple[n
 
 def baseline_row(target: ScoredTarget) -> Row:
     """The posts of the target's first night, as `history/baseline` holds them."""
-    past, tonight = target.past, _as_baseline(target.aggregate)
-    run, first = (past.first[0], _as_baseline(past.first[1])) if past.first else (past.last, past.baseline)
-    # The same posts may have been labelled since, and a night with nothing to count is no baseline.
-    if not first or first["digest"] == tonight["digest"] or not sum(first["informative"]):
+    past = target.past
+    run, first = (past.first[0], _as_row(past.first[1])) if past.first else (past.last, past.baseline)
+    # A night with nothing to count is no baseline.
+    return _beside_tonight(target, run, first) if first and sum(first["informative"]) else _as_row(target.aggregate)
+
+
+def _beside_tonight(target: ScoredTarget, run: RunFolder | None, night: Row) -> Row:
+    """An earlier night on this footing. For the very same posts that is tonight, with all that was learned since."""
+    if (tonight := _as_row(target.aggregate))["digest"] == night["digest"]:
         return tonight
-    return first | vars(on_this_footing(target, Aggregate.of_row(first), run))
+    return night | vars(on_this_footing(target, Aggregate.of_row(night), run))
 
 
-def _as_baseline(posts: CollectionAggregate) -> Row:
+def _as_row(posts: CollectionAggregate) -> Row:
     return {"digest": sum(posts.extents.values(), Extent()).digest} | vars(posts.total)
 
 
@@ -88,6 +93,6 @@ def previous_shares(target: ScoredTarget) -> list[Row]:
     rows = target.previous.rows("shares", target.name)
     if not (rows and target.past.before):
         return rows
-    run, posts = target.past.before
-    shares = target.model.estimator.estimate(on_this_footing(target, posts.whole, run).tally).value
+    sums = Aggregate.of_row(_beside_tonight(target, target.past.before[0], _as_row(target.past.before[1])))
+    shares = target.model.estimator.estimate(sums.tally).value
     return [row | {"share": shares[row["label_rank"]]} for row in rows]
