@@ -12,7 +12,15 @@ from pydantic import BaseModel, Field, NonNegativeFloat, ValidationError, field_
 
 from tollspark.collect.settings import CollectSettings
 from tollspark.core.errors import InputError
-from tollspark.core.settings import LlmSettings, Method, RefitSettings, Settings, ThemeSettings
+from tollspark.core.settings import (
+    LexiconSettings,
+    LlmSettings,
+    Method,
+    RefitSettings,
+    RelevanceSettings,
+    Settings,
+    ThemeSettings,
+)
 from tollspark.fs.files import file_system
 from tollspark.inputs.settings import InputSettings, InputSpec
 
@@ -97,6 +105,8 @@ class Config(Method):
     input: InputSettings = InputSettings()
     output: OutputSettings = OutputSettings()
     themes: ThemeSettings = ThemeSettings()
+    lexicon: LexiconSettings = LexiconSettings()
+    relevance: RelevanceSettings = RelevanceSettings()
     run: RunSettings = RunSettings()
     refit: RefitSettings = RefitSettings()
     gates: GateSettings = GateSettings()

@@ -171,8 +171,11 @@ def _explain(
     batch = predictor.masked(
         Batch([text], pa.array([lang], pa.string()) if lang else None, run.subjects.with_aliases([subject], [rivals]))
     )
+    prediction, own_words, replaced = predictor.predict(batch, words_only=words_only), predictor.model.own_words, {}
+    if own_words and (rewritten := own_words.rewritten(batch, np.arange(1))[1]):
+        replaced, batch = own_words.spellings(batch), rewritten
     reading = batch.reading(predictor.model.feature_version)
-    prediction, spellings = predictor.predict(batch, words_only=words_only), reading.tokens.of_post(0)
+    spellings = [next(replaced[one], one) if one in replaced else one for one in reading.tokens.of_post(0)]
 
     def weights_at(columns: np.ndarray) -> np.ndarray:
         return predictor.words.weights_at(columns, int(batch.keys[0]))

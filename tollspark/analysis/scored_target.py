@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tollspark.analysis.sums import SAMPLE_SCHEMA, CollectionAggregate
@@ -110,6 +111,8 @@ class ScoredTarget:
     open_themes: Callable[[], Themes | None] = lambda: None
     past: Past = field(default_factory=Past)
     settings: OutputSettings = field(default_factory=OutputSettings)
+    most_seen: Callable[[], pa.Table] = SAMPLE_SCHEMA.empty_table
+    """Gives the post with the most reach of each day, theme and label."""
     _results: dict[Callable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -126,6 +129,13 @@ class ScoredTarget:
     def themes(self) -> Themes | None:
         """What gave its posts their themes, if anything did."""
         return self.open_themes()
+
+    def examples(self) -> pa.Table:
+        """The posts to choose examples from: one for each text, in a fixed order. Those with the most reach come first."""
+        posts = pa.concat_tables([self.most_seen(), self.sample()])
+        order = [("reach", "descending"), ("text_key", "ascending"), ("id", "ascending")]
+        posts = posts.sort_by(order)
+        return posts.take(np.sort(np.unique(posts["text_key"].to_numpy(), return_index=True)[1]))
 
     def once(self, compute: Callable[["ScoredTarget"], Result]) -> Result:
         """Return `compute(self)`, which is computed once however many tables ask for it."""

@@ -51,6 +51,7 @@ def sample_command(
         ([one.collection, one.n_random, len(one.rows) - one.n_random] for one in chosen),
     )
     click.echo(printable(f"Wrote {output}. Fill in `label` with one of: {', '.join(map(str, run.scale.values))}."))
+    click.echo("Label a post `irrelevant` if it is spam, or about something else.")
     click.echo(printable(f"Then add to the next `tollspark run`, whose output folder keeps them: --labels {output}"))
 
 

@@ -19,6 +19,7 @@ _BAR_WIDTH = 24
 _STATUS_NOTES = {
     "no_known_words": "The model knows none of these words, so the score is its starting point.",
     "unsupported_language": "The sources lack this post's language, so the score means little. It is in no share.",
+    "off_topic": "The post is taken not to be about its target. It is in no share.",
 }
 
 

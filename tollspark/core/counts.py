@@ -35,6 +35,8 @@ class FileSummary(BaseModel):
     columns: dict[str, str]
     """The column found for each field."""
     id_kind: IdKind | None = None
+    engagement: str | None = None
+    """A column that could be given as the posts' reach."""
     collection: str | None
     """None where a column names several."""
     n_collections: int

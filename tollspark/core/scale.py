@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 MAX_CLASSES = 11
+IRRELEVANT, IRRELEVANT_RANK = "irrelevant", -1
+"""The label of a post that is not about its target, and what stands for its rank."""
+_IRRELEVANT = (IRRELEVANT, "not relevant", "unrelated", "off topic", "spam")
 
 _NUMBER = re.compile(r"([+-]?(?:\d{1,15}(?:[.,]\d*)?|\.\d+)(?:e[+-]?0?\d)?)(?: ?stars?)?", re.ASCII)
 _MISSING = {"", "nan", "null", "na", "<na>", "#n/a", "\\n"}
@@ -47,6 +50,8 @@ _WITHIN_TABLE = re.compile(r"(/[^/=]+=[^/]+)+/[^/]+$|/part-[^/]+$")
 _RARE_SHARE, _LEAST_CHANCE = 0.1, 1e-4
 
 LabelCounts = Mapping[str, int]
+Span = tuple[float, float]
+"""The ends of a scale of numbers."""
 
 
 def canonical(label: object) -> str | None:
@@ -68,6 +73,24 @@ def _number(key: str | None) -> float | None:
 def has_known_order(key: str) -> bool:
     """Tell whether a canonical label is a number or one of the usual words."""
     return key in _WORDS or _number(key) is not None
+
+
+def span_of(labels: Sequence[str]) -> Span | None:
+    """Give the ends of the scale that numeric labels suggest, or None if they are words."""
+    try:
+        numbers = [float(label) for label in labels]
+    except ValueError:
+        return None
+    low, high = min(numbers, default=0), max(numbers, default=0)
+    if low < 0:
+        return -max(-low, high), max(-low, high)
+    return (1, 5) if low >= 1 and 4 <= high <= 5 else (low, high)
+
+
+def polarity_of(key: str, span: Span | None) -> int:
+    """The side, from -1 to 1, of a canonical label: a number within this span, or else one of the usual words."""
+    above = float(key) - sum(span) / 2 if span else _WORDS.get(key, 0)
+    return (above > 0) - (above < 0)
 
 
 @dataclass(frozen=True)
@@ -104,6 +127,15 @@ class Scale:
             return self._ranks.get(key)
         synonyms = [rank for own, rank in self._ranks.items() if _WORDS.get(own or "") == _WORDS[key]]
         return synonyms[0] if len(synonyms) == 1 else None
+
+    def verdict_of(self, label: object) -> int | None:
+        """As `rank_of`, for a teacher's label, which may also call a post irrelevant."""
+        rank = self.rank_of(label)
+        return IRRELEVANT_RANK if rank is None and canonical(label) in _IRRELEVANT else rank
+
+    def spelling_of(self, verdict: int) -> str:
+        """What `verdict_of` gave, as labels are stored."""
+        return IRRELEVANT if verdict == IRRELEVANT_RANK else str(self.values[verdict])
 
     def has_classes_of(self, other: "Scale") -> bool:
         """Whether each rank means the same on both, as it does when 1, 2, 3 is renumbered as 0, 1, 2."""

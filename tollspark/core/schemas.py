@@ -1,4 +1,4 @@
-"""What an output folder holds: the columns of the two tables that Spark writes, and the names of the rest."""
+"""What an output folder holds: the columns of the large tables, and the names of the rest."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -14,6 +14,9 @@ SMALL_TABLES = [
     "group_shares",
     "comparisons",
     "themes",
+    "theme_shares",
+    "theme_trends",
+    "ratings",
     "events",
     "history/baseline",
     "history/days",
@@ -56,6 +59,10 @@ TEXT, ORDINAL, COUNT, NUMBER, TIME = pa.string(), pa.int32(), pa.int64(), pa.flo
 LABEL = pa.null()
 """Stands for the type of the scale's values."""
 
+THEME_LABELS = pa.list_(pa.struct({"theme": TEXT, "label_rank": ORDINAL, "confidence": pa.float32()}))
+DETAILS = {"reach": COUNT}
+"""What a post carries from its input into `scores/`, if that has it."""
+
 SCORES = {
     "id": TEXT,
     "source_id": TEXT,
@@ -76,11 +83,18 @@ SCORES = {
     "theme": TEXT,
     "post_key": TEXT,
     "is_repost": pa.bool_(),
+    "theme_labels": THEME_LABELS,
+    **DETAILS,
+    "input_label": TEXT,
     "text_key": pa.int64(),
     "text": TEXT,
 }
 REJECTS = dict.fromkeys(("role", "file", "position", "reason", "raw"), TEXT)
-LARGE_TABLES = {"scores": SCORES, "rejects": REJECTS}
+MENTIONS = {"id": TEXT, "theme": TEXT, "label": LABEL} | {
+    name: SCORES[name] for name in ("label_rank", "confidence", "status", "created_at")
+}
+"""The `theme_labels` of `scores/`, with a row for each. Its parts are named as those that they come from."""
+LARGE_TABLES = {"scores": SCORES, "mentions": MENTIONS, "rejects": REJECTS}
 
 _SQL_TYPES = {
     ORDINAL: "INT",
@@ -89,8 +103,10 @@ _SQL_TYPES = {
     TIME: "TIMESTAMP",
     pa.float32(): "FLOAT",
     pa.list_(pa.float32()): "ARRAY<FLOAT>",
+    THEME_LABELS: "ARRAY<STRUCT<theme: STRING, label_rank: INT, confidence: FLOAT>>",
     pa.bool_(): "BOOLEAN",
     pa.date32(): "DATE",
+    pa.list_(TEXT): "ARRAY<STRING>",
     pa.timestamp("us"): "TIMESTAMP_NTZ",
 }
 
@@ -117,4 +133,4 @@ def has_own(columns: Sequence[str], name: str) -> bool:
 def sql_type(kind: pa.DataType) -> str:
     """Name an Arrow type in Spark's SQL. Any type that tollspark does not store is read as a string."""
     # Lists that were read from Parquet name their items differently, and so do not hash alike.
-    return "ARRAY<STRING>" if kind == pa.list_(TEXT) else _SQL_TYPES.get(kind, "STRING")
+    return next((name for known, name in _SQL_TYPES.items() if known == kind), "STRING")

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 RECOMMENDED_MODEL = "intfloat/e5-small-v2"
 """What `--accurate` names."""
@@ -63,24 +63,71 @@ class OutsideSettings(Settings):
     _listed = field_validator("classifiers", "tables", "runs", mode="before")(_as_list)
 
 
+def _word(word: str) -> str:
+    if not any(map(str.isalnum, word)) or "@" in word or "://" in word:
+        raise ValueError(f"the keyword {word!r} is not a word. Give words or phrases, not handles or links")
+    return word
+
+
+def _word_or_symbol(word: str) -> str:
+    return word if any(mark >= "\u2100" and not mark.isspace() for mark in word) and "@" not in word else _word(word)
+
+
+Word = Annotated[str, Field(max_length=200), AfterValidator(_word)]
+Words = Annotated[tuple[Word, ...], BeforeValidator(_as_list), Field(max_length=1000)]
+OwnWord = Annotated[str, Field(max_length=200), AfterValidator(_word_or_symbol)]
+Lexicon = Annotated[dict[OwnWord, Literal["positive", "negative", "neutral"]], Field(max_length=10_000)]
+
+
 class ThemeSettings(Settings):
     """`[themes]`: what each target talks about. A change refits the themes, and no sentiment model."""
 
     count: int = Field(default=12, ge=0, le=50)
     """How many themes are learned for each target; fewer if it has few posts. 0 learns none."""
-    keywords: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(default_factory=dict, max_length=50)
-    """Your own themes, such as `{ baggage = ["bag", "lost luggage"] }`. A post gets the first whose keyword it has."""
+    keywords: dict[str, Annotated[Words, Field(min_length=1)]] = Field(default_factory=dict, max_length=500)
+    """Your own themes, such as `{ baggage = ["bag", "lost luggage"] }`. A post gets a label for each that it names."""
 
     @field_validator("keywords")
     @classmethod
     def _usable(cls, keywords: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
-        for name, words in keywords.items():
-            if name.strip() in ("", "other"):
-                raise ValueError(f"a theme cannot be called {name!r}. Choose another name")
-            for word in words:
-                if not any(map(str.isalnum, word)) or "@" in word or "://" in word:
-                    raise ValueError(f"the keyword {word!r} is not a word. Give words or phrases, not handles or links")
+        for name in (name for name in keywords if name.strip() in ("", "other")):
+            raise ValueError(f"a theme cannot be called {name!r}. Choose another name")
         return keywords
+
+
+class LexiconSettings(Settings):
+    """`[lexicon]`: your team's own words and phrases, which outrank what the sources taught."""
+
+    words: Lexicon = {}
+    """For all targets, such as `{ sick = "positive", "red eye" = "neutral" }`."""
+    targets: dict[str, Lexicon] = {}
+    """The same for one target, such as `{ acme = { sick = "negative" } }`. These outrank `words`."""
+
+    def of(self, target: str) -> dict[str, str]:
+        """All that apply to this target."""
+        both = (*self.words.items(), *self.targets.get(target, {}).items())
+        return dict(sorted({" ".join(word.lower().split()): str(value) for word, value in both}.items()))
+
+
+class RelevanceWords(Settings):
+    """Words that tell whether a post is about its target."""
+
+    include: Words = ()
+    """A post with one of these is on topic. With no other evidence, a post without any is off topic."""
+    exclude: Words = ()
+    """A post with one of these, and none to include, is off topic."""
+
+
+class RelevanceSettings(RelevanceWords):
+    """`[relevance]`: words that tell off-topic posts and spam apart, beside the label `irrelevant`."""
+
+    targets: dict[str, RelevanceWords] = {}
+    """Further words for one target, such as `{ apple = { exclude = ["pie"] } }`."""
+
+    def of(self, target: str) -> RelevanceWords:
+        """All that apply to this target."""
+        own = self.targets.get(target, RelevanceWords())
+        return RelevanceWords(include=self.include + own.include, exclude=self.exclude + own.exclude)
 
 
 class SamplingSettings(Settings):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
-from tollspark.core.schemas import SUBJECT_COLUMNS
+from tollspark.core.schemas import DETAILS, SUBJECT_COLUMNS
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER, KEPT
@@ -26,6 +26,7 @@ from tollspark.inputs.fields import (
     is_blank,
     is_withdrawn,
     language_code,
+    parse_counts,
     plain_texts,
     repair_texts,
     repost_marks,
@@ -76,14 +77,15 @@ class Rules:
         collections: Iterable[str] = (),
         excluded: Iterable[str] = (),
     ) -> "Rules":
-        """Give the rules for these files. Where they have subjects, no other column can be kept under that name."""
+        """Give the rules for these files. Where they have subjects or a reach, no other column can be kept under that name."""
         has_subjects = any("subject" in plan.columns for plan in plans) or bool(role == "targets" and settings.subjects)
         kept = kept_types(plans, settings.keep_columns)
-        for name in [name for name in kept if has_subjects and name.lower() == "subject"]:
-            if any(plan.columns.get(KEPT + name) not in (None, plan.columns.get("subject")) for plan in plans):
+        own = {"subject": has_subjects, "reach": any("reach" in plan.columns for plan in plans)}
+        for name in [name for name in kept if own.get(name.lower())]:
+            if any(plan.columns.get(KEPT + name) not in (None, plan.columns.get(name.lower())) for plan in plans):
                 raise InputError(
-                    f"input.keep_columns names {name!r}, but that column of the output holds the posts' subjects. "
-                    "Leave it out, or rename it in the input."
+                    f"input.keep_columns names {name!r}, but that column of the output holds the posts' "
+                    f"{name.lower().replace('subject', 'subjects')}. Leave it out, or rename it in the input."
                 )
             del kept[name]
         return cls(role, settings, tuple(collections), frozenset(excluded), kept, has_subjects)
@@ -105,6 +107,7 @@ class Rules:
             + [(name, pa.bool_()) for name in ("extra", "bare", "purged")]
             + [(name, pa.string()) for name in (*texts.split(), *SUBJECT_COLUMNS)]
             + [("is_repost", pa.bool_()), ("created_at", pa.timestamp("us", "UTC")), ("text_key", pa.int64())]
+            + list(DETAILS.items())
             + list(zip(self.kept_columns.values(), self.kept_types.values(), strict=True))
         )
 
@@ -196,7 +199,7 @@ class Cleaner:
         """These stay for settling, or posts that share their ids would change theirs, and earlier edits return."""
         kinds = pc.if_else(posts["extra"].fill_null(False), "extra", "").to_pylist()
         self.counter.update(("marker", *pair) for pair in zip(posts["collection"].to_pylist(), kinds, strict=True))
-        emptied = {"text_key", "repost_of", *self._rules.kept_columns.values()}
+        emptied = {*DETAILS, "text_key", "repost_of", *self._rules.kept_columns.values()}
         columns = {name: posts[name] for name in posts.schema.names if name not in emptied}
         for name in "text", "former_text":
             columns[name] = pc.if_else(posts[name].is_valid(), digests(posts[name]), NO_TEXT)
@@ -214,6 +217,8 @@ class Cleaner:
         columns["lang"] = by_value(plan.strings(batch, "lang"), language_code, pa.string())
         if self._rules.has_subjects:
             columns["subject"] = by_value(plan.strings(batch, "subject"), self._subjects.name_of, pa.string())
+        if "reach" in plan.columns or "reach" in batch.fields:
+            columns["reach"] = parse_counts(plan.strings(batch, "reach"), batch.repairs)
         columns["created_at"], columns["written_at"], as_before = self._times(batch)
         if not plan.layout.fixed and (
             plan.former or not as_before or ids is not columns["id"] or texts is not columns["text"]

@@ -237,3 +237,18 @@ def repost_marks(marks: pa.Array, texts: pa.Array) -> pa.Array:
     """Mark the posts whose repost column says anything but no, or whose text starts with `RT @`."""
     marked = by_value(marks, lambda mark: (mark or "").strip().lower() not in _NO, pa.bool_())
     return pc.or_(marked, pc.starts_with(texts, "RT @").fill_null(False))
+
+
+def parse_counts(cells: pa.Array, repairs: Counter[str]) -> pa.Array:
+    """Read numbers of people, also as `1,200` or `1.2K`. Any other value is null, and is counted in `repairs`."""
+    is_plain = pc.and_(pc.ascii_is_decimal(cells), pc.less(pc.binary_length(cells), 18))
+    others = pc.if_else(is_plain, NO_TEXT, cells)
+    spelled = by_value(others, _count, pa.int64())
+    repairs["unreadable_reach"] += int((as_mask(spelled.is_null()) & ~is_blank(others) & ~fits(others, _NOTHING)).sum())
+    return pc.coalesce(pc.if_else(is_plain, cells, NO_TEXT).cast(pa.int64()), spelled)
+
+
+def _count(cell: str | None) -> int | None:
+    digits = re.sub(r"(?<=\d)[\s,.'](?=\d{3}\b)", "", (cell or "").strip().lower())
+    found = re.fullmatch(r"(\d{1,12}(?:[.,]\d+)?(?:e\+?0?\d)?) ?([kmb]?)", digits, re.ASCII)
+    return found and min(round(float(found[1].replace(",", ".")) * 1000 ** " kmb".find(found[2])), 2**62)

@@ -57,6 +57,8 @@ class Layout:
     `title`, which goes before the text; `fallback` and `last_resort`, which replace an empty text; `time_of_day` and
     `offset`, which complete the time; and `author` and `url`, which tell posts without an id apart.
     """
+    engagement: ClassVar[str] = "reach|impressions|views|view_count|like_count|likes|likes_count|favorite_count"
+    """Where the tool keeps a post's audience or engagement, as in `fields`. `--dry-run` names it."""
     extras: ClassVar[tuple[str, ...]] = ()
     """The columns of a table that `posts` needs in its record. Others are left out, since rows can be wide."""
     formats: ClassVar[tuple[str, ...]] = JSON + SHEETS + TYPED
@@ -229,6 +231,11 @@ class FilePlan:
         """Whether sound records may lack a text, as pictures do, and reviews that only give stars."""
         signs = (fold(name) in _PICTURES or not name_words(name).isdisjoint(_STARS) for name in self.names)
         return self.layout.textless or any(signs)
+
+    @property
+    def engagement(self) -> str | None:
+        """The column or path that its layout knows as the posts' engagement, if the file has it."""
+        return _present({"reach": self.layout.engagement}, self.names, self).get("reach", "").split("|")[0] or None
 
     @property
     def wanted(self) -> dict[str, str]:

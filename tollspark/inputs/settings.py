@@ -21,7 +21,17 @@ POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost",
     "former_id", "post_key", "text_key",
 )  # fmt: skip
-_SCORE_COLUMNS = ("run_id", "score", "probabilities", "confidence", "status", "model_id", "scored_by", "other_subjects")
+_SCORE_COLUMNS = (
+    "run_id",
+    "score",
+    "probabilities",
+    "confidence",
+    "status",
+    "model_id",
+    "scored_by",
+    "other_subjects",
+    "theme_labels",
+)
 _IGNORED = (
     "irrelevant", "not relevant", "unrelated", "off topic", "n/a", "none", "unknown", "unsure", "skip",
     "can't tell", "I can't tell", "not rated",
@@ -60,6 +70,8 @@ class Columns(Settings):
     """True, or an id, where the post is a retweet."""
     subject: Column = None
     """What the post's label is about, such as a brand. It has no usual names."""
+    reach: Column = None
+    """The post's audience or engagement, such as its views, for weighted shares. It has no usual names."""
 
     def by_name(self) -> dict[str, str]:
         """Give the fields that are set to a name, a path or "", and leave out positions."""

@@ -22,6 +22,7 @@ OFF_SCALE = "label_off_scale"
 
 _OUTCOMES = {"usable": "kept", "rejected": "rejected", "broken": "rejected", "merged": "merged", "filtered": "filtered"}
 _WARNED_REPAIRS = {
+    "unreadable_reach": "posts have a reach that is no number of people, and weigh as much as one without any",
     "ruined_id": "ids were ruined by a spreadsheet or a float (as in 1.82303E+18), so these posts got derived ids. "
     "Export the id column as text to keep them",
     "shared_id": "posts share their id with a different text, so they got derived ids",
@@ -281,6 +282,7 @@ class IngestStats:
             sheet=plan.sheet,
             columns=columns,
             id_kind=plan.id_kind,
+            engagement=None if "reach" in plan.columns else plan.engagement,
             collection=names[0] if len(names) == 1 else None,
             n_collections=len(names),
             label_mapping=labels,
@@ -360,6 +362,8 @@ def _describe_file(file: FileSummary) -> list[str]:
     ]
     if file.id_kind == "row numbers":
         lines.append("ids         row numbers, so posts are told apart by their content")
+    if file.engagement:
+        lines.append(f"reach       not used; for weighted shares, --set 'input.columns.reach={file.engagement}'")
     if file.label_mapping:
         lines.append(f"labels      {some([f'{old} -> {new}' for old, new in file.label_mapping.items()])}")
     return [file.path, *(f"  {line}" for line in lines + _counted(file.counts))]

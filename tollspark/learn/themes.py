@@ -20,7 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from tollspark.core.settings import ThemeSettings
 from tollspark.learn.terms import MIN_WORD_POSTS, Terms
-from tollspark.model.themes import Themes, unit_rows
+from tollspark.model.themes import OTHER, Themes, unit_rows
 from tollspark.model.views import places_of
 
 _DIMENSIONS, _STARTS = 60, 3
@@ -136,6 +136,16 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
     for place in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_WORD_POSTS)]:
         themes = _with_theme(themes, centroids[:, place], *describe(terms, columns, merits[:, place], themes.labels))
     return replace(themes, n_fitted=themes.centroids.shape[1])
+
+
+def propose_keywords(terms: Terms) -> dict[str, list[str]]:
+    """Keyword themes to start from: each learned theme, with the phrases and words of its name."""
+    themes = fit_themes(keyword_themes(ThemeSettings()), terms, ThemeSettings().count, 0)
+    proposed: dict[str, list[str]] = {}
+    for name in themes.names:
+        if words := [word for word in name.split(", ") if word not in sum(proposed.values(), [OTHER])]:
+            proposed[words[0]] = words
+    return proposed
 
 
 def with_new_themes(themes: Themes, terms: Terms, room: int) -> Themes:

@@ -4,12 +4,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from tollspark.core.errors import InputError
-from tollspark.core.scale import Scale
+from tollspark.core.scale import IRRELEVANT, canonical
 from tollspark.core.settings import LlmSettings
 from tollspark.llm.question import Prompt, Question, ranks_of
 
@@ -65,16 +65,28 @@ class Function:
             raise InputError(f"llm.function cannot load {name}: {error}. Put its module on PYTHONPATH.") from None
 
     def ask(self, texts: Sequence[str], question: Question) -> Reply:
-        """The function's labels for the texts."""
+        """The function's labels for the texts. With `llm.about`, it is first asked which of them are irrelevant."""
         try:
-            labels = list(self._function(list(texts), question))
+            relevance = replace(question, kind="relevance", labels=(IRRELEVANT, "relevant"), examples=())
+            verdicts = self._labels(texts, relevance) if question.about else [None] * len(texts)
+            labels = {place: IRRELEVANT for place, one in enumerate(verdicts) if canonical(one) == IRRELEVANT}
+            if rest := [place for place in range(len(texts)) if place not in labels]:
+                own = replace(question, subjects=tuple(question.subjects[place] for place in rest))
+                labels |= zip(rest, self._labels([texts[place] for place in rest], own), strict=True)
+        except _Miscounted:
+            return Reply(problem="llm.function did not give one label or None for each text")
         except Exception as error:
             return Reply(problem=f"llm.function raised {type(error).__name__}")
-        if len(labels) != len(texts):
-            return Reply(problem="llm.function did not give one label or None for each text")
-        return Reply(
-            ranks_of(dict(enumerate(labels)), Scale(question.labels)), "llm.function gave labels off the scale"
-        )
+        return Reply(ranks_of(labels, question), "llm.function gave labels off the scale")
+
+    def _labels(self, texts: Sequence[str], question: Question) -> list[Any]:
+        if len(labels := list(self._function(list(texts), question))) != len(texts):
+            raise _Miscounted
+        return labels
+
+
+class _Miscounted(Exception):
+    pass
 
 
 class Endpoint:

@@ -17,8 +17,8 @@ from tollspark.text.product import holds_marked
 from tollspark.text.strings import Texts, as_arrow
 from tollspark.text.tokens import tokenize
 
-STATUSES = ("ok", "no_known_words", "unsupported_language")
-OK, NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE = range(3)
+STATUSES = ("ok", "no_known_words", "unsupported_language", "off_topic")
+OK, NO_KNOWN_WORDS, UNSUPPORTED_LANGUAGE, OFF_TOPIC = range(4)
 
 
 class Spec(Protocol):
@@ -56,6 +56,17 @@ class Batch:
         masked.names = [names] * len(self.keys) if isinstance(names, str) else names
         masked._readings, masked._seen = {}, {}
         return masked
+
+    def standing_for(self, rows: np.ndarray, texts: pa.Array, with_subjects: bool = False) -> "Batch":
+        """Other texts, which keep the language and the masked names of these posts."""
+        batch, (codes, detected, stated) = Batch(texts), self.languages
+        batch.languages = PostLanguages(codes, detected[rows], stated[rows])
+        batch.names = None if self.names is None else as_arrow(self.names).take(rows)
+        if with_subjects:
+            batch.subjects, batch._rivals = (
+                own and [own[row] for row in rows] for own in (self.subjects, self._rivals)
+            )
+        return batch
 
     def reading(self, version: int = FEATURE_VERSION) -> Reading:
         """The posts' features in one version of the feature space."""

@@ -8,9 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from tollspark.core.stored import stored
-from tollspark.model.batch import OK, Batch, Spec
+from tollspark.model.batch import OFF_TOPIC, OK, Batch, Spec
 from tollspark.model.decisions import softmax
 from tollspark.model.linear import Linear, Pooled
+from tollspark.model.own_words import OwnWords
+from tollspark.model.relevance import Relevance
 from tollspark.model.shares import ShareEstimator
 from tollspark.model.trust import TransferParams, Trust
 from tollspark.model.views import GIVEN, LLM, WORDS, Ensemble, View, WordView, values_at
@@ -58,7 +60,7 @@ class Hindsight:
     "targetmodel",
     "pooled_id pooled_weight own taught label_offsets probability_offsets most_probable estimator policy given_keys "
     "given_ranks adapted_on warnings diagnostics trust feature_version method_version ensemble names "
-    "pinned_shares answers hindsight languages vocabulary",
+    "pinned_shares answers hindsight languages vocabulary own_words relevance",
     version=3,
 )
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ class TargetModel:
     languages: list[str] | None = None
     vocabulary: np.ndarray | None = None
     """The languages that it learned from labels and answers alone, and the sorted hashes of their words."""
+    own_words: OwnWords | None = None
+    relevance: Relevance | None = None
 
     def known(self, keys: np.ndarray) -> np.ndarray:
         """The rank (n,) that people or else a language model gave to each of these text keys, or NaN."""
@@ -167,8 +171,13 @@ class Predictor:
         only what those made of the sample is used.
         """
         rows = np.arange(len(batch.keys)) if rows is None else rows
-        log_odds, status, scored_by = self.combine(batch, rows, words_only=words_only, use_budget=use_budget)
-        return self.model.decide(log_odds, batch.keys[rows], status, scored_by)
+        batch, keys = self.masked(batch), batch.keys[rows]
+        off = np.zeros(len(rows), bool)
+        if self.model.relevance:
+            off = self.model.relevance.off_topic(batch, rows, ~np.isnan(self.model.known(keys)))
+        log_odds, status, scored_by = self.combine(batch, rows, words_only=words_only, use_budget=use_budget & ~off)
+        found = self.model.decide(log_odds, keys, status, scored_by)
+        return found._replace(status=np.where(off, OFF_TOPIC, found.status))
 
     def unaided(self, batch: Batch, rows: np.ndarray, *, use_budget: bool = True) -> np.ndarray:
         """The combined log-odds (len(rows), K), as if the word model had not seen these posts' labels."""
@@ -186,9 +195,33 @@ class Predictor:
             self.model.label(log_odds)[:, None] == classes
         )
 
-    def combine(self, batch: Batch, rows: np.ndarray, *, words_only: bool = False, use_budget: bool = True) -> Combined:
-        """What `predict` decides from: the views' combined log-odds for these rows."""
-        batch = self.masked(batch)
+    def combine(
+        self,
+        batch: Batch,
+        rows: np.ndarray,
+        *,
+        words_only: bool = False,
+        use_budget: bool | np.ndarray = True,
+        all_doubtful: bool = False,
+    ) -> Combined:
+        """What `predict` decides from: the views' combined log-odds for these rows.
+
+        `use_budget` may be a mask (len(rows),). With `all_doubtful`, pretrained models read every post that it marks.
+        """
+        batch, allowed = self.masked(batch), np.broadcast_to(use_budget, len(rows))
+        places, rewritten = self.model.own_words.rewritten(batch, rows) if self.model.own_words else (rows[:0], None)
+        if rewritten is None:
+            return self._by_views(batch, rows, words_only, allowed, all_doubtful)
+        others = allowed & ~np.isin(np.arange(len(rows)), places)
+        found = self._by_views(batch, rows, words_only, others, all_doubtful)
+        again = self._by_views(rewritten, np.arange(len(places)), words_only, allowed[places], all_doubtful)
+        for whole, part in zip(found, again, strict=True):
+            whole[places] = part
+        return found
+
+    def _by_views(
+        self, batch: Batch, rows: np.ndarray, words_only: bool, use_budget: np.ndarray, all_doubtful: bool
+    ) -> Combined:
         log_odds, status = self.words.log_odds(batch, rows), batch.against(self.words.pooled)[0][rows]
         scored_by = np.full(len(rows), WORDS)
         if words_only or (ensemble := self.model.ensemble) is None:
@@ -196,7 +229,9 @@ class Predictor:
 
         keys, foreign = batch.keys[rows], batch.only_in(ensemble.languages, self.words.pooled)[rows]
         status = np.where(foreign, OK, status)
-        doubtful = foreign | (self.model.decide(log_odds, keys, status).confidence <= ensemble.doubt_threshold)
+        doubtful = (
+            foreign | all_doubtful | (self.model.decide(log_odds, keys, status).confidence <= ensemble.doubt_threshold)
+        )
         outputs = []
         for view in ensemble.views:
             asked = (status == OK) & ((doubtful & use_budget) | ~view.is_costly(keys))

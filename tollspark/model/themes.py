@@ -1,7 +1,6 @@
 """A target's themes as they are stored, and which of them a post is about."""
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +9,12 @@ from scipy import sparse
 from tollspark.core.stored import stored
 from tollspark.text.compiled import compiled
 from tollspark.text.lexicon import WordTable
-from tollspark.text.tokens import Tokens, tokenize
+from tollspark.text.phrases import Found, Phrases, inflected
+from tollspark.text.tokens import Tokens
 
 OTHER = "other"
 """The theme of a post that matches none."""
 MIN_MATCH = 0.08
-_ENDINGS = ("", "s", "es", "d", "ed", "ing", "'s")
 
 
 @stored("themes", "since settings names words keywords hashes term_of keys weights counts n_posts centroids n_fitted")
@@ -57,24 +56,29 @@ class Themes:
             weights, centroids = (np.ascontiguousarray(one, np.float32) for one in (self.weights, self.centroids))
             best, match = _nearest(*tokens[:2], self._terms.look_up(tokens) - 1, rows, weights, centroids)
             places = np.where(match >= MIN_MATCH, len(self.keywords) + best, places)
-        if self._phrases:
-            posts = word_matrix(tokens)[rows]
-            for place, phrases in reversed(list(enumerate(self._phrases))):
-                found = _holding(posts, tokens.hashes, phrases)
-                places[found], match[found] = place, 1
+        if self.keywords:
+            found, own = self.mentioned(tokens, rows), np.full(len(rows), len(self.names))
+            np.minimum.at(own, found.posts, found.groups)
+            places[found.posts], match[found.posts] = own[found.posts], 1
         return places, match
+
+    def mentioned(self, tokens: Tokens, rows: np.ndarray) -> Found:
+        """Every keyword in these posts, with the place of its theme."""
+        return self._phrases.find(tokens, rows)
 
     @functools.cached_property
     def _terms(self) -> WordTable:
         return WordTable(self.hashes, self.term_of.astype(np.int32) + 1)
 
     @functools.cached_property
-    def _phrases(self) -> list[list[np.ndarray]]:
-        found = []
-        for keywords in self.keywords:
-            tokens = tokenize([keyword.strip() + ending for keyword in keywords for ending in _ENDINGS])
-            found.append(np.split(tokens.hashes[tokens.words], tokens.post_starts[1:-1]))
-        return found
+    def _phrases(self) -> Phrases:
+        return _phrases_of(tuple(map(tuple, self.keywords)))
+
+
+@functools.lru_cache(4)
+def _phrases_of(keywords: tuple[tuple[str, ...], ...]) -> Phrases:
+    """All targets share the keywords."""
+    return Phrases([form for word in words for form in inflected(word)] for words in keywords)
 
 
 def word_matrix(tokens: Tokens) -> sparse.csr_matrix:
@@ -124,16 +128,3 @@ def _nearest(
         best[row] = sums.argmax()
         match[row] = sums[best[row]] / np.sqrt(square)
     return best, match
-
-
-def _holding(posts: sparse.csr_matrix, hashes: np.ndarray, phrases: Sequence[np.ndarray]) -> np.ndarray:
-    """The posts that hold any of the phrases. `posts.indices` is their words in order, which index `hashes`."""
-    words, found = posts.indices, []
-    starts = np.flatnonzero(np.isin(hashes, [phrase[0] for phrase in phrases])[words])
-    owners = np.searchsorted(posts.indptr, starts, side="right") - 1
-    for phrase in phrases:
-        fits = np.flatnonzero(starts + len(phrase) <= posts.indptr[owners + 1])
-        for offset, wanted in enumerate(phrase):
-            fits = fits[hashes[words[starts[fits] + offset]] == wanted]
-        found.append(owners[fits])
-    return np.concatenate(found)

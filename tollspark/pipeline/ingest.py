@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from tollspark.core import __version__
 from tollspark.core.counts import Ingested
 from tollspark.core.errors import InputError
-from tollspark.core.schemas import PURGES, STAGING, SUBJECT_COLUMNS
+from tollspark.core.schemas import DETAILS, PURGES, STAGING, SUBJECT_COLUMNS
 from tollspark.fs.files import file_system
 from tollspark.fs.lease import MAINTENANCE, maintenance_lock
 from tollspark.inputs.cleaning import POSTS, REJECT_SCHEMA, REJECTS, Rules
@@ -121,7 +121,11 @@ def ingest(
         posts = load_posts(spark, Cache(scratch), given, role, settings, Choice(purged=purged))
         for table in _TABLES:
             files.delete(f"{folder}/{table}")
-        export = functools.partial(_export, Part(files, folder), posts.rules, posts.spellings, posts.ranks)
+        kept = list(map(str.lower, posts.rules.kept_types))
+        details = [
+            name for name in DETAILS if name not in kept and any(name in one.columns for one in posts.ingested.files)
+        ]
+        export = functools.partial(_export, Part(files, folder), posts.rules, details, posts.spellings, posts.ranks)
         Relay({folder: f"{scratch}/relayed"}).run(Executor(spark), export, {one: [one] for one in posts.table.parts})
         if posts.rejects.parts:
             write_table(posts.rejects.frame, f"{folder}/{REJECTS}")
@@ -133,9 +137,14 @@ def ingest(
 
 
 def _export(
-    folder: Part, rules: Rules, spellings: Mapping[str, str], ranks: Mapping[str, int], parts: Iterator[Part]
+    folder: Part,
+    rules: Rules,
+    details: Sequence[str],
+    spellings: Mapping[str, str],
+    ranks: Mapping[str, int],
+    parts: Iterator[Part],
 ) -> Steps:
-    own = [*POST_COLUMNS[:-1], *SUBJECT_COLUMNS * rules.has_subjects, POST_COLUMNS[-1]]
+    own = [*POST_COLUMNS[:-1], *SUBJECT_COLUMNS * rules.has_subjects, *details, POST_COLUMNS[-1]]
     types = dict(zip(rules.schema.names, rules.schema.types, strict=True)) | {"label_rank": pa.int32()}
     schema = pa.schema([*((name, types[name]) for name in own), *rules.kept_types.items()])
 

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from tollspark.core.errors import InputError
-from tollspark.core.scale import Scale
+from tollspark.core.scale import IRRELEVANT_RANK, Scale
 from tollspark.core.schemas import COUNT, NUMBER, SUBJECT_COLUMNS, TEXT, Row
 from tollspark.core.settings import Method
 from tollspark.core.stored import stored
@@ -246,6 +246,8 @@ def _column(labelled: Sequence[tuple[Post, int]], name: str) -> np.ndarray:
 def _objection(match: Match) -> str | None:
     if match.post["scored_by"] == "given":
         return "the run was given them"
+    if match.rank == IRRELEVANT_RANK or match.post["status"] == "off_topic":
+        return "their posts are off topic"
     if match.part == INFORMATIVE:
         return "`sample` chose their posts for being hard"
     return "their posts are in an unsupported language" if match.post["status"] == "unsupported_language" else None

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
+from tollspark.analysis.mentions import rewrite_mentions
 from tollspark.collect.storage import STATE, delete_partial_files, purge_collected
 from tollspark.collect.storage import Folder as CollectFolder
 from tollspark.core.errors import InputError
@@ -26,6 +27,8 @@ from tollspark.store.output import Output, start_of
 from tollspark.store.purges import Learner, Purge, Purged, Records, keep_out
 from tollspark.store.run import RunFolder
 
+# These are written again from their scores.
+_MENTIONS = re.compile(r"/runs/[^/]+/mentions/[^/]+$")
 _CACHED_SOURCES = re.compile(r"/v\d+/sources-[0-9a-f]{24}-[0-9a-f]{8}/")
 
 
@@ -96,7 +99,7 @@ class Folder:
 
     def _parts(self, folders: list[str]) -> dict[str, FileSystem]:
         found = (file.path for folder in folders for file in all_files(self.files, folder))
-        return {path: self.files for path in found if path.endswith(".parquet")}
+        return {path: self.files for path in found if path.endswith(".parquet") and not _MENTIONS.search(path)}
 
     def _search(self, purge: Purge, search: Search) -> dict[str, Matches]:
         """By file. Those below this folder are named from there, and recorded."""
@@ -222,6 +225,8 @@ class RunsFolder(Folder):
             purge.cache_entries += clear(folder, PostMatcher(purge), before, self._purges())
         self._rewrite(purge, self._table_folders())
         for run in filter(RunFolder.is_whole, changed):
+            for path in (path for path in run.parts("scores") if path.removeprefix(f"{self.path}/") in purge.removed):
+                rewrite_mentions(run, path)
             write_report(run, run.manifest)
 
     def _purges(self) -> Sequence[str]:

@@ -16,6 +16,7 @@ from tollspark.spark.asking import ask
 from tollspark.spark.continuity import EarlierTargets
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
+from tollspark.spark.relevance import with_filters
 from tollspark.spark.request import Request
 from tollspark.spark.results import gather_results, quotes_in, write_tables
 from tollspark.spark.score import likely_scorer, write_scores
@@ -37,6 +38,7 @@ def run_job(spark: SparkSession, request: Request, progress: Progress) -> RunFol
         with progress.stage("sample", "a bounded sample of each collection"):
             everyone = sample_collections(job, sources, targets)
         everyone = ask(job, targets, everyone)  # A language model's answers, if there is one.
+        everyone = with_filters(job, everyone)  # Off-topic posts leave the samples.
         training, models = keep_models(job, everyone), {}
         if training.targets:  # The others keep their models.
             steps.profile(training)  # Pivot statistics.

@@ -13,10 +13,13 @@ from tollspark.core.errors import InputError, some
 from tollspark.core.scale import (
     MAX_CLASSES,
     Scale,
+    Span,
     canonical,
     has_known_order,
     infer_scale,
     nested_ranges,
+    polarity_of,
+    span_of,
     usual_spellings,
 )
 from tollspark.fs.files import file_system, is_local
@@ -31,7 +34,7 @@ from tollspark.inputs.times import date_orders
 
 # Sources are often sorted by label, so their first rows do not show the scale.
 _MAX_RECORDS = {"sources": 3_000_000, "targets": 100_000}
-_MAX_LABELS, _MAX_COLLECTIONS = 1000, 200
+_MAX_LABELS, _MAX_COLLECTIONS, _THEME_POSTS = 1000, 200, 20_000
 _SUBJECT_WORDS = "subject entity aspect target about"
 _COLLECTION_WORDS = (
     "brand product topic company airline app query term keyword campaign category domain subreddit game hotel"
@@ -40,9 +43,6 @@ _COLLECTION_WORDS = (
 _POLARITIES = {-1: "negative", 0: "neutral", 1: "positive"}
 _MIDDLE = re.compile(r"ne[ui]?tr|^(neither|none|no (emotion|sentiment|opinion)|indifferent|average|ok|okay|meh)\b")
 _USUALLY_IGNORED = {canonical(label) for label in InputSettings().ignore_labels}
-
-Span = tuple[float, float]
-"""The ends of a scale of numbers."""
 
 CHECK = "# CHECK:"
 _OFTEN_CHANGED = {
@@ -65,6 +65,8 @@ class Survey:
     labels: dict[tuple[str, str], Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """As spelled, by file and collection."""
     unclear_dates: bool = False
+    texts: list[str] = field(default_factory=list)
+    """Some of each batch of a target's posts."""
 
     @property
     def label_counts(self) -> Counter[str]:
@@ -126,6 +128,9 @@ def _read(one: ResolvedInput, plans: list[FilePlan], role: str) -> Survey:
 
 def _note(found: Survey, plan: FilePlan, batch: RawBatch, role: str) -> None:
     found.n_records += len(batch.positions)
+    if role == "targets" and len(found.texts) < _THEME_POSTS:
+        texts = plan.strings(batch, "text").drop_null().to_pylist()
+        found.texts += [text[:1000] for text in texts[:: 1 + len(texts) // 4000]]
     if plan.day_first is None and "created_at" in batch.fields:
         found.unclear_dates |= None in date_orders(batch.fields["created_at"])
     pairs = Counter(zip(*(plan.strings(batch, name).to_pylist() for name in ("collection", "label")), strict=True))
@@ -287,18 +292,6 @@ def own_labels(counts: Counter[str]) -> list[str]:
         return known  # Inferring the scale of all sources says what is wrong, and where.
 
 
-def span_of(labels: Sequence[str]) -> Span | None:
-    """Give the ends of the scale that numeric labels suggest, or None if they are words."""
-    try:
-        numbers = [float(label) for label in labels]
-    except ValueError:
-        return None
-    low, high = min(numbers, default=0), max(numbers, default=0)
-    if low < 0:
-        return -max(-low, high), max(-low, high)
-    return (1, 5) if low >= 1 and 4 <= high <= 5 else (low, high)
-
-
 def short_of_five_stars(sources: Sequence[Counter[str]]) -> dict[int, Span]:
     """By place, the ends of the sources that `span_of` takes for stars, but that a run would not, such as 1 to 4."""
     stars = [(str(place), counts) for place, counts in enumerate(sources) if span_of(own_labels(counts)) == (1, 5)]
@@ -329,15 +322,9 @@ def _by_polarity(own: Sequence[list[str]], spans: Sequence[Span | None]) -> Prop
 
 
 def _polarity(label: str, span: Span | None) -> int | None:
-    if span:
-        above = float(label) - sum(span) / 2
-    elif has_known_order(label):
-        if Scale(("neutral", "positive")).rank_of(label) == 0:
-            return 0
-        above = Scale(infer_scale({("", ""): {label: 9, "neutral": 9}}).values).rank_of(label) or -1
-    elif not (above := _valence(label)):
-        return None
-    return (above > 0) - (above < 0)
+    if span or has_known_order(label):
+        return polarity_of(label, span)
+    return (above > 0) - (above < 0) if (above := _valence(label)) else None
 
 
 def _valence(label: str) -> float:
@@ -365,8 +352,10 @@ def starting_config(sources: Sequence[ResolvedInput], targets: Sequence[Resolved
     lines += _input_section(proposal)
     for found, label_map in zip(labelled, proposal.maps, strict=True):
         lines += _entry("sources", found, label_map)
-    for found in (found for one in targets for found in surveys(one, "targets")):
+    unlabelled = [found for one in targets for found in surveys(one, "targets")]
+    for found in unlabelled:
         lines += _entry("targets", found, {})
+    lines += _keywords_section(unlabelled)
     if not targets:
         lines += ["", "# Give the posts to score as --targets, or here:", "# [[targets]]", '# path = "tonight/"']
     defaults = Config().model_dump()
@@ -385,6 +374,17 @@ def _split_by_scale(found: Survey) -> list[Survey]:
     if len(set(map(span_of, scales))) < 2 and not short_of_five_stars(list(by_file.values())):
         return [found]
     return survey_each_file(found.input, "sources")
+
+
+def _keywords_section(targets: Sequence[Survey]) -> Iterator[str]:
+    from tollspark.learn.terms import read_terms
+    from tollspark.learn.themes import propose_keywords
+
+    texts = list(dict.fromkeys(text for found in targets for text in found.texts))
+    names = [name for found in targets for name in sorted(found.collections)[:_MAX_COLLECTIONS]]
+    if themes := propose_keywords(read_terms(texts[:: 1 + len(texts) // _THEME_POSTS], names)) if texts else {}:
+        yield from ["", "# What the posts talk about. Each post gets a label for each theme. Rename, join or add some."]
+        yield from ["[themes.keywords]", *(f"{_toml(name)} = {_toml(words)}" for name, words in themes.items())]
 
 
 def _input_section(proposal: Proposal) -> Iterator[str]:

@@ -123,6 +123,11 @@ def _columns(batch: pa.RecordBatch, run: RunFolder) -> Iterator[tuple[str, pa.Ar
                 yield f"{_PER_CLASS[name]}_{label}", pc.list_element(column, rank)
         elif name in ("words", "themes", "kinds") and column.type == pa.list_(pa.string()):
             yield name, pc.binary_join(column, "; ")
+        elif name == "theme_labels":
+            labels, spelled = column.flatten(), pa.array(list(map(str, run.manifest.scale)))
+            pairs = pc.binary_join_element_wise(labels.field("theme"), spelled.take(labels.field("label_rank")), ": ")
+            starts = pc.subtract(column.offsets, column.offsets[0])
+            yield name, pc.binary_join(pa.ListArray.from_arrays(starts, pairs), "; ")
         elif name == "warnings" and column.type == pa.list_(pa.string()):
             yield name, pc.binary_join(column, " ")
         else:

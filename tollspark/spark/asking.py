@@ -23,6 +23,7 @@ from tollspark.core.schemas import Row
 from tollspark.core.subjects import SEPARATOR
 from tollspark.llm.question import Prompt, Question
 from tollspark.llm.teacher import LanguageModel, batches
+from tollspark.model.batch import OFF_TOPIC
 from tollspark.model.predictor import Predictor
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
@@ -210,11 +211,14 @@ class _Asking:
         if len(tried) >= left:
             return
         sample, copies = sample_of(rows, self._posts.subjects), np.array([row["copies"] for row in rows])
-        log_odds = self._chooser(pool).combine(sample.batch(), np.arange(len(rows)), use_budget=False).log_odds
+        chooser, batch = self._chooser(pool), sample.batch()
+        log_odds = chooser.combine(batch, np.arange(len(rows)), use_budget=False).log_odds
+        on_topic = chooser.predict(batch, use_budget=False).status != OFF_TOPIC
         features, given = sample.collection().rows, set(people.posts.keys.tolist()) if people else set()
         for rounds_left in range(_ROUNDS, 0, -1):
             ranks = [job.scale.rank_of(pool.labels.get(row["text_key"])) for row in rows]
             merit = copies * ~np.isin([row["text_key"] for row in rows], [*pool.labels, *tried, *given])
+            merit *= on_topic
             places = most_telling(features, log_odds, np.array(ranks, float), merit, (left - len(tried)) // rounds_left)
             tried += self._get(pool, [rows[place] for place in places], False, left - len(tried), advance)
 
@@ -237,7 +241,7 @@ class _Asking:
         if unpaid := [row for row in new if row["text_key"] not in pool.labels]:
             self._announce()
         for reply in self._model.answer([row["text"] for row in unpaid], _about(unpaid, pool.question)):
-            store([(unpaid[at], None if rank is None else str(job.scale.values[rank])) for at, rank in reply.items()])
+            store([(unpaid[at], None if rank is None else job.scale.spelling_of(rank)) for at, rank in reply.items()])
             advance(len(reply))
         return [row["text_key"] for row in new]
 

@@ -24,7 +24,7 @@ from tollspark.spark.executor import Executor
 from tollspark.spark.parts import Part
 from tollspark.spark.readers import Records, read_pieces
 from tollspark.spark.relay import SCHEMA, Relay
-from tollspark.spark.scorer import WORK, Scorer
+from tollspark.spark.scorer import Scorer
 from tollspark.spark.task import FAMILIES, Parser, process
 from tollspark.store.cache import Cache, code_version, fingerprint
 from tollspark.store.posts import THREADS, StoredPosts, new_folder
@@ -150,7 +150,7 @@ def _parse(
     compression = "none" if is_local(cache.folder) else "zstd"
     parser = Parser(inputs.plans, inputs.file_keys, rules, cache.files, folders, compression, scorer is not None)
     written = {cache.folder: f"{cache.folder}/{new_folder(rules.role, secrets.token_hex(12))}"}
-    relay = Relay(written | ({scorer.folder: f"{scorer.folder}/{WORK}/relayed"} if scorer else {}))
+    relay = Relay(written | (scorer.relayed if scorer else {}))
 
     def task(records: Records) -> Iterator[pa.RecordBatch]:
         return relay.sent(process(parser.parts(records), scorer))

@@ -70,13 +70,15 @@ def link(by_time: bool = True) -> Column:
 
 
 def aggregate_scores(
-    scores: Table | DataFrame, n_classes: int, count_copies: bool, zone: str = "UTC", by_theme: bool = True
+    scores: Table | DataFrame, n_classes: int, count_copies: bool, zone: str = "UTC", without: Sequence[str] = ()
 ) -> dict[str, CollectionAggregate]:
     """Sum the scores by collection. Unless `count_copies`, a text counts once in shares, on its first day."""
-    columns = [name for name in SUMMED_COLUMNS if by_theme or name != "theme"]
+    present = scores.schema.names
+    columns = [name for name in SUMMED_COLUMNS if name in present and name not in without]
     if not count_copies:
         rows = scores.frame if isinstance(scores, Table) else scores
-        scores = rows.groupBy(*(name for name in columns if name not in ("confidence", "created_at"))).agg(
+        scores = rows.groupBy(*(name for name in columns if name not in ("confidence", "created_at", "reach"))).agg(
+            *[F.max("reach").alias("reach")] * ("reach" in columns),
             F.first("confidence").alias("confidence"),
             F.min("created_at").alias("created_at"),
             F.max("created_at").alias("newest"),
@@ -116,5 +118,5 @@ def aggregate_groups(
     rows = rows.join(F.broadcast(frequent), keys, "left_semi").withColumns(
         {"collection": F.to_json(F.array(*keys)), "created_at": F.lit(None).cast("timestamp")}
     )
-    found = aggregate_scores(rows, n_classes, count_copies, by_theme=False)
+    found = aggregate_scores(rows, n_classes, count_copies)
     return {tuple(json.loads(key)): one.whole for key, one in found.items()}

@@ -8,9 +8,10 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tollspark.analysis.scored_target import Past, ScoredTarget, StoredRows, table_rows
-from tollspark.analysis.sums import CollectionAggregate, as_aggregates
+from tollspark.analysis.sums import SUMMED_COLUMNS, CollectionAggregate, as_aggregates
 from tollspark.analysis.tables import TABLES, schemas
 from tollspark.analysis.tables.summary import with_failures
+from tollspark.core.errors import some
 from tollspark.core.schemas import REJECTS, Row, table_schema
 from tollspark.model.themes import Themes
 from tollspark.spark.history import gather_pasts
@@ -51,9 +52,8 @@ def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]
     if output.copies_in_shares:
         aggregates = as_aggregates(summaries.sums, len(scale))
     else:  # A text's copies may stand in any part.
-        aggregates = aggregate_scores(
-            scores.frame, len(scale), False, output.time_zone, "theme" in scorer.summary_columns
-        )
+        kept = [name for name in SUMMED_COLUMNS if name not in scorer.summary_columns]
+        aggregates = aggregate_scores(scores.frame, len(scale), False, output.time_zone, kept)
     if posts.rules.has_subjects:
         for (name, subject), sums in aggregate_subjects(scores.frame, len(scale), output.copies_in_shares).items():
             aggregates[name].subjects[subject] = sums
@@ -89,6 +89,7 @@ def gather_results(job: Job, posts: Posts, scorer: Scorer) -> list[ScoredTarget]
             functools.partial(themes_of, name),
             pasts.get(name, Past()),
             output,
+            functools.partial(summaries.most_seen, name),
         )
         for name, assignment in job.models.items()
     ]
@@ -135,7 +136,21 @@ def write_tables(job: Job, targets: list[ScoredTarget], inputs: Mapping[str, Pos
     for name, rows in tables.items():
         job.run.write_table(name, sorted(rows, key=lambda row: row["collection"]), known[name])
     _write_rejects(job.run, inputs)
+    if not job.run.parts("mentions"):
+        job.run.write_table("mentions", [], known["mentions"])
+    _note_ratings(job, tables["ratings"])
     return tables
+
+
+def _note_ratings(job: Job, ratings: list[Row]) -> None:
+    if job.config.labels.from_targets or not (rated := sorted({row["collection"] for row in ratings})):
+        return
+    needs_map = any(job.scale.rank_of(row["input_label"]) is None for row in ratings)
+    job.warnings.append(
+        f"The posts of {some(rated)} carry ratings or labels, which the run did not learn from. ratings/ shows how far "
+        "the texts agree with them. To learn from them, add --set labels.from_targets=true"
+        + (f", and an input.label_map that puts them on the scale {list(job.scale.values)}." if needs_map else ".")
+    )
 
 
 def quotes_in(tables: Mapping[str, list[Row]]) -> dict[PostId, str]:

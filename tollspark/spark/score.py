@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from tollspark.analysis.mentions import mentions_beside
 from tollspark.analysis.sums import SAMPLE_SCHEMA, Sampling, merge_sums
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale
 from tollspark.core.schemas import SUBJECT_COLUMNS
 from tollspark.inputs.cleaning import Rules
 from tollspark.model.batch import Batch
-from tollspark.spark.annotators import Sentiment, Theme, groups_of
+from tollspark.spark.annotators import Sentiment, Theme, ThemeLabels, groups_of
 from tollspark.spark.job import Job
 from tollspark.spark.parts import Part, parts_in
 from tollspark.spark.posts import Posts
@@ -45,8 +46,8 @@ def scorer_for(
         job.run.id,
         job.run.files,
         job.run.path("scores"),
-        Sentiment({name: entry.model_id for name, entry in models.items()}, scale),
-        [Theme(themes)],
+        sentiment := Sentiment({name: entry.model_id for name, entry in models.items()}, scale),
+        [Theme(themes), ThemeLabels(sentiment, Theme(themes))],
         job.executor.share_files({one: holder.model_path(one) for one in ids}),
         sizes,
         rules,
@@ -94,6 +95,7 @@ def write_scores(job: Job, posts: Posts) -> Scorer:
     early = {part.name: part for part in parts_in(scorer.folder, run.files)}
     for name in early.keys() - wanted.keys():
         run.files.delete(early[name].path)
+        run.files.delete(mentions_beside(early[name].path))
     done = _summarised(scorer, {name for name in early.keys() & wanted.keys() if not wanted[name].stored.dropped})
     if left := [name for name in wanted if name not in done]:
         last = {part.name: part for part in parts_in(job.previous.path("scores"), run.files)} if job.previous else {}
@@ -109,7 +111,7 @@ def summarise_scores(job: Job, scorer: Scorer, parts: Iterable[Part]) -> None:
 
 
 def _relay(scorer: Scorer) -> Relay:
-    return Relay({scorer.folder: f"{scorer.folder}/{WORK}/relayed"})
+    return Relay(scorer.relayed)
 
 
 def _summarised(scorer: Scorer, final: set[str]) -> set[str]:
@@ -164,6 +166,10 @@ class Summaries:
         self._places = {name: place for place, name in enumerate(self._limits.uniform)}
         self._samples_of = functools.lru_cache(1)(self._read)
 
+    def most_seen(self, name: str) -> pa.Table:
+        """The post with the most reach of each of the target's days, themes and labels."""
+        return self._samples_of(name)[2]
+
     def uniform(self, name: str) -> pa.Table:
         """A sample in which each of the target's posts is as likely as any other."""
         return self._samples_of(name)[0]
@@ -172,7 +178,7 @@ class Summaries:
         """A sample of each day on which the target has posts."""
         return self._samples_of(name)[1]
 
-    def _read(self, name: str) -> tuple[pa.Table, pa.Table]:
+    def _read(self, name: str) -> tuple[pa.Table, pa.Table, pa.Table]:
         if (drawn := self._in_memory) is not None:
             return self._limits.split(name, drawn.filter(pc.field("collection") == name))
         own = Table(self._sample.spark, parts_in(f"{self._folder}/place={self._places[name]}"))

@@ -2,7 +2,7 @@
 the last run, or computed."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tollspark.analysis.mentions import mentions_beside, mentions_of
 from tollspark.analysis.sums import SAMPLED_COLUMNS, SUMMED_COLUMNS, Sampling
 from tollspark.core.schemas import SCORES, table_schema
 from tollspark.fs.base import FileSystem
@@ -25,7 +26,19 @@ WORK = "_work"
 # A large collection repays the time and memory of merging its model into one matrix.
 _LARGE_COLLECTION, _MAX_LARGE = 200_000, 12
 _ENCODING = Encoding(
-    few_values=["run_id", "collection", "label", "label_rank", "status", "scored_by", "model_id", "lang", "theme"],
+    few_values=[
+        "run_id",
+        "collection",
+        "label",
+        "label_rank",
+        "status",
+        "scored_by",
+        "model_id",
+        "lang",
+        "theme",
+        "input_label",
+        "theme_labels.list.element.theme",
+    ],
     filtered_on=["run_id", "collection", "created_at"],
 )
 _KEY, _GROUP_ROWS = ["collection", "id"], 65_536
@@ -67,6 +80,12 @@ class Scorer:
         left_out = [*map(str.lower, kept), *["text"] * (not self.with_text)]
         return pa.schema([*(one for one in ours if one.name not in left_out), *kept.items()])
 
+    @property
+    def relayed(self) -> dict[str, str]:
+        """The folders that it writes in, as a `Relay` takes them."""
+        folders = self.folder, mentions_beside(f"{self.folder}/").rstrip("/")
+        return dict.fromkeys(folders, f"{self.folder}/{WORK}/relayed")
+
     def part_for(self, posts: PostsPart) -> Part:
         """Where the scores of these posts belong."""
         keys = {name: [one.key(name) for one in (self.sentiment, *self.others)] for name in posts.collections}
@@ -77,7 +96,8 @@ class Scorer:
         """Annotate the posts, write their part, and give its rows as a summary reads them."""
         scores, texts = [self.schema.empty_table()], [pa.chunked_array([], pa.string())]
         for rows, batch in self._batches(posts):
-            columns = dict(zip(rows.column_names, rows.columns, strict=True)) | self._annotations(rows, batch)
+            columns = dict(zip(rows.column_names, rows.columns, strict=True)) | {"input_label": rows["label"]}
+            columns |= self._annotations(rows, batch)
             columns |= {name: columns[own] for name, own in self.rules.kept_columns.items()}
             scores.append(pa.table([columns[one.name].cast(one.type) for one in self.schema], schema=self.schema))
             texts.append(rows["text"])
@@ -95,8 +115,14 @@ class Scorer:
         own = {name: scores[name] for name in self.summary_columns}
         if texts is not None:
             own["text"] = pa.chunked_array(texts, pa.string())
-        absent = pa.nulls(len(scores), pa.string())
-        return pa.table({name: own.get(name, absent) for name in (*SAMPLED_COLUMNS, *SUMMED_COLUMNS)})
+        names = (*SAMPLED_COLUMNS, *SUMMED_COLUMNS)
+        return pa.table({name: own[name] if name in own else pa.nulls(len(scores), SCORES[name]) for name in names})
+
+    def write_mentions(self, part: Part, rows: Iterable[pa.RecordBatch]) -> None:
+        """Write the part of `mentions/` for these rows of a part of the scores, if they have any."""
+        held = (batch for batch in rows if batch["theme_labels"].null_count < len(batch))
+        if tables := list(filter(len, (mentions_of(batch, self.run_id, self.sentiment.scale) for batch in held))):
+            Part(self.files, mentions_beside(part.path)).write([pa.concat_tables(tables)], tables[0].schema, _ENCODING)
 
     @property
     def summary_columns(self) -> list[str]:
@@ -141,7 +167,7 @@ class Scorer:
         if posts.parsed and self._has_models_for(posts):
             yield from posts.parsed
             return
-        columns = [name for name in self.rules.schema.names if name in (*SCORES, "collection") and name != "label"]
+        columns = [name for name in self.rules.schema.names if name in (*SCORES, "collection")]
         for rows in map(pa.table, self._scored(posts, [*columns, *self.rules.kept_columns.values()])):
             yield rows, batch_of(rows, self.rules)
 
@@ -149,7 +175,7 @@ class Scorer:
         groups, detected = groups_of(rows["collection"]), pa.array(batch.languages.codes).take(batch.languages.detected)
         columns = {"run_id": pa.repeat(self.run_id, len(rows)), "lang": pc.coalesce(rows["lang"], detected)}
         for annotator in (self.sentiment, *self.others):
-            columns |= annotator.annotate(batch, groups, self._models)
+            columns |= annotator.annotate(batch, groups, self._models, columns)
         return columns
 
     @functools.cached_property

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from tollspark.core.schemas import ROW_KEY, SHORT_ID, STAGING
+from tollspark.core.schemas import DETAILS, ROW_KEY, SHORT_ID, STAGING
 from tollspark.core.subjects import SEPARATOR
 from tollspark.fs.files import file_system
 from tollspark.inputs.cleaning import MARKERS, POSTS, REJECT_SCHEMA, REJECTS
@@ -176,7 +176,7 @@ def settle(posts: DataFrame, role: str, tables: Tables, has_bare: bool, numbered
 def _number_bare_posts(posts: DataFrame, role: str) -> DataFrame:
     """Equal rows of one table are separate posts. The nth of them is the nth in an overlapping table too."""
     details = [name for name in posts.columns if name.startswith("kept_")]
-    order = [*["label"] * (role == "sources"), "lang", *details, "file", "position"]
+    order = [*["label"] * (role == "sources"), "lang", *details, *DETAILS, "file", "position"]
     nth = F.row_number().over(Window.partitionBy(*_KEY, F.lower("subject"), "table").orderBy(*order))
     return _with_ending(posts, F.when(F.col("bare") & (nth > 1), _digest(nth)))
 
@@ -283,6 +283,7 @@ def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
         "source_id",
         "is_repost DESC",
         "subject",
+        "reach DESC",
         *details,
         "text",
         "former_id",

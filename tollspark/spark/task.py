@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
+from tollspark.analysis.mentions import SOURCE_COLUMNS
 from tollspark.analysis.sums import SAMPLE_SCHEMA, SUMS_SCHEMA, merge_sums, sums_of
 from tollspark.fs.base import FileSystem
 from tollspark.inputs.cleaning import MARKERS, POSTS, REJECT_SCHEMA, REJECTS, Cleaner, Rules
@@ -40,8 +41,9 @@ def process(parts: Iterable[PostsPart], scorer: Scorer | None) -> Steps:
     with threadpool_limits(1):
         for part in parts:
             if scorer and summary:
-                reused = scorer.reuse(part)
-                summary.add(scorer.part_for(part), scorer.write(part) if reused is None else reused)
+                rows = scorer.write(part) if (reused := scorer.reuse(part)) is None else reused
+                scorer.write_mentions(scorer.part_for(part), rows.to_batches())
+                summary.add(scorer.part_for(part), rows)
             yield
     if summary:
         summary.save()
@@ -163,5 +165,6 @@ def summarise(parts: Iterable[Part], scorer: Scorer) -> Steps:
     for part in parts:
         for batch in part.batches(scorer.summary_columns):
             summary.add(part, scorer.summarised(pa.table(batch)))
+        scorer.write_mentions(part, part.batches(SOURCE_COLUMNS))
         yield
     summary.save()

@@ -18,7 +18,7 @@ from pyspark.sql import Row as SparkRow
 from pyspark.sql import functions as F
 
 from tollspark.core.errors import InputError, some
-from tollspark.core.scale import Scale
+from tollspark.core.scale import IRRELEVANT, IRRELEVANT_RANK, Scale
 from tollspark.core.schemas import ID_ENDINGS, SUBJECT_COLUMNS, Row
 from tollspark.core.subjects import Subjects
 from tollspark.inputs.columns import choose
@@ -30,6 +30,7 @@ from tollspark.spark.queries import scores_of
 from tollspark.spark.sample import first_posts_of, settle_votes
 from tollspark.spark.tables import quoted
 from tollspark.store.answers import MAX_LOADED, StoredAnswers
+from tollspark.store.cache import Ref
 from tollspark.store.labels import (
     POST_COLUMNS,
     StoredLabels,
@@ -72,7 +73,7 @@ def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[
 
     Labels that the folder lacks join `job.new_labels`, and the random ones join `job.draws`.
     """
-    labels, textless, some_unknown = _ask_people(job, posts, job.scale)
+    labels, irrelevant, textless, some_unknown = _ask_people(job, posts, job.scale)
     tables = [_ask_table(job, posts, path) for path in job.config.outside.tables]
     for name, shares in job.config.known_shares.items():
         if len(shares) != len(job.scale) or not any(abs(sum(shares) / whole - 1) <= 0.025 for whole in (1, 100)):
@@ -89,11 +90,18 @@ def with_answers(job: Job, posts: Posts, targets: Mapping[str, Target]) -> dict[
             target,
             labels=job.cache.add_value(labels[name]) if name in labels else None,
             scores=tuple(job.cache.add_value(table[name]) for table in tables),
+            irrelevant=_texts_of(job, posts, irrelevant.get(name, [])),
+            irrelevant_keys=frozenset(row["text_key"] for row in irrelevant.get(name, [])),
             textless=frozenset(textless.get(name, ())),
             has_lost_labels=some_unknown,
         )
         for name, target in targets.items()
     }
+
+
+def _texts_of(job: Job, posts: Posts, labels: list[Row]) -> tuple[Ref[Sample], ...]:
+    rows = _with_texts(list({row["text_key"]: row for row in labels}.values())[:_LEARNED_ANSWERS], posts)
+    return (job.cache.add_value(sample_of(sorted(rows, key=text_of), posts.subjects)),) if rows else ()
 
 
 def _ask_table(job: Job, targets: Posts, path: str) -> dict[str, Answers]:
@@ -119,8 +127,10 @@ def _ask_table(job: Job, targets: Posts, path: str) -> dict[str, Answers]:
     return {name: score_table(path, sorted(own), job.config.seed) for name, own in found.items()}
 
 
-def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answers], dict[str, set[int]], bool]:
-    """Each target's labelled posts and its `textless` labels, and whether some given labels name no post."""
+def _ask_people(
+    job: Job, targets: Posts, scale: Scale
+) -> tuple[dict[str, Answers], dict[str, list[Row]], dict[str, set[int]], bool]:
+    """Each target's labelled posts, its irrelevant ones and its `textless` labels, and whether some given labels name no post."""
     (store := StoredLabels(job.output)).upgrade()
     as_given = store.current()
     inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})
@@ -140,10 +150,10 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
 
     textless = defaultdict(set)
     for row in itertools.chain.from_iterable((by_text(stored) | by_text(job.new_labels)).values()):
-        if row["text"] is None:
+        if row["text"] is None and scale.verdict_of(row["label"]) != IRRELEVANT_RANK:
             textless[row["collection"]].add(row["text_key"])
     rows = itertools.chain.from_iterable((by_text(stored) | by_text(given)).values())
-    labels = _with_texts([row for row in rows if row["collection"] in targets.ingested.collections], targets)
+    labels = [row for row in rows if row["collection"] in targets.ingested.collections]
     if lost := [row for row in labels if row["label"] is None]:
         job.warnings.append(
             f"{len(lost):,} stored labels were given on the scale {lost[0]['scale']}, have no sure place on "
@@ -151,13 +161,17 @@ def _ask_people(job: Job, targets: Posts, scale: Scale) -> tuple[dict[str, Answe
         )
     labels += _from_targets(job, targets, scale) if job.config.labels.from_targets else []
 
-    by_target = defaultdict(list)
+    by_target, irrelevant = defaultdict(list), defaultdict(list)
+    for own in by_text(labels).values():  # A text that someone gave a sentiment is about its target.
+        if all(scale.verdict_of(row["label"]) == IRRELEVANT_RANK for row in own):
+            irrelevant[own[0]["collection"]].append(own[0])
+    labels = _with_texts([row for row in labels if scale.rank_of(row["label"]) is not None], targets)
     about = targets.subjects.with_aliases(*([row[name] for row in labels] for name in SUBJECT_COLUMNS))
     for row, subject in zip(labels, about or [""] * len(labels), strict=True):
         if (rank := scale.rank_of(row["label"])) is not None:
             by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
     note_draws(job, labels)
-    return {name: _settled(own, len(scale)) for name, own in by_target.items()}, textless, some_unknown
+    return {name: _settled(own, len(scale)) for name, own in by_target.items()}, irrelevant, textless, some_unknown
 
 
 def note_draws(job: Job, labels: Iterable[Row]) -> None:
@@ -185,12 +199,17 @@ def with_stored_answers(
     store, found = StoredAnswers(job.output), dict(targets)
     for name, target in targets.items():
         rows, bias = stored_answers(job, store, name, teachers.get(name))
+        if off := [row for row in rows if row["label"] == IRRELEVANT and job.scale.rank_of(IRRELEVANT) is None]:
+            keys = frozenset(row["text_key"] for row in off)
+            rows = [row for row in rows if row["text_key"] not in keys]
+            irrelevant = target.irrelevant + _texts_of(job, posts, off)
+            found[name] = target = replace(target, irrelevant=irrelevant, irrelevant_answers=keys)
         note_draws(job, rows)
         if not (by_key := {row["text_key"]: row for row in sorted(rows, key=lambda row: row["random"])}):
             continue
         latest = [by_key[key] for key in list(dict.fromkeys(row["text_key"] for row in rows))[:_LEARNED_ANSWERS]]
         latest = sorted(_with_texts(latest, posts), key=lambda row: row["text_key"])
-        ranks = {key: job.scale.values.index(row["label"]) for key, row in sorted(by_key.items())}
+        ranks = {key: job.scale.verdict_of(row["label"]) or 0 for key, row in sorted(by_key.items())}
         sample = sample_of(latest, posts.subjects, [ranks[row["text_key"]] for row in latest])
         answers = Answers(posts=sample, random=np.array([row["random"] for row in latest], bool), bias=bias)
         standing = Standing(np.array(list(ranks), np.int64), np.array(list(ranks.values()), np.int64))
@@ -208,10 +227,7 @@ def with_stored_answers(
 def stored_answers(job: Job, store: StoredAnswers, name: str, teacher: str | None) -> tuple[list[Row], float]:
     """One teacher's answers with a label, the latest first, and their bias."""
     rows = list(itertools.islice(store.newest(name), MAX_LOADED))
-    ranks = [job.scale.rank_of(on_scale(row, job.scale)["label"]) if row["label"] else None for row in rows]
-    rows = [
-        row | {"label": None if rank is None else job.scale.values[rank]} for row, rank in zip(rows, ranks, strict=True)
-    ]
+    rows = [on_scale(row, job.scale) if row["label"] else row for row in rows]
     with_labels = [row["teacher"] for row in rows if row["label"] is not None]
     teacher = teacher if teacher in with_labels else next(iter(with_labels), None)
     rows = [row for row in rows if row["teacher"] == teacher and row["label"] is not None]
@@ -245,7 +261,7 @@ def _given(job: Job, targets: Posts, scale: Scale, stored: Sequence[Row]) -> tup
     job.warnings += warnings
     return [
         {name: match.post[name] for name in POST_COLUMNS}
-        | {"label": str(scale.values[match.rank])}
+        | {"label": scale.spelling_of(match.rank)}
         | {"random": match.part == RANDOM if match.part else config.labels.random}
         for match in matches
     ], bool(missing)
@@ -331,7 +347,7 @@ def _from_targets(job: Job, targets: Posts, scale: Scale) -> list[Row]:
     first = first_posts_of(own, sizes, limit, job.config.seed)
     rows = first.select(*POST_COLUMNS, "label").limit(MAX_LABELS + 1).collect()
     require_few(len(rows))
-    if unusable := sum(scale.rank_of(row.label) is None for row in rows):
+    if unusable := sum(scale.verdict_of(row.label) is None for row in rows):
         job.warnings.append(f"{unusable:,} target labels are not on the scale {list(scale.values)}, and were not used.")
     return [post_of(row) | {"random": job.config.labels.random} for row in rows]
 

@@ -8,7 +8,9 @@ from tollspark.core.errors import InputError, some
 from tollspark.core.progress import Progress
 from tollspark.core.scale import Scale, starter_scale
 from tollspark.core.settings import METHOD_VERSION, Method
+from tollspark.model.own_words import OwnWords
 from tollspark.model.predictor import TargetModel
+from tollspark.model.relevance import Relevance
 from tollspark.model.views import view_class
 from tollspark.spark.executor import Executor
 from tollspark.spark.job import Job
@@ -196,25 +198,40 @@ def assign_models(job: Job, training: Training, learned: Mapping[str, ModelRefs]
             continue
         target = training.targets[name]
         sizes = {"n_posts": target.sample.n_posts, "left_out": target.left_out, "n_answers": target.n_answers}
+        refs = _with_additions(job.cache, refs, target.own_words, target.relevance)
         own = entry(refs, basis=target.basis, revisions=revisions, **sizes)
         status = "replaced" if target.last else "new"
         job.models[name] = Assignment(own, refs.reader(job.cache), status, target.reason, target.last)
     if job.failed and not job.models:
         raise RuntimeError(f"No target could be modelled. The first cause: {next(iter(job.failed.values()))}")
     job.models, refs = dict(sorted(job.models.items())), learn_fallback(training)
+    refs = _with_additions(job.cache, refs, job.config.lexicon.of(""), None)
     job.fallback = Assignment(entry(refs), refs.reader(job.cache), "pooled")
     _note_sources(job, [assignment.entry for assignment in job.models.values()])
+
+
+def _with_additions(
+    cache: Cache, refs: ModelRefs, words: Mapping[str, str], relevance: Ref[Relevance] | None
+) -> ModelRefs:
+    """The model with the team's own words and its filter, which no step of training reads."""
+    if not (words or relevance):
+        return refs
+    added = {"own_words": OwnWords(dict(words)) if words else None, "relevance": relevance and cache.load(relevance)}
+    return replace(refs, model=cache.add_value(replace(cache.load(refs.model), **added)))  # type: ignore[arg-type]
 
 
 def let_answers_stand(job: Job, targets: Mapping[str, Target]) -> None:
     """Give each model all of a language model's answers, also those that it has not learned from."""
     for name, assignment in job.models.items():
-        if (standing := targets[name].standing) is None:
+        if not ((target := targets[name]).standing or target.relevance):
             continue
-        entry, answers = assignment.entry, job.cache.load(standing)
-        model = unpack(assignment.read(entry.model_id), TargetModel, subclass=view_class)
-        if model.answers is None or pack(model.answers) != pack(answers):
-            ref = job.cache.add_value(replace(model, answers=answers))
+        entry, content = assignment.entry, assignment.read(assignment.entry.model_id)
+        model = unpack(content, TargetModel, subclass=view_class)
+        now = replace(model, answers=job.cache.load(target.standing)) if target.standing else model
+        if model.relevance and target.relevance:
+            now = replace(now, relevance=replace(model.relevance, keys=job.cache.load(target.relevance).keys))
+        if pack(now) != pack(model):
+            ref = job.cache.add_value(now)
             entry = entry.model_copy(update={"model_id": ref.key, "fitted_id": entry.fit})
             read = functools.partial(_read, job.cache, ref, assignment.read)
             job.models[name] = replace(assignment, entry=entry, read=read)

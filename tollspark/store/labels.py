@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tollspark.core.errors import InputError, require_readable
-from tollspark.core.scale import Scale
+from tollspark.core.scale import IRRELEVANT, IRRELEVANT_RANK, Scale
 from tollspark.core.schemas import SUBJECT_COLUMNS, TIME, Row
 from tollspark.store.output import RUN_ID, Output, start_of
 from tollspark.store.run import RunFolder, parquet_bytes
@@ -117,6 +117,8 @@ class StoredLabels:
 
 def on_scale(row: Row, scale: Scale) -> Row:
     """The label as this scale spells its class, or None. A number means nothing without the scale that it was on."""
+    if scale.verdict_of(row["label"]) == IRRELEVANT_RANK and row["label"] == IRRELEVANT:
+        return row
     then, rank = Scale.of(row["scale"]) if row["scale"] else scale, scale.rank_of(row["label"])
     ends = {(one.values[0], one.values[-1]) for one in (then, scale)}
     if scale.has_classes_of(then):

@@ -32,7 +32,7 @@ _NEWEST = (
 )
 HELPER_COLUMNS = (NAME, OWN_ID, *_NEWEST)
 
-VIEWS_VERSION = 2
+VIEWS_VERSION = 3
 
 _HEADER = f"-- tollspark views, format version {VIEWS_VERSION}. Each run rewrites this file.\n"
 _SCORES = {field.name: sql_type(field.type) for field in table_schema(SCORES) if field.name != "label"}
@@ -94,6 +94,8 @@ CREATE OR REPLACE TEMPORARY VIEW tollspark_named AS
   {named_sql("tollspark_history")};
 CREATE OR REPLACE TEMPORARY VIEW tollspark_current AS
   {current_sql("tollspark_named", ", ".join([*types, "label", "as_of", "stale"]))};
+CREATE OR REPLACE TEMPORARY VIEW tollspark_mentions AS
+  {_mentions_sql("explode", scale, 0)};
 """
 
 
@@ -108,7 +110,8 @@ CREATE OR REPLACE VIEW tollspark_history AS
          r.as_of, list_contains(r.stale, s.collection) AS stale
   FROM (
     SELECT * FROM read_parquet({quoted("runs/*/scores/*.parquet")}, union_by_name = true, hive_partitioning = false)
-    UNION ALL BY NAME SELECT NULL::VARCHAR AS former_id, NULL::VARCHAR AS post_key, NULL::BOOLEAN AS is_repost
+    UNION ALL BY NAME SELECT NULL::VARCHAR AS former_id, NULL::VARCHAR AS post_key, NULL::BOOLEAN AS is_repost,
+      NULL::STRUCT(theme VARCHAR, label_rank INT, confidence FLOAT)[] AS theme_labels
     WHERE false
   ) s
   JOIN tollspark_runs r ON s.run_id = r.run_id;
@@ -116,7 +119,17 @@ CREATE OR REPLACE VIEW tollspark_named AS
   {named_sql("tollspark_history")};
 CREATE OR REPLACE VIEW tollspark_current AS
   {current_sql("tollspark_named", f"* EXCLUDE ({', '.join(HELPER_COLUMNS)})")};
+CREATE OR REPLACE VIEW tollspark_mentions AS
+  {_mentions_sql("unnest", scale, 1)};
 """
+
+
+def _mentions_sql(explode: str, scale: Scale, first_index: int) -> str:
+    return f"""SELECT s.run_id, s.collection, s.id, s.m.theme AS theme,
+    try_cast(r.scale[s.m.label_rank + {first_index}] AS {sql_type(scale.arrow_type)}) AS label,
+    s.m.label_rank AS label_rank, s.m.confidence AS confidence, s.status, s.created_at
+  FROM (SELECT run_id, collection, id, status, created_at, {explode}(theme_labels) AS m FROM tollspark_current) s
+  JOIN tollspark_runs r ON s.run_id = r.run_id"""
 
 
 def history_views(output: Output, run: RunFolder) -> tuple[str, str]:

@@ -4,7 +4,7 @@ Each token adds its word, the pair it ends, its word's character 3- to 5-grams a
 divided by the square root of the post's token count. No corpus changes the space, so any two models can be summed.
 
 Version 1 reads the tokens as they are. Version 2 first makes spellings plain, joins idioms and marks names. It has
-a larger lexicon, whose roles also turn on the finer rules of negation.
+a larger lexicon, whose roles also turn on the finer rules of negation. Version 3 adds idioms.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,7 @@ from tollspark.text.spelling import respelt, unstyled, with_idioms
 from tollspark.text.strings import Texts, as_arrow
 from tollspark.text.tokens import WORD, Tokens, post_keys, tokenize
 
-FEATURE_VERSION = 2
+FEATURE_VERSION = 3
 """The version that new models use. Every earlier one can still be read."""
 
 # Columns: the intercept, the post's brevity, sums of valence, then three hashed blocks.

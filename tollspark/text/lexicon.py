@@ -139,8 +139,8 @@ def _alternatives(pattern: str) -> Iterator[str]:
         yield from (pattern.strip(), re.sub(r"(?<=\w)'", "", pattern.strip()))
 
 
-def _additions() -> Iterator[tuple[str, Entry]]:
-    for line in data_lines("entries.txt"):
+def _additions(version: int) -> Iterator[tuple[str, Entry]]:
+    for line in (line for name in ("entries.txt", "entries_3.txt")[: version - 1] for line in data_lines(name)):
         if line.startswith("["):
             fields = line.strip("[]").split()
             numbers = [float(field) for field in fields if field not in _ROLE_NAMES]
@@ -155,7 +155,7 @@ def entries(version: int) -> dict[str, Entry]:
     grammar = dict.fromkeys(NEGATORS, Entry(0, 0, NEGATOR)) | dict.fromkeys(CLAUSE_ENDS, Entry(0, 0, CLAUSE_END))
     if version == 1:
         return grammar | {word: Entry(valence, valence, 0) for word, valence in valences().items()}
-    found = dict(_additions()) | dict.fromkeys(sorted(NEGATORS), Entry(0, 0, NEGATOR))
+    found = dict(_additions(version)) | dict.fromkeys(sorted(NEGATORS), Entry(0, 0, NEGATOR))
     for word, valence in valences().items():
         if word.replace("'", "").isalnum():
             found.setdefault(word, Entry(valence, _negated(valence), 0))

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.subjects import SEPARATOR
 from tollspark.text.compiled import compiled
-from tollspark.text.lexicon import BOUNDARY, COMPARISON, POLAR, PRONOUN, TURN, WEAK_BOUNDARY
+from tollspark.text.lexicon import BOUNDARY, COMPARISON, POLAR, PRONOUN, TURN, WEAK_BOUNDARY, lexicon
 from tollspark.text.spelling import replace_spans, single_tokens, unknown_words
 from tollspark.text.strings import Texts, as_arrow
 from tollspark.text.tokens import HANDLE, PLACEHOLDER, Tokens, tokenize, unstyled_table
@@ -184,6 +184,53 @@ def _clause(words: np.ndarray, roles: np.ndarray, marks: np.ndarray, start: int,
         size = 0 if role & (BOUNDARY | WEAK_BOUNDARY) else size + 1
         held |= marks[words[token]] & (-1 if size <= LEADING_WORDS else ~_UNKNOWN)
     return last, held
+
+
+def clauses_around(
+    tokens: Tokens, posts: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first and the end token (2, n) of the clauses round some spans (n,): cut at weak boundaries too, and not.
+
+    An empty span gets its whole post.
+    """
+    known = lexicon(2)
+    roles = known.roles[known.table.places(tokens)] | BOUNDARY * (tokens.hashes == tokenize(["\u3002"]).hashes[0])
+    marks = np.zeros(len(roles), np.int64)
+    found = [
+        _around(*tokens[:2], own.astype(np.int32), marks, posts, starts, ends)
+        for own in (roles, roles & ~WEAK_BOUNDARY)
+    ]
+    return np.array([one[0] for one in found]), np.array([one[1] for one in found])
+
+
+@compiled
+def _around(
+    post_starts: np.ndarray,
+    words: np.ndarray,
+    roles: np.ndarray,
+    marks: np.ndarray,
+    posts: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+) -> np.ndarray:
+    found, first, end = np.empty((2, len(posts)), np.int64), 0, 0
+    for span in range(len(posts)):
+        opening, last = post_starts[posts[span]], post_starts[posts[span] + 1]
+        # Spans come in order, so the search goes on from the last one's clause, and long posts take linear time.
+        if not opening <= first <= starts[span] or end <= first:
+            first = end = opening
+        while end <= starts[span] < ends[span]:
+            first, end = end, _clause(words, roles, marks, end, last)[0]
+        start, stop = first, end
+        while stop < ends[span]:
+            stop = _clause(words, roles, marks, stop, last)[0]
+        while start < starts[span] and roles[words[start]] & (BOUNDARY | WEAK_BOUNDARY):
+            start += 1
+        # What is left after a closing mark is no further clause.
+        if ends[span] == starts[span] or (first == opening and stop + 1 >= last):
+            start, stop = opening, last
+        found[0, span], found[1, span] = start, stop
+    return found
 
 
 @compiled

@@ -10,11 +10,13 @@ import pyarrow.compute as pc
 from sklearn.preprocessing import normalize
 
 from tollspark.core.errors import InputError
+from tollspark.core.scale import IRRELEVANT
 from tollspark.core.spreadsheets import write_csv, write_xlsx
 from tollspark.fs.base import FileInfo
 from tollspark.fs.files import file_system
 from tollspark.inputs.paths import ResolvedInput, matches
 from tollspark.inputs.settings import InputSettings, InputSpec
+from tollspark.store.models import Models
 from tollspark.store.run import RunFolder
 from tollspark.text.features import FIRST_GRAM, N_FEATURES
 from tollspark.text.product import ColumnIndex
@@ -66,9 +68,12 @@ def choose_posts(
     if not has_texts(run):
         raise InputError(f"{run.folder} holds no texts to label. Run again with output.text = true.")
     labelled = _labelled(run, done)
+    for name in names:
+        relevance = Models.of(run).target(run.manifest.models[name].model_id).relevance
+        labelled.setdefault(name, []).extend(relevance.keys.tolist() if relevance else ())
     chosen = []
     for name, pool in _pools(run, names, n_random + _POOL * n_informative, labelled):
-        rest = pool.slice(n_random).filter(pc.field("status") == "ok")
+        rest = pool.slice(n_random).filter(pc.field("status").isin(["ok", "off_topic"]))
         parts = {RANDOM: pool.slice(0, n_random), INFORMATIVE: rest.take(_informative(rest, n_informative))}
         rows = [
             (f"{part}-{reference(name, lasting_id(post))}", post.get("subject"), post["text"])
@@ -174,7 +179,7 @@ def write_sheet(path: str, chosen: Sequence[ChosenPosts], scale: Sequence[object
     )
     content = io.BytesIO()
     if path.lower().endswith(".xlsx"):
-        write_xlsx(content, header, rows, widths=_WIDTHS, choices={"label": [*scale, "skip"]})
+        write_xlsx(content, header, rows, widths=_WIDTHS, choices={"label": [*scale, IRRELEVANT, "skip"]})
     else:
         text = io.StringIO(newline="")
         write_csv(text, header, rows)

@@ -91,7 +91,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Match:
-    """A post with the rank of its label on the scale, and the part of the sample that it came from, if any."""
+    """A post with the rank of its label as `Scale.verdict_of` gives it, and the part of the sample that it came from, if any."""
 
     post: Post
     rank: int
@@ -212,7 +212,7 @@ def without_repeated(
         for post in found:
             texts[post["collection"], post.get("subject")].add(post["text_key"])
         if rank is not None and any(map(is_numbered, found)) and max(map(len, texts.values())) > 1:
-            if not any(post.get("label") == str(scale.values[rank]) for post in found):
+            if not any(post.get("label") == scale.spelling_of(rank) for post in found):
                 raise InputError(
                     f"--labels has the id {label.id!r}, which is a row number and names several posts of "
                     f"{found[0]['collection']}. Add a `text` column to the labels, or give each post's `post_key` from "
@@ -237,9 +237,9 @@ def _label_map(settings: InputSettings) -> dict[str | None, Any]:
 def _rank(label: Label, scale: Scale, label_map: Mapping[str | None, Any]) -> int | None:
     """A sample is labelled on the run's scale, while other files may use the labels that the inputs do."""
     value = unguard(label.value)
-    if label.part and (rank := scale.rank_of(value)) is not None:
+    if label.part and (rank := scale.verdict_of(value)) is not None:
         return rank
-    return scale.rank_of(label_map.get(canonical(value), value))
+    return scale.verdict_of(label_map.get(canonical(value), value))
 
 
 def _closest(label: Label, subject: str | None, posts: list[Post]) -> list[Post]:

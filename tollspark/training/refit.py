@@ -51,6 +51,8 @@ def fingerprints_of(training: Training, target: Target, scale: Scale) -> dict[st
         "overlap_changed": fingerprint(own) if own != shared else "",
         **({"members_changed": fingerprint(members, target.scores)} if training.has_views else {}),
         **({"teacher_changed": target.teacher} if target.teacher else {}),
+        **({"lexicon_changed": fingerprint(target.own_words)} if target.own_words else {}),
+        **({"filter_changed": target.filter_basis} if target.relevance else {}),
     }
 
 
@@ -126,6 +128,8 @@ def refit_reason(
     for reason, current in basis.items():
         if current and entry.basis.get(reason) != current:
             return reason
+    for reason in sorted({"lexicon_changed", "filter_changed"} & entry.basis.keys() - basis.keys()):
+        return reason
     if target.sample.n_posts >= settings.growth * entry.n_posts:
         return "grown"
     if not has_whole_model(holder, entry):

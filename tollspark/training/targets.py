@@ -15,12 +15,13 @@ from tollspark.encoder.runtime import EncoderSpec
 from tollspark.model.batch import Spec
 from tollspark.model.linear import Pooled
 from tollspark.model.predictor import Standing, TargetModel
+from tollspark.model.relevance import Relevance
 from tollspark.model.views import places_of
 from tollspark.store.cache import Cache, Ref
 from tollspark.store.run import RunFolder
 from tollspark.training.outside import Exported, read_exported
 from tollspark.training.profiles import STARTER_PREFIX, Selection, plan_members, profile_of
-from tollspark.training.sample import Answers, Sampled, Sources
+from tollspark.training.sample import Answers, Sample, Sampled, Sources
 from tollspark.training.search_terms import named_source
 from tollspark.training.tasks import Call, Task, TaskScheduler
 from tollspark.training.word_classifier import train_member, train_pooled
@@ -47,6 +48,14 @@ class Target:
     teacher: str = ""
     standing: Ref[Standing] | None = None
     scores: tuple[Ref[Answers], ...] = ()
+    irrelevant: tuple[Ref[Sample], ...] = ()
+    """The posts that are labelled so. People labelled those with these text keys, and a language model these."""
+    irrelevant_keys: frozenset[int] = frozenset()
+    irrelevant_answers: frozenset[int] = frozenset()
+    relevance: Ref[Relevance] | None = None
+    filter_basis: str = ""
+    """A fingerprint of what the user told its filter."""
+    own_words: Mapping[str, str] = field(default_factory=dict)
     textless: frozenset[int] = frozenset()
     """The text keys of its labels that are stored without their text."""
     has_lost_labels: bool = False

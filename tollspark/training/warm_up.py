@@ -3,7 +3,9 @@
 import numpy as np
 
 from tollspark.core.settings import Method
+from tollspark.model.mentions import Mentions
 from tollspark.text.hashes import crc32, hash_texts
+from tollspark.text.phrases import Phrases
 from tollspark.training.profiles import plan_members, profile_of
 from tollspark.training.sample import Sample, sample_order
 from tollspark.training.validation import unvalidated
@@ -22,6 +24,7 @@ def warm_up() -> None:
     selection = plan_members({"toy": profile}, profile, method.selection, method.members, method.seed)
     pooled = train_pooled([source], n_classes, len(source), method.members)
     member = train_member([source], source, n_classes, method.members)
+    Mentions.of(batch := source.batch(), Phrases([_WORDS]).find(batch.tokens, np.arange(len(source))))
     fit_target_model(source, pooled, "toy", [member], selection, unvalidated(method.transfer), method)
 
 

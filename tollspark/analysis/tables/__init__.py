@@ -12,12 +12,14 @@ from tollspark.analysis.tables.history import (
     HISTORY_THEMES,
     HISTORY_TRENDS,
 )
-from tollspark.analysis.tables.shares import PREVIOUS_SHARES, SHARES, SUBJECT_SHARES, THEMES, TRENDS
+from tollspark.analysis.tables.ratings import RATINGS
+from tollspark.analysis.tables.shares import PREVIOUS_SHARES, SHARES, SUBJECT_SHARES, TRENDS
 from tollspark.analysis.tables.summary import SUMMARY
+from tollspark.analysis.tables.themes import THEME_SHARES, THEME_TRENDS, THEMES
 from tollspark.core.schemas import LABEL, LARGE_TABLES, table_schema
 
 TABLES = [
-    *(SHARES, TRENDS, SUMMARY, SUBJECT_SHARES, GROUP_SHARES, COMPARISONS, THEMES),
+    *(SHARES, TRENDS, SUMMARY, SUBJECT_SHARES, GROUP_SHARES, COMPARISONS, THEMES, THEME_SHARES, THEME_TRENDS, RATINGS),
     *(EVENTS, HISTORY_BASELINE, HISTORY_DAYS, HISTORY_SHARES, HISTORY_TRENDS, HISTORY_THEMES),
     *(SIMILARITIES, MEMBERS, ROUNDS, WORDS, EXAMPLES, PREVIOUS_SHARES),
 ]

@@ -196,10 +196,15 @@ def _examples(target: ScoredTarget) -> Iterator[Row]:
     chosen |= dict.fromkeys([post for post in unsure if post not in chosen][:_DOUBTFUL_SHOWN], "doubtful")
     posts = posts.append_column("polarity", [polarity(ranks, posts["score"].to_numpy(), len(target.scale))])
     rows = posts.select(["id", "label_rank", "confidence", "polarity", "text"]).take(list(chosen)).to_pylist()
-    yield from (
-        row | {"kind": kind, "quotes": {row["id"]: row["text"]}}
-        for row, kind in zip(rows, chosen.values(), strict=True)
-    )
+    kinds, seen = list(chosen.values()), target.most_seen()
+    if len(seen):  # Where posts have a reach, those that most people saw stand for their class.
+        seen = target.once(ScoredTarget.examples)
+        ranks = seen["label_rank"].to_numpy()
+        seen = seen.append_column("polarity", [polarity(ranks, seen["score"].to_numpy(), len(target.scale))])
+        best = [post for rank in np.unique(ranks) for post in np.flatnonzero(ranks == rank)[:_TYPICAL_SHOWN]]
+        rows = seen.select(list(rows[0])).take(best).to_pylist() + rows[kinds.count("typical") :]
+        kinds = ["typical"] * len(best) + ["doubtful"] * kinds.count("doubtful")
+    yield from (row | {"kind": kind, "quotes": {row["id"]: row["text"]}} for row, kind in zip(rows, kinds, strict=True))
 
 
 EXAMPLES = Table(

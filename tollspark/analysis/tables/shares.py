@@ -1,6 +1,7 @@
-"""The estimated class shares of a run's posts, with their intervals: by target, day, subject, group and theme."""
+"""The estimated class shares of a run's posts, with their intervals: by target, day and subject."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,8 @@ from tollspark.analysis.copies import distinct_shares
 from tollspark.analysis.footing import baseline, previous_shares
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.sums import Aggregate
-from tollspark.core.schemas import COUNT, EXAMPLE_IDS, LABEL, NUMBER, ORDINAL, TEXT, Row
-from tollspark.model.decisions import class_signs
+from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, TEXT, Row
 from tollspark.model.shares import Tally, net_of
-from tollspark.model.themes import Themes
-from tollspark.text.tokens import tokenize
 
 CLASS_COLUMNS = {
     "label": LABEL,
@@ -24,7 +22,8 @@ CLASS_COLUMNS = {
 }
 _CHANGES, _NET = ("change", "change_low", "change_high"), ("net_sentiment", "net_sentiment_low", "net_sentiment_high")
 COLUMNS = CLASS_COLUMNS | dict.fromkeys(_CHANGES, NUMBER)
-DAILY_COLUMNS = {"day": pa.date32(), **COLUMNS, **dict.fromkeys(_NET, NUMBER)}
+NET_COLUMNS = dict.fromkeys(_NET, NUMBER)
+DAILY_COLUMNS = {"day": pa.date32(), **COLUMNS, **NET_COLUMNS}
 
 PREVIOUS_SHARES = Table(
     "diagnostics/previous_shares",
@@ -34,19 +33,8 @@ PREVIOUS_SHARES = Table(
 )
 """The shares of the run before, which the report compares with even after that run is pruned."""
 
-_EXAMPLES = 3
-# A post of a few words matches its theme best, and shows the least of it.
-_FULL_TOKENS = 18
-_COLUMNS = {
-    "theme": TEXT,
-    "kind": TEXT,
-    "words": pa.list_(TEXT),
-    "n_posts": COUNT,
-    "share_of_posts": NUMBER,
-    **dict.fromkeys(("shares", "low", "high"), pa.list_(NUMBER)),
-    **dict.fromkeys(("net_sentiment", "negative_share", "part_of_negative"), NUMBER),
-    EXAMPLE_IDS: pa.list_(TEXT),
-}
+_WEIGHTED = ("weighted_share", "weighted_low", "weighted_high")
+_REACH_COLUMNS = {**dict.fromkeys(_WEIGHTED, NUMBER), "reach": COUNT, "top_post_share": NUMBER}
 
 
 class Group(NamedTuple):
@@ -70,21 +58,42 @@ def share_rows(target: ScoredTarget, groups: Sequence[Group], within: Tally | No
             yield group.name | dict(zip(COLUMNS, values, strict=True)) | net
 
 
+def _weighted(target: ScoredTarget, days: Iterable[date | None], within: Aggregate) -> list[Row]:
+    """For each class, its share of the reach on these days.
+
+    A group counts as its effective number of posts, so one viral post widens the interval and moves the share little.
+    """
+    by_day = target.aggregate.reach
+    if not (own := [by_day[day] for day in days if day in by_day]) or not any(one.top for one in by_day.values()):
+        return [{}] * len(target.scale)
+    reach = sum(own[1:], own[0])
+    facts = {"reach": reach.total, "top_post_share": (reach.top + 1) / reach.total}
+    ends = np.stack(target.model.estimator.estimate(reach.tally, within.tally), 1)
+    return [facts | dict(zip(_WEIGHTED, values, strict=True)) for values in ends]
+
+
 def _shares(target: ScoredTarget) -> Iterator[Row]:
-    distinct = distinct_shares(target)
+    distinct, weighted = distinct_shares(target), _weighted(target, target.aggregate.reach, target.aggregate.whole)
     for row in share_rows(target, [Group({}, target.aggregate.total)]):
-        yield row | {"distinct_share": None if distinct is None else distinct[row["label_rank"]]}
+        yield (
+            row
+            | weighted[row["label_rank"]]
+            | {"distinct_share": None if distinct is None else distinct[row["label_rank"]]}
+        )
 
 
-SHARES = Table("shares", COLUMNS | {"distinct_share": NUMBER}, _shares)
+SHARES = Table("shares", COLUMNS | {"distinct_share": NUMBER} | _REACH_COLUMNS, _shares)
 """One row per target and class: its estimated share, with an interval."""
 
 
 def _trends(target: ScoredTarget) -> Iterator[Row]:
-    return share_rows(target, [Group({"day": day}, target.aggregate.on(day)) for day in sorted(target.aggregate.days)])
+    days = {day: target.aggregate.on(day) for day in sorted(target.aggregate.days)}
+    weighted = {day: _weighted(target, [day], target.aggregate.days[day]) for day in days}
+    for row in share_rows(target, [Group({"day": day}, sums) for day, sums in days.items()]):
+        yield row | weighted[row["day"]][row["label_rank"]]
 
 
-TRENDS = Table("trends", DAILY_COLUMNS, _trends)
+TRENDS = Table("trends", DAILY_COLUMNS | _REACH_COLUMNS, _trends)
 """One row per target, day and class: the shares of that day's posts."""
 
 
@@ -95,43 +104,3 @@ def _subject_shares(target: ScoredTarget) -> Iterator[Row]:
 
 SUBJECT_SHARES = Table("subject_shares", {"subject": TEXT, **COLUMNS}, _subject_shares)
 """One row per target, subject and class: the shares among the posts about that subject."""
-
-
-def _rows(target: ScoredTarget) -> Iterator[Row]:
-    if (themes := target.themes) is None:
-        return
-    aggregate, signs, rows = target.aggregate, class_signs(len(target.scale)), list[Row]()
-    kinds = ["keywords"] * len(themes.keywords) + ["learned"] * themes.n_fitted
-    kinds += ["added"] * (len(themes.names) - len(kinds)) + ["other"]
-    examples, whole = _typical_posts(target, themes), target.aggregate.whole.tally
-    for name, kind, words, quotes in zip(themes.labels, kinds, [*themes.words, []], examples, strict=True):
-        sums = aggregate.themes.get(name, Aggregate.empty(len(signs)))
-        row: Row = {"theme": name, "kind": kind, "words": words, "n_posts": aggregate.by_theme[name], "negative": 0}
-        if counted := sums.counts.sum():
-            shares, low, high = target.model.estimator.estimate(sums.tally, whole)
-            negative = shares[signs < 0].sum()
-            row |= {"shares": shares, "low": low, "high": high, "net_sentiment": shares @ signs}
-            row |= {"negative_share": negative, "negative": negative * counted}
-        rows.append(row | {EXAMPLE_IDS: list(quotes), "quotes": quotes})
-    n_posts, n_negative = aggregate.by_status.total(), sum(row["negative"] for row in rows)
-    for row in sorted(rows, key=lambda row: (row["kind"] == "other", -row["n_posts"])):
-        part = row["negative"] / n_negative if n_negative else None
-        yield row | {"share_of_posts": row["n_posts"] / n_posts, "part_of_negative": part}
-
-
-def _typical_posts(target: ScoredTarget, themes: Themes) -> Iterator[dict[str, str]]:
-    """For each theme, the texts by id of distinct posts that match it well and have its most frequent label."""
-    posts = target.sample().sort_by([("text_key", "ascending"), ("id", "ascending")])
-    posts = posts.take(np.unique(posts["text_key"].to_numpy(), return_index=True)[1])
-    tokens, ranks = tokenize(posts["text"]), posts["label_rank"].to_numpy()
-    places, match = themes.assign(tokens)
-    merit = match * np.minimum(np.diff(tokens.post_starts) / _FULL_TOKENS, 1) * posts["confidence"].to_numpy()
-    for place in range(len(themes.names)):
-        own = np.flatnonzero(places == place)
-        usual = ranks[own] == np.bincount(ranks[own], minlength=1).argmax()
-        chosen = posts.select(["id", "text"]).take(own[np.lexsort((-merit[own], ~usual))[:_EXAMPLES]])
-        yield {post["id"]: post["text"] for post in chosen.to_pylist()}
-    yield {}
-
-
-THEMES = Table("themes", _COLUMNS, _rows)

@@ -33,7 +33,8 @@ _MULTILINGUAL = "tollspark run ... --set encoder.model=sentence-transformers/par
 _FEW_POSTS, _MUCH_OTHER_LANGUAGE = 100, 0.1
 _COLUMNS = {
     **dict.fromkeys(("status", "error", "scored_in"), TEXT),
-    **dict.fromkeys(("n_posts", "n_unsupported_language", "n_no_known_words", "n_given_labels", "n_answers"), COUNT),
+    **dict.fromkeys(("n_posts", "n_unsupported_language", "n_no_known_words", "n_off_topic"), COUNT),
+    **dict.fromkeys(("n_given_labels", "n_answers"), COUNT),
     "newest_post": TIME,
     **dict.fromkeys(("net_sentiment", "share_change", "expected_accuracy"), NUMBER),
     "warnings": pa.list_(TEXT),
@@ -164,6 +165,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "n_posts": n_posts,
         "n_unsupported_language": other_language,
         "n_no_known_words": unknown,
+        "n_off_topic": aggregate.by_status["off_topic"],
         "n_given_labels": len(model.user_keys),
         "n_answers": n_answers,
         "newest_post": aggregate.newest,

@@ -85,6 +85,7 @@ class Mastodon(Layout):
 
     name, signature, formats, fixed, textless = "Mastodon", ("content",), JSON, True, True
     fields = {"text": "content", "id": "uri", "created_at": "created_at"}
+    engagement = "favourites_count"
 
     def matches(self, record: Record, context: Context) -> bool:
         """Look for a key that only a status has, since `content` is a common name."""
@@ -102,6 +103,7 @@ class Mastodon(Layout):
 
 class _Reddit(Layout):
     textless, html = True, False
+    engagement = "score|ups"
 
     def own_columns(self, names: Iterable[str], plan: FilePlan) -> dict[str, str]:
         """Never take `score`, which counts votes, for the label."""
@@ -168,6 +170,7 @@ class YouTubeApi(Layout):
 
     name, signature, formats, html = "YouTube API", ("snippet",), JSON, False
     fields = {"text": "snippet.textOriginal", "id": "id", "created_at": "snippet.publishedAt"}
+    engagement = "snippet.topLevelComment.snippet.likeCount"
 
     def matches(self, record: Record, context: Context) -> bool:
         """Pass over videos and channels, which have a snippet too."""
@@ -199,3 +202,4 @@ class YouTubeDownloader(Layout):
 
     name, signature, html = "youtube-comment-downloader", ("cid", "text", "votes"), False
     fields = {"id": "cid", "created_at": "time_parsed|"}
+    engagement = "votes"

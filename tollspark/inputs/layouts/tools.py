@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tollspark.core.schemas import has_own
+from tollspark.core.schemas import DETAILS, has_own
 from tollspark.inputs.columns import choose
 from tollspark.inputs.file_plan import (
     JSON,
@@ -31,7 +31,7 @@ class IngestedPosts(Layout):
     def columns(self, names: Sequence[str], plan: FilePlan) -> dict[str, str]:
         """Give the table's own columns, since the user's mapping was meant for the files that it came from."""
         subject = "subject" if has_own(names, "subject") else plan.wishes.get("subject")
-        own = {name: name for name in ("source_id", "former_id", "post_key") if has_own(names, name)}
+        own = {name: name for name in ("source_id", "former_id", "post_key", *DETAILS) if has_own(names, name)}
         return choose(names, Columns(text="text", id="id", subject=subject), plan.keep) | own
 
 
@@ -108,6 +108,7 @@ class ZeeschuimerX(Layout):
         "text": f"{_LONG}|{_SHORT}", "id": "rest_id", "created_at": "legacy.created_at", "lang": "legacy.lang",
         "is_repost": "legacy.retweeted_status_result.result",
     }  # fmt: skip
+    engagement = "views.count|legacy.favorite_count"
 
     def records(self, value: Record, plan: FilePlan) -> list[Any] | None:
         """Lift any platform's post out of Zeeschuimer's record, whose own `id` only counts rows."""
@@ -127,6 +128,7 @@ class ZeeschuimerTikTok(Layout):
 
     name, signature, textless, html = "Zeeschuimer for TikTok", ("desc", "createTime"), True, False
     fields = {"text": "desc", "created_at": "createTime"}
+    engagement = "stats.playCount"
 
 
 class GooglePlay(Layout):
@@ -134,6 +136,7 @@ class GooglePlay(Layout):
 
     name, signature, textless = "Google Play", ("content", "score", "at"), True
     fields = {"text": "content", "id": "reviewId", "created_at": "at"}
+    engagement = "thumbsUpCount"
 
 
 class PlayConsole(Layout):
@@ -180,6 +183,7 @@ class Amazon(Layout):
     name, textless, html = "Amazon reviews", True, True
     signature = ("asin|HelpfulnessNumerator|product_parent", "text|reviewText|review_body|overall")
     fields = {"text": "text|reviewText|review_body"}
+    engagement = "helpful_vote|helpful_votes|vote|HelpfulnessNumerator"
 
 
 class Trustpilot(Layout):

@@ -26,6 +26,7 @@ _X_KEYS = _X_EXTRAS | _NOTICES | {"edit_history_tweet_ids", "edit_history_post_i
 
 class _Post(Layout):
     formats, fixed = JSON, True
+    engagement = "public_metrics.like_count|favorite_count|likeCount"
 
     def posts(self, record: Record, values: Values, context: Context) -> list[Values | str]:
         """Give the post's last version and full text, with the collection and label that `collect` noted."""
@@ -110,6 +111,7 @@ class TwarcCsv(Layout):
     """The table that twarc-csv makes of API v2 posts."""
 
     name, signature, formats, fixed = "twarc-csv", ("referenced_tweets.retweeted.id",), SHEETS, True
+    engagement = "public_metrics.impression_count|public_metrics.like_count"
 
     def posts(self, record: Record, values: Values, context: Context) -> list[Values]:
         """Restore the line ends, which twarc-csv writes as a backslash and an n."""
