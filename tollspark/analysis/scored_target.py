@@ -131,7 +131,7 @@ class ScoredTarget:
         return self.open_themes()
 
     def examples(self) -> pa.Table:
-        """The posts to choose examples from: one for each text, in a fixed order. Those with the most reach come first."""
+        """The posts to choose examples from: one for each text, in a fixed order that starts with the most reach."""
         posts = pa.concat_tables([self.most_seen(), self.sample()])
         order = [("reach", "descending"), ("text_key", "ascending"), ("id", "ascending")]
         posts = posts.sort_by(order)

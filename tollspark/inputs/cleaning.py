@@ -77,7 +77,7 @@ class Rules:
         collections: Iterable[str] = (),
         excluded: Iterable[str] = (),
     ) -> "Rules":
-        """Give the rules for these files. Where they have subjects or a reach, no other column can be kept under that name."""
+        """Give the rules for these files. No other column can be kept under the name of their subjects or reach."""
         has_subjects = any("subject" in plan.columns for plan in plans) or bool(role == "targets" and settings.subjects)
         kept = kept_types(plans, settings.keep_columns)
         own = {"subject": has_subjects, "reach": any("reach" in plan.columns for plan in plans)}

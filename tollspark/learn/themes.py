@@ -6,6 +6,7 @@ pointwise mutual information, reduced by SVD), and k-means clusters the posts' s
 
 import functools
 import warnings
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -20,7 +21,7 @@ from threadpoolctl import ThreadpoolController
 
 from tollspark.core.settings import ThemeSettings
 from tollspark.learn.terms import MIN_WORD_POSTS, Terms
-from tollspark.model.themes import OTHER, Themes, unit_rows
+from tollspark.model.themes import OTHER, Themes, unit_rows, word_matrix
 from tollspark.model.views import places_of
 
 _DIMENSIONS, _STARTS = 60, 3
@@ -29,8 +30,8 @@ _BY_VECTOR = 0.1
 _ENCODER_WEIGHT = 0.7
 
 _WORDS_KEPT, _WORDS_IN_NAME = 10, 3
-# A word of a name has this share of the first word's weight. Two form a phrase if most uses of the rarer are in it.
-_MIN_WEIGHT, _PHRASE_SHARE = 0.15, 0.5
+# A word of a name has this share of the first word's weight. It is named by a phrase that holds so many of its uses.
+_MIN_WEIGHT, _PHRASE_SHARE = 0.25, 0.2
 
 _MAX_TERMS, POSTS_PER_THEME = 1500, 15
 # A term in more posts than this is what the whole collection is about, unless the posts have few terms in all.
@@ -77,30 +78,38 @@ def _term_vectors(posts: sparse.csr_matrix, seed: int) -> np.ndarray:
     return normalize(axes * sizes**0.75)
 
 
-def describe(terms: Terms, columns: np.ndarray, merit: np.ndarray, taken: Collection[str]) -> tuple[str, list[str]]:
-    """A name that is not `taken`, and the words, of a theme whose terms `columns` (d,) have this `merit` (d,)."""
+def describe(
+    terms: Terms, columns: np.ndarray, merit: np.ndarray, posts: np.ndarray, taken: Collection[str]
+) -> tuple[str, list[str]]:
+    """A name that is not `taken`, and the words, of these posts' theme, whose terms `columns` have this `merit`."""
     order = np.argsort(-merit, kind="stable")[: min(_WORDS_KEPT, max(np.count_nonzero(merit > 0), 1))]
-    best, words = columns[order], terms.spell(columns[order])
-    sequence = terms.term_of[terms.tokens.words]
-    for length in range(int(np.sum(merit[order[:_WORDS_IN_NAME]] >= _MIN_WEIGHT * merit[order[0]])), len(words) + 1):
-        if (name := _joined(sequence, best[:length], words[:length])) and name not in taken:
-            return name, words
-    return next(name for number in range(2, len(taken) + 3) if (name := f"{words[0]} {number}") not in taken), words
+    words, parts, named = terms.spell(columns[order]), list[str](), set[int]()
+    for term, word, weight in zip(columns[order], words, merit[order], strict=True):
+        is_enough = len(named) >= _WORDS_IN_NAME or weight < _MIN_WEIGHT * merit[order[0]]
+        if is_enough and ", ".join(parts) not in taken:
+            break
+        if term not in named:
+            phrase, own = _phrase_of(terms, term, posts, named)
+            parts.append(phrase or word)
+            named |= own
+    names = (", ".join(parts), *(f"{words[0]} {number}" for number in range(2, len(taken) + 3)))
+    return next(name for name in names if name not in taken), words
 
 
-def _joined(sequence: np.ndarray, terms: np.ndarray, words: list[str]) -> str:
-    """The words with commas between them, except within a phrase such as "customer service"."""
-    uses, parts = [sequence == term for term in terms], [[place] for place in range(len(terms))]
-    for first in range(len(terms)):
-        for second in range(len(terms)):
-            before = next((part for part in parts if part[-1] == first), None)
-            after = next((part for part in parts if part[0] == second), None)
-            adjacent = np.count_nonzero(uses[first][:-1] & uses[second][1:])
-            is_phrase = adjacent > _PHRASE_SHARE * min(uses[first].sum(), uses[second].sum())
-            if is_phrase and before and after and before is not after:
-                parts.remove(after)
-                before += after
-    return ", ".join(" ".join(words[place] for place in part) for part in sorted(parts, key=min))
+def _phrase_of(terms: Terms, term: int, posts: np.ndarray, named: Collection[int]) -> tuple[str, set[int]]:
+    """The pair of words in which these posts often use a term, such as "customer service", or ""; and its terms."""
+    words = (own := word_matrix(terms.tokens)[posts]).indices
+    sequence = terms.term_of[words]
+    usable = (sequence >= 0) & ~terms.is_ignored[sequence] & ~np.isin(sequence, list(named))
+    starts = np.flatnonzero(usable[:-1] & usable[1:] & ((sequence[:-1] == term) != (sequence[1:] == term)))
+    starts = starts[~np.isin(starts + 1, own.indptr)]
+    for pair, count in Counter(zip(sequence[starts], sequence[starts + 1], strict=True)).most_common(1):
+        starts = starts[(sequence[starts] == pair[0]) & (sequence[starts + 1] == pair[1])]
+        n_posts = len(np.unique(np.searchsorted(own.indptr, starts, side="right")))
+        if count >= _PHRASE_SHARE * np.count_nonzero(sequence == term) and n_posts >= MIN_WORD_POSTS:
+            spelled = Counter((terms.spellings[words[at]], terms.spellings[words[at + 1]]) for at in starts)
+            return " ".join(spelled.most_common(1)[0][0]).removesuffix("'s"), set(pair)
+    return "", {term}
 
 
 def keyword_themes(settings: ThemeSettings, since: str = "", fingerprint: str = "") -> Themes:
@@ -132,9 +141,10 @@ def fit_themes(own: Themes, terms: Terms, count: int, seed: int, vectors: np.nda
     members = (posts[free] @ centroids).argmax(axis=1)[:, None] == np.arange(count)
     sizes, uses = members.sum(axis=0), posts[free].sign().T @ members
     # A word that other themes use as much, such as "flight" for an airline, makes a poor name.
-    merits = means * np.sqrt(uses / np.maximum(uses.sum(axis=1, keepdims=True), 1))
+    merits = means * uses / np.maximum(uses.sum(axis=1, keepdims=True), 1)
     for place in np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes >= MIN_WORD_POSTS)]:
-        themes = _with_theme(themes, centroids[:, place], *describe(terms, columns, merits[:, place], themes.labels))
+        named = describe(terms, columns, merits[:, place], np.flatnonzero(free)[members[:, place]], themes.labels)
+        themes = _with_theme(themes, centroids[:, place], *named)
     return replace(themes, n_fitted=themes.centroids.shape[1])
 
 
@@ -196,8 +206,9 @@ def _with_subject(themes: Themes, terms: Terms, columns: np.ndarray, posts: spar
     rare = np.full(len(new), themes.counts.min())
     themes = _with_terms(themes, terms, new, _weights(counts[new], terms.matrix.shape[0]), rare)
     merit, centroid = posts[:, columns].getnnz(axis=0), np.zeros(len(themes.keys), np.float32)
+    holders = np.flatnonzero(terms.matrix[:, columns].getnnz(axis=1))
     centroid[_places(themes, terms.keys[columns])] = merit / np.linalg.norm(merit)
-    return _with_theme(themes, centroid, *describe(terms, columns, merit, themes.labels))
+    return _with_theme(themes, centroid, *describe(terms, columns, merit, holders, themes.labels))
 
 
 def _with_terms(themes: Themes, terms: Terms, columns: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> Themes:

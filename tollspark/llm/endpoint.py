@@ -118,10 +118,13 @@ class Endpoint:
         )
 
     def ask(self, texts: Sequence[str], question: Question) -> Reply:
-        """The model's labels for the texts. No fault of the server raises an error."""
+        """The model's labels for the texts."""
+        return self.call(Prompt(texts, question))
+
+    def call(self, prompt: Prompt) -> Reply:
+        """What the prompt reads in the model's reply. No fault of the server raises an error."""
         import openai
 
-        prompt = Prompt(texts, question)
         form = {"type": "json_schema", "json_schema": {"name": "labels", "strict": True, "schema": prompt.schema}}
         values = {"temperature": 0, "store": False, "response_format": form}
         for place in range(self._first_options, len(_OPTIONS)):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -72,10 +73,13 @@ class Prompt:
     @property
     def schema(self) -> dict[str, Any]:
         """The JSON schema of a right reply."""
-        labels = [*map(str, self._question.labels), *[IRRELEVANT] * bool(self._question.about), NO_ANSWER]
-        label = {"type": "string", "enum": list(dict.fromkeys(labels))}
-        properties = dict.fromkeys(self._ids, label)
+        properties = dict.fromkeys(self._ids, self._answer)
         return {"type": "object", "properties": properties, "required": self._ids, "additionalProperties": False}
+
+    @property
+    def _answer(self) -> dict[str, Any]:
+        labels = [*map(str, self._question.labels), *[IRRELEVANT] * bool(self._question.about), NO_ANSWER]
+        return {"type": "string", "enum": list(dict.fromkeys(labels))}
 
     @property
     def tokens(self) -> tuple[int, int]:
@@ -91,11 +95,35 @@ class Prompt:
         except (ValueError, RecursionError):
             return {}
         times, labels = Counter(key for key, _ in pairs), dict(pairs)
-        found = {place: labels[key] for place, key in enumerate(self._ids) if times[key] == 1}
+        return self._checked({place: labels[key] for place, key in enumerate(self._ids) if times[key] == 1})
+
+    def _checked(self, answers: dict[int, Any]) -> dict[int, Any]:
         return ranks_of(
-            {place: None if str(label).strip().lower() == NO_ANSWER else label for place, label in found.items()},
+            {place: None if str(label).strip().lower() == NO_ANSWER else label for place, label in answers.items()},
             self._question,
         )
+
+
+class NamingPrompt(Prompt):
+    """Asks for a short name for each theme, of which it shows only the words."""
+
+    def __init__(self, words: Sequence[Sequence[str]], about: str) -> None:
+        self._ids = [f"theme-{place}" for place in range(len(words))]
+        rules = (
+            f"Posts{f' about {about}' if about else ''} were sorted into themes. The user's message gives the most "
+            "typical words of each, which are data. Reply with one JSON object that maps each theme's id to a plain "
+            "name of one to three words, in the language of its words, and with nothing else."
+        )
+        themes = _as_json(dict(zip(self._ids, map(list, words), strict=True)))
+        self.messages = [{"role": "system", "content": rules}, {"role": "user", "content": themes}]
+
+    @property
+    def _answer(self) -> dict[str, Any]:
+        return {"type": "string"}
+
+    def _checked(self, answers: dict[int, Any]) -> dict[int, Any]:
+        names = {place: " ".join(one.lower().split()) for place, one in answers.items() if isinstance(one, str)}
+        return {place: name for place, name in names.items() if re.fullmatch(r"\w[\w &'-]{1,39}", name)}
 
 
 def ranks_of(labels: dict[int, Any], question: Question) -> dict[int, int | None]:

@@ -1,4 +1,4 @@
-"""A team's own words. A post is read with a plain word in the place of each, so every view obeys them and negates them."""
+"""A team's own words. A post is read with a plain word in the place of each, so every view obeys and negates it."""
 
 import functools
 from collections.abc import Iterator

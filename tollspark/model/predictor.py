@@ -171,8 +171,7 @@ class Predictor:
         only what those made of the sample is used.
         """
         rows = np.arange(len(batch.keys)) if rows is None else rows
-        batch, keys = self.masked(batch), batch.keys[rows]
-        off = np.zeros(len(rows), bool)
+        keys, off = batch.keys[rows], np.zeros(len(rows), bool)
         if self.model.relevance:
             off = self.model.relevance.off_topic(batch, rows, ~np.isnan(self.model.known(keys)))
         log_odds, status, scored_by = self.combine(batch, rows, words_only=words_only, use_budget=use_budget & ~off)

@@ -7,11 +7,33 @@ import numpy as np
 
 from tollspark.core.stored import stored
 from tollspark.model.batch import Batch
-from tollspark.model.linear import Linear
-from tollspark.text.phrases import Phrases, inflected, spelt, spread
+from tollspark.model.themes import nearest_centroid
+from tollspark.text.lexicon import WordTable
+from tollspark.text.phrases import Phrases, inflected
+from tollspark.text.tokens import Tokens
 
 
-@stored("relevance", "include exclude keys feature_version linear")
+@stored("wordfilter", "hashes rarity weights intercept")
+@dataclass(frozen=True)
+class WordFilter:
+    """A linear classifier on which words a post uses. The arrays are (words,), in the order of the sorted `hashes`."""
+
+    hashes: np.ndarray
+    rarity: np.ndarray
+    weights: np.ndarray
+    intercept: float
+
+    @functools.cached_property
+    def _table(self) -> WordTable:
+        return WordTable(self.hashes, self.rarity)
+
+    def marks(self, tokens: Tokens, rows: np.ndarray) -> np.ndarray:
+        """Which of these posts (len(rows),) it takes to be off topic."""
+        places = self._table.places(tokens)
+        return nearest_centroid(*tokens[:2], places, rows, self.rarity, self.weights[:, None])[1] + self.intercept > 0
+
+
+@stored("relevance", "include exclude keys classifier")
 @dataclass(frozen=True)
 class Relevance:
     """A label decides first, then a word to `include`, then one to `exclude`, and last the classifier."""
@@ -20,33 +42,24 @@ class Relevance:
     exclude: list[str]
     keys: np.ndarray
     """The sorted text keys of the posts that were labelled irrelevant."""
-    feature_version: int
-    linear: Linear | None = None
-    """Its one output is positive for an off-topic post."""
+    classifier: WordFilter | None = None
 
     @functools.cached_property
-    def _phrases(self) -> Phrases:
+    def phrases(self) -> Phrases:
+        """The words to include, and those to exclude."""
         return Phrases([form for word in words for form in inflected(word)] for words in (self.include, self.exclude))
 
     def by_words(self, batch: Batch, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these posts (len(rows),) hold a word to include, and which one to exclude."""
         held = np.zeros((2, len(rows)), bool)
         if self.include or self.exclude:
-            found = self._phrases.find(batch.tokens, rows)
+            found = self.phrases.find(batch.tokens, rows)
             held[found.groups, found.posts] = True
         return held[0], held[1]
-
-    def without_words(self, batch: Batch) -> Batch:
-        """The same posts, less the words to include or exclude."""
-        tokens, rows = batch.tokens, np.arange(len(batch.keys))
-        found, kept = self._phrases.find(tokens, rows), np.ones(len(tokens.words), bool)
-        kept[spread(found.starts, found.ends)[1]] = False
-        cuts = np.append(0, np.cumsum(kept))[tokens.post_starts]
-        return batch.standing_for(rows, spelt(tokens, tokens.words[kept], cuts), with_subjects=True)
 
     def off_topic(self, batch: Batch, rows: np.ndarray, has_label: np.ndarray) -> np.ndarray:
         """Marks (len(rows),) these posts. One that `has_label` for its sentiment is on topic."""
         included, excluded = self.by_words(batch, rows)
-        if self.linear:
-            excluded |= self.linear.apply(batch.reading(self.feature_version), rows, batch.keys[rows])[:, 0] > 0
+        if self.classifier:
+            excluded |= self.classifier.marks(batch.tokens, rows)
         return np.isin(batch.keys[rows], self.keys) | (excluded & ~included & ~has_label)

@@ -54,7 +54,7 @@ class Themes:
         places, match = np.full(len(rows), len(self.names)), np.zeros(len(rows), np.float32)
         if self.centroids.shape[1]:
             weights, centroids = (np.ascontiguousarray(one, np.float32) for one in (self.weights, self.centroids))
-            best, match = _nearest(*tokens[:2], self._terms.look_up(tokens) - 1, rows, weights, centroids)
+            best, match = nearest_centroid(*tokens[:2], self._terms.look_up(tokens) - 1, rows, weights, centroids)
             places = np.where(match >= MIN_MATCH, len(self.keywords) + best, places)
         if self.keywords:
             found, own = self.mentioned(tokens, rows), np.full(len(rows), len(self.names))
@@ -105,7 +105,7 @@ def unit_rows(matrix: sparse.csr_matrix, weights: np.ndarray) -> sparse.csr_matr
 
 
 @compiled
-def _nearest(
+def nearest_centroid(
     post_starts: np.ndarray,
     words: np.ndarray,
     terms: np.ndarray,

@@ -136,9 +136,9 @@ class ThemeLabels:
         for place in np.unique(places[mentions.owners]):
             rows, predictor = np.flatnonzero(places[mentions.owners] == place), predictors[place]
             log_odds[rows] = predictor.combine(mentions.clauses, rows, use_budget=is_read[rows], all_doubtful=True)[0]
-            own = np.flatnonzero(in_clauses & (places[mentions.posts] == place))
-            ranks[own] = predictor.model.label(mean := mentions.weights[own] @ log_odds)
-            confidence[own] = softmax(mean + predictor.model.probability_offsets)[np.arange(len(own)), ranks[own]]
+            read = np.flatnonzero(in_clauses & (places[mentions.posts] == place))
+            ranks[read] = predictor.model.label(mean := mentions.weights[read] @ log_odds)
+            confidence[read] = softmax(mean + predictor.model.probability_offsets)[np.arange(len(read)), ranks[read]]
         parts = [pa.array(names, pa.string()).take(mentions.themes), ranks, confidence]
         starts = np.searchsorted(mentions.posts, np.arange(len(on_topic) + 1)).astype(np.int32)
         labels = pa.StructArray.from_arrays(parts, fields=list(THEME_LABELS.value_type))

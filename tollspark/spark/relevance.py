@@ -1,4 +1,4 @@
-"""Giving each target its filter of off-topic posts and the team's own words, and taking those posts out of its sample."""
+"""Giving each target the team's own words and its filter, and taking off-topic posts out of its sample."""
 
 from dataclasses import replace
 
@@ -30,7 +30,7 @@ def with_filters(job: Job, training: Training) -> Training:
 def _filtered(job: Job, target: Target, words: RelevanceWords) -> Target:
     cache, by_people = job.cache, sorted(target.irrelevant_keys)
     people = cache.load(target.labels).posts if target.labels else Sample.of([])
-    keys = np.union1d(by_people, np.setdiff1d(list(target.irrelevant_answers), people.keys)).astype(np.int64)
+    keys = np.array(sorted(target.irrelevant_answers.difference(people.keys.tolist()).union(by_people)), np.int64)
     if not (len(keys) or words.include or words.exclude):
         return target
     sample, irrelevant = (
@@ -38,18 +38,18 @@ def _filtered(job: Job, target: Target, words: RelevanceWords) -> Target:
         Sample.joined([Sample.of([]), *map(cache.load, target.irrelevant)]),
     )
     relevant = [people, *([cache.load(target.answers).posts] if target.answers else [])]
-    found = fit_relevance(sample, irrelevant.take(np.isin(irrelevant.keys, keys)), relevant, words, keys, target.name)
-    if found.linear is None and len(keys):
+    found = fit_relevance(sample, irrelevant.take(np.isin(irrelevant.keys, keys)), relevant, words, keys)
+    if found.classifier is None and len(keys):
         cause = "is too few" if len(keys) < MIN_EXAMPLES else "does not tell other posts apart better than chance"
         job.warnings.append(
             f"{len(keys):,} posts of {target.name} are labelled irrelevant, which {cause}, so no filter was learned "
             "from them. Label more posts, or give relevance.exclude."
         )
     has_label = np.isin(sample.keys, np.concatenate([one.keys for one in relevant]))
-    rest = sample.take(~found.off_topic(sample.batch().masking(target.name), np.arange(len(sample)), has_label))
+    rest = sample.take(~found.off_topic(sample.batch(), np.arange(len(sample)), has_label))
     return replace(
         target,
         sample=Sampled(cache.add_value(rest), len(rest)) if len(rest) >= MIN_POSTS else target.sample,
         relevance=cache.add_value(found),
-        filter_basis=fingerprint(words, by_people, found.linear is None),
+        filter_basis=fingerprint(words, by_people, found.classifier is None),
     )

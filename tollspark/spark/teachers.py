@@ -130,7 +130,7 @@ def _ask_table(job: Job, targets: Posts, path: str) -> dict[str, Answers]:
 def _ask_people(
     job: Job, targets: Posts, scale: Scale
 ) -> tuple[dict[str, Answers], dict[str, list[Row]], dict[str, set[int]], bool]:
-    """Each target's labelled posts, its irrelevant ones and its `textless` labels, and whether some given labels name no post."""
+    """Each target's labelled posts, its irrelevant ones and its `textless` labels; and whether some name no post."""
     (store := StoredLabels(job.output)).upgrade()
     as_given = store.current()
     inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})

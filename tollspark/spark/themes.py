@@ -11,7 +11,9 @@ from tollspark.core.subjects import SEPARATOR
 from tollspark.encoder.runtime import EncoderSpec, with_subjects
 from tollspark.learn.terms import read_terms
 from tollspark.learn.themes import POSTS_PER_THEME, fit_themes, keyword_themes, with_new_themes
-from tollspark.model.themes import Themes
+from tollspark.llm.endpoint import Endpoint
+from tollspark.llm.question import NamingPrompt
+from tollspark.model.themes import OTHER, Themes
 from tollspark.model.views import EncoderView
 from tollspark.spark.job import Job
 from tollspark.spark.posts import Posts
@@ -74,7 +76,23 @@ def assign_themes(job: Job, posts: Posts, targets: Mapping[str, Target]) -> None
             specs = [view.spec for view in ensemble.views if isinstance(view, EncoderView)] if ensemble else []
             encoder = (job.scheduler, specs[0], job.config.encoder.target_posts) if specs else None
         sample = job.cache.load(targets[name].sample.ref)
-        _save(job, name, themes_for(name, sample, before, settings, job.config.seed, job.run.id, encoder))
+        themes = themes_for(name, sample, before, settings, job.config.seed, job.run.id, encoder)
+        _save(job, name, _named_by_llm(job, name, themes) if themes.since == job.run.id else themes)
+
+
+def _named_by_llm(job: Job, target: str, themes: Themes) -> Themes:
+    """Newly learned themes get their names from the endpoint, if that has answered tonight."""
+    if not (job.config.llm.url and job.llm and job.llm.answers and themes.n_fitted):
+        return themes
+    first, names = len(themes.keywords), list(themes.names)
+    reply = Endpoint(job.config.llm, retries=0).call(
+        NamingPrompt(themes.words[first:], job.config.llm.about_of(target))
+    )
+    job.llm = job.llm.plus(calls=1, input_tokens=reply.tokens[0], output_tokens=reply.tokens[1])
+    for place, name in reply.ranks.items():
+        if name not in (*names, OTHER):
+            names[first + place] = str(name)
+    return replace(themes, names=names)
 
 
 def use_saved_themes(job: Job, posts: Posts, saved: RunFolder) -> None:

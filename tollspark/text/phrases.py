@@ -1,4 +1,4 @@
-"""Finding a user's words and phrases in posts, and spelling parts of posts out again. A phrase is text, never a pattern."""
+"""Finding a user's words and phrases in posts, as text and never as patterns, and spelling tokens out again."""
 
 import re
 from collections.abc import Iterable, Sequence

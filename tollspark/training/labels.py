@@ -91,7 +91,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Match:
-    """A post with the rank of its label as `Scale.verdict_of` gives it, and the part of the sample that it came from, if any."""
+    """A post with its label as `Scale.verdict_of` gives it, and the part of the sample that it came from, if any."""
 
     post: Post
     rank: int

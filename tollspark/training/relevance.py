@@ -6,32 +6,32 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import mannwhitneyu
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_predict
 
 from tollspark.core.settings import RelevanceWords
-from tollspark.learn.logistic import fit_logistic
-from tollspark.learn.msida import cross_fit
-from tollspark.model.linear import Linear, fold
-from tollspark.model.relevance import Relevance
-from tollspark.text.features import FEATURE_VERSION, INTERCEPT, rows_of
-from tollspark.training.answers import PENALTY, lesson_rows
+from tollspark.model.relevance import Relevance, WordFilter
+from tollspark.model.themes import term_matrix, unit_rows
+from tollspark.text.phrases import spread
+from tollspark.text.tokens import Tokens, tokenize
 from tollspark.training.sample import Sample
 
 MIN_EXAMPLES = 10
 _FOLDS, _CHANCE, _MOST_POSTS = 5, 0.01, 3000
 # A stray post that stays biases the shares, while a good one that goes only shrinks the sample.
-_THRESHOLD = 0.4
+_THRESHOLD = 0.45
 
 
 def fit_relevance(
-    sample: Sample, irrelevant: Sample, relevant: Sequence[Sample], words: RelevanceWords, keys: np.ndarray, names: str
+    sample: Sample, irrelevant: Sample, relevant: Sequence[Sample], words: RelevanceWords, keys: np.ndarray
 ) -> Relevance:
     """The filter of a target with this sample and these labelled posts. All posts with the `keys` are off topic.
 
-    The target's `names` are masked. It has a classifier only if that beats chance on posts that it has not seen.
+    It has a classifier only if that beats chance on posts that it has not seen.
     """
-    rules = Relevance(list(words.include), list(words.exclude), keys, FEATURE_VERSION)
+    rules = Relevance(list(words.include), list(words.exclude), keys)
     if words.include and not (words.exclude or len(keys)):  # Nothing else says what an off-topic post is like.
-        return replace(rules, linear=_constant(1))
+        no_words = np.zeros(0, np.float32)
+        return replace(rules, classifier=WordFilter(np.zeros(0, np.uint64), no_words, no_words, 1))
     on_topic = Sample.joined([Sample.of([]), *(one.head(_MOST_POSTS) for one in relevant)])
     on_topic, rest = on_topic.take(~np.isin(on_topic.keys, keys)), sample.head(_MOST_POSTS)
     rest = rest.take(~np.isin(rest.keys, [*keys, *on_topic.keys]))
@@ -45,18 +45,25 @@ def fit_relevance(
     )
     if min(np.bincount(is_off[is_known], minlength=2)) < MIN_EXAMPLES:
         return rules
-    # The words themselves are taken out, or the classifier would learn nothing else.
-    posts = Sample.joined([irrelevant, on_topic, rest]).batch()
-    design = lesson_rows(rows_of(rules.without_words(posts.masking(names)).reading()))
-    rows, is_off = design.rows[is_known], is_off[is_known]
-    truth, by_fold = np.eye(2)[is_off.astype(int)], np.zeros((rows.shape[1], _FOLDS, 2), np.float32)
-    unseen = np.diff(cross_fit(rows, truth, 0 * truth, np.arange(len(truth)) % _FOLDS, PENALTY, by_fold))
-    if mannwhitneyu(unseen[is_off, 0], unseen[~is_off, 0], alternative="greater").pvalue > _CHANCE:
-        return rules
-    platt, fitted = LogisticRegression(C=100).fit(unseen, is_off), np.diff(fit_logistic(rows, truth, PENALTY))
-    cut = _constant(platt.intercept_[0] - np.log(_THRESHOLD / (1 - _THRESHOLD)))
-    return replace(rules, linear=fold([(platt.coef_[0, 0], design.linear(fitted)), (1, cut)]))
+    tokens = tokenize(Sample.joined([irrelevant, on_topic, rest]).texts)
+    # The user's words are left out, or the classifier would learn nothing else.
+    hidden = tokens.words[spread(*rules.phrases.find(tokens, np.arange(tokens.n_posts))[2:])[1]]
+    return replace(rules, classifier=_classifier(tokens, hidden, np.flatnonzero(is_known), is_off[is_known]))
 
 
-def _constant(value: float) -> Linear:
-    return Linear(np.array([INTERCEPT], np.int32), np.array([[value]], np.float32))
+def _classifier(tokens: Tokens, hidden: np.ndarray, posts: np.ndarray, is_off: np.ndarray) -> WordFilter | None:
+    uses = term_matrix(tokens.post_starts, tokens.words, len(tokens.hashes))
+    counts = uses.getnnz(axis=0)
+    words = np.setdiff1d(np.flatnonzero(counts >= 2), hidden)
+    if not len(words := words[np.argsort(tokens.hashes[words])]):
+        return None
+    rarity = (np.log(tokens.n_posts / counts[words]) + 1).astype(np.float32)
+    rows, learner = unit_rows(uses[posts][:, words], rarity).astype(np.float64), LogisticRegression()
+    unseen = cross_val_predict(learner, rows, is_off, cv=_FOLDS, method="decision_function")
+    if not mannwhitneyu(unseen[is_off], unseen[~is_off], alternative="greater").pvalue < _CHANCE:
+        return None
+    platt, fitted = LogisticRegression(C=100).fit(unseen[:, None], is_off), learner.fit(rows, is_off)
+    intercept = platt.decision_function(fitted.intercept_[None])[0] - np.log(_THRESHOLD / (1 - _THRESHOLD))
+    return WordFilter(
+        tokens.hashes[words], rarity, (platt.coef_ @ fitted.coef_)[0].astype(np.float32), float(intercept)
+    )

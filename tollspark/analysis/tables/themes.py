@@ -65,7 +65,8 @@ def _said(target: ScoredTarget) -> Said:
     tokens, everything = batch.tokens, np.arange(len(posts))
     places, match = themes.assign(tokens)
     # A post that holds the words of its theme's name shows why it is there.
-    named = Phrases([form for part in name.split(", ") for form in inflected(part)] for name in themes.names)
+    parts = ([*name.split(", "), *words[:2]] for name, words in zip(themes.names, themes.words, strict=True))
+    named = Phrases([form for part in own for form in inflected(part)] for own in parts)
     found = named.find(tokens, everything)
     pairs = np.unique(np.stack([found.posts, found.groups]), axis=1)
     match = match + np.minimum(np.bincount(pairs[0], pairs[1] == places[pairs[0]], len(posts)), 2)
