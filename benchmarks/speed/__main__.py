@@ -14,6 +14,7 @@ PARTS = {
     "paper-size": jobs.paper_size,
     "nights": jobs.nights,
     "scoring": scoring.scoring,
+    "listening": scoring.listening,
     "routes": scoring.routes,
 }
 

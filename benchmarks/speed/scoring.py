@@ -57,6 +57,20 @@ def scoring(data: Path, work: Path, scale: float) -> None:
     print(f"  the JVM, which is the executor too: {ours.jvm_mb:.0f} MB against {small.jvm_mb:.0f} MB")
 
 
+def listening(data: Path, work: Path, scale: float) -> None:
+    """A million posts with 20 keyword themes, a filter and own words, against the same without. The best of three."""
+    keywords = "flight bag gate seat service phone app weather car debate store hour plane crew ticket price".split()  # noqa: SIM905
+    settings = [f'themes.keywords.{word}=["{word}"]' for word in (*keywords, "battery", "delay", "food", "driver")]
+    settings += ['lexicon.words={ sick = "positive", killer = "neutral", "red eye" = "negative" }']
+    settings += ['relevance.exclude=["sxsw", "giveaway"]']
+    inputs = ["--sources", data / "products.parquet", "--targets", _posts(data, work, 50_000)]
+    tollspark("run", *inputs, "--output", fresh(work / "full"), *(part for one in settings for part in ("--set", one)))
+    posts = ["--targets", _posts(data, work, n_posts := int(1_000_000 * scale))]
+    times = [[_score(data, work, *posts, *run).seconds for run in ([], ["--run", work / "full"])] for _ in range(3)]
+    plain, full = map(min, zip(*times, strict=True))
+    print(f"{n_posts:,} posts: {plain:.1f} s, and with them {full:.1f} s: {verdict(full / plain, 1.15)}")
+
+
 def routes(data: Path, work: Path, scale: float) -> None:
     """2 million posts as Parquet, CSV and JSON Lines, behind a Hadoop URI, and through Spark Connect."""
     posts = _posts(data, work, n_posts := int(2_000_000 * scale))

@@ -40,8 +40,9 @@ def _completion(content, finish="stop", refusal=None, usage=True):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if isinstance(posts := json.loads(body["messages"][-1]["content"]), dict):
+            return self._send(*_completion(json.dumps({theme: f"Name of {theme}" for theme in posts})))
         self.server.requests.append((self.headers, body))
-        posts = json.loads(body["messages"][-1]["content"])
         labels = {post["id"]: self.server.label(post["text"]) for post in posts}
         right, first, fault = json.dumps(labels), posts[0]["id"], self.server.fault(body, posts)
 
@@ -70,6 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
             "twice": _completion(f'{right[:-1]}, "{first}": "negative", "0": "negative"}}'),
             "fenced": _completion(f'<think>{{"{first}": "negative"}}</think>```json\n{right}\n```', usage=False),
         }.get(fault) or _completion(right)
+        return self._send(status, reply)
+
+    def _send(self, status, reply):
         content = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
         self.send_response(status)
         headers = {"content-type": "text/html" if isinstance(reply, str) else "application/json", "location": "/other"}

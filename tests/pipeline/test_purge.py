@@ -66,6 +66,10 @@ def ingested(folder, rows):
     return folder
 
 
+def posts_and_examples(record):
+    return sum(count for name, count in record["removed"].items() if "/scores/" in name or "/examples/" in name)
+
+
 def test_a_post_leaves_every_run_and_spark_still_reads_the_rest(spark, output):
     post, run = quoted_post(output), find_run(str(output))
     before, schema = run.rows("scores"), spark.read.parquet(run.uri("scores")).schema
@@ -79,7 +83,7 @@ def test_a_post_leaves_every_run_and_spark_still_reads_the_rest(spark, output):
     after = spark.read.parquet(run.uri("scores"))
     assert (after.schema, len(after.collect())) == (schema, len(before) - 1)
     (record,) = records(output)
-    assert (record["format_version"], record["n_ids"], sum(record["removed"].values())) == (2, 2, 4)
+    assert (record["format_version"], record["n_ids"], posts_and_examples(record)) == (2, 2, 4)
     model_id = run.manifest.models[post["collection"]].model_id
     assert record["models"] == [{"model_id": model_id, "collection": post["collection"], "role": "target"}]
     assert "ids" not in record
@@ -135,7 +139,7 @@ def test_an_interrupted_purge_is_finished_by_the_next_with_the_same_record(outpu
         assert tollspark("purge", "--ids", tmp_path / "none", folder).code == 0
         assert holders(folder, post["text"]) == []
         (record,) = records(folder)
-        assert (sum(record["removed"].values()), len(record["models"]), record["unchecked_runs"]) == (4, 1, [])
+        assert (posts_and_examples(record), len(record["models"]), record["unchecked_runs"]) == (4, 1, [])
         assert len(list(folder.glob("runs/*/report.html"))) == 2
     assert changes > 8
 

@@ -131,7 +131,7 @@ def test_scoring_from_one_matrix_agrees_with_the_run(output, posts):
     ids = {name: entry.model_id for name, entry in run.manifest.models.items()}
     texts = expected.merge(posts, on=["collection", "id"], how="left")["text"]
     batch, groups = Batch(texts.tolist()), groups_of(pa.chunked_array([expected["collection"].tolist()]))
-    found = Sentiment(ids, run.scale).annotate(batch, groups, Models(run.read_model, merged=[ids["007"]]))
+    found = Sentiment(ids, run.scale).annotate(batch, groups, Models(run.read_model, merged=[ids["007"]]), {})
     assert found["label"].to_pylist() == expected["label"].tolist()
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-5)
 

@@ -47,8 +47,8 @@ def test_version_1_ignores_subjects_and_names():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(ValueError, match="version 3 is unknown"):
-        vectorize(["a"], 3)
+    with pytest.raises(ValueError, match="version 4 is unknown"):
+        vectorize(["a"], 4)
     with pytest.raises(ValueError, match="2 posts need as many subjects or names, but 1"):
         vectorize(["a", "b"], subjects=["a"])
 

@@ -86,7 +86,7 @@ def test_labels_survive_a_spreadsheet_and_reach_the_run(output, tmp_path):
     sample(output, tmp_path / "s.xlsx", "--target-collections", "orvale*")
     book = openpyxl.load_workbook(tmp_path / "s.xlsx")
     (menu,) = book.active.data_validations.dataValidation
-    assert (str(menu.sqref), menu.formula1) == ("D2:D31", '"negative,neutral,positive,skip"')
+    assert (str(menu.sqref), menu.formula1) == ("D2:D31", '"negative,neutral,positive,irrelevant,skip"')
     assert book.active.column_dimensions["C"].width == 90 and book.active["C2"].alignment.wrap_text
     for _, post_id, _, label in book.active["A2:D21"]:
         label.value = truth[post_id.value[-16:]]["label"]

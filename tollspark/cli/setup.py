@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 @click.command("init")
-@click.option("--sources", multiple=True, required=True, metavar="[NAME=]PATH", help="Labelled posts. Repeats.")
+@click.option("--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts. Repeats.")
 @click.option("--targets", multiple=True, metavar="[NAME=]PATH", help="Posts to score. Repeats.")
 @click.option("--output", default="tollspark.toml", show_default=True, metavar="FILE.toml", help="A new, local file.")
 def init_command(sources: tuple[str, ...], targets: tuple[str, ...], output: str) -> None:
@@ -29,7 +29,11 @@ def init_command(sources: tuple[str, ...], targets: tuple[str, ...], output: str
 
     if os.path.lexists(output):
         raise InputError(f"{output} exists, and init never replaces a file. Choose another --output.")
-    text = starting_config(inputs_of("sources", sources), inputs_of("targets", targets) if targets else [])
+    if not (sources or targets):
+        raise InputError("init has no file to look at. Give --targets, --sources or both.")
+    text = starting_config(
+        inputs_of("sources", sources) if sources else [], inputs_of("targets", targets) if targets else []
+    )
     content = text.encode("utf-8", "replace")
     try:
         with open(output, "xb") as stream:

@@ -347,7 +347,7 @@ def _without_known_order(counts: Counter[str], n_sources: int) -> Proposal:
 def starting_config(sources: Sequence[ResolvedInput], targets: Sequence[ResolvedInput]) -> str:
     """Survey the inputs, and give TOML text in which each doubt has a comment that starts with `CHECK`."""
     labelled = [part for one in sources for found in surveys(one, "sources") for part in _split_by_scale(found)]
-    proposal = propose(labelled)
+    proposal = propose(labelled) if labelled else Proposal(list(_POLARITIES.values()), [])
     lines = ["# A starting point from `tollspark init`. Relative paths start at the folder that tollspark is run in."]
     lines += _input_section(proposal)
     for found, label_map in zip(labelled, proposal.maps, strict=True):
