@@ -83,6 +83,28 @@ class GateSettings(Settings):
     """Hold a run back when an input has a format, encoding or set of columns that the latest run did not see."""
 
 
+class AlertRule(Settings):
+    """A further reason for a message."""
+
+    negative_posts: int = Field(ge=0)
+    """A message is sent when one of the latest days has more negative posts than this."""
+    theme: str | None = None
+    """Count only the posts that are negative about this theme."""
+    target: str | None = None
+    """Unset: each target."""
+
+
+class AlertSettings(Settings):
+    """`[alerts]`: what is sent to the URLs in `TOLLSPARK_ALERT_URLS`, beside bad turns, stopped feeds and failures."""
+
+    rules: tuple[AlertRule, ...] = Field(default=(), max_length=500)
+    """Such as `[{ theme = "baggage", negative_posts = 50 }]`."""
+    when_calm: bool = False
+    """Send a short message on calm nights too, so that silence means trouble."""
+    quotes: bool = False
+    """Whether a message quotes a post."""
+
+
 class RetentionSettings(Settings):
     """`[retention]`: which runs pruning keeps."""
 
@@ -110,6 +132,7 @@ class Config(Method):
     run: RunSettings = RunSettings()
     refit: RefitSettings = RefitSettings()
     gates: GateSettings = GateSettings()
+    alerts: AlertSettings = AlertSettings()
     retention: RetentionSettings = RetentionSettings()
     collect: CollectSettings = CollectSettings()
 

@@ -4,7 +4,7 @@ import functools
 import re
 import tempfile
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from tollspark.core.schemas import Row
 from tollspark.core.settings import Method
 from tollspark.model.batch import STATUSES, Batch
 from tollspark.model.predictor import Predictor
+from tollspark.report.findings import turns
 from tollspark.store.run import ModelEntry
 from tollspark.training.refit import Assignment
 
@@ -58,14 +59,23 @@ Month = list[list[Row]]
 
 
 def events_in_one_run(month: Month, predictor: Predictor) -> list[Row]:
-    return _night([row for day in month for row in day], predictor, {}, None)[0]["events"]
+    return _with_alerts(_night([row for day in month for row in day], predictor, {}, None)[0], set())
 
 
 def events_night_by_night(month: Month, predictor: Predictor) -> list[Row]:
-    tables, themes = {}, None
+    tables, themes, announced = {}, None, set()
     for day in month:
         tables, themes = _night(day, predictor, tables, themes)
-    return tables["events"]
+        events = _with_alerts(tables, announced, day[0]["created_at"].date() - timedelta(1))
+    return events + [
+        {"day": day, "kind": None, "words": [], "alert": True} for day in announced - {one["day"] for one in events}
+    ]
+
+
+def _with_alerts(tables: dict, announced: set[date], since: date = date.min) -> list[Row]:
+    """The events, of which those that have been announced as bad turns are marked."""
+    announced |= {one.day for one in turns(tables["events"], tables["history/days"], since) if one.is_bad}
+    return [row | {"alert": row["day"] in announced} for row in tables["events"]]
 
 
 FEEDS: dict[str, Callable[[Month, Predictor], list[Row]]] = {
@@ -125,7 +135,7 @@ def planted(data_folder: str) -> pd.DataFrame:
         posts, scores, predictor = _collection(data_folder, corpus, collection)
         negative = posts["label"] <= (2 if posts["label"].max() == 5 else -1)
         on_subject = posts["reason"] == reason if reason else posts["text"].str.contains(rf"(?i)\b(?:{words})\b")
-        complaints, hits = np.flatnonzero(negative & on_subject), dict.fromkeys(FEEDS, 0)
+        complaints, hits = np.flatnonzero(negative & on_subject), dict.fromkeys([*FEEDS, "announced"], 0)
         for seed in range(PLANTINGS):
             generator = np.random.default_rng(seed)
             days, day = calm_days(scores, [DAY_POSTS] * N_DAYS, generator), int(generator.integers(3, N_DAYS))
@@ -136,6 +146,7 @@ def planted(data_folder: str) -> pd.DataFrame:
                 found = events_of(month if feed == "one run" else month[: day + 1], predictor)
                 own = [word for row in found if (row["day"] - START.date()).days == day for word in row["words"]]
                 hits[feed] += any(re.fullmatch(words, word) for word in own)
+            hits["announced"] += any(row["alert"] and (row["day"] - START.date()).days == day for row in found)
         rows.append(
             {"posts": collection or corpus, "subject": reason or words, "usual share": len(complaints) / len(posts)}
             | hits
@@ -153,8 +164,8 @@ def calm(data_folder: str) -> pd.DataFrame:
             sizes = generator.poisson(DAY_POSTS * np.resize(shape, N_DAYS) * generator.lognormal(0, 0.1, N_DAYS))
             month = dated(calm_days(scores, sizes, generator), generator)
             for feed, events_of in FEEDS.items():
-                kinds = [row["kind"] for row in events_of(month, predictor)]
-                rows.append(
-                    {"week": week, "feed": feed, "events": len(kinds)} | {one: kinds.count(one) for one in THRESHOLDS}
-                )
+                events = events_of(month, predictor)
+                kinds = [row["kind"] for row in events]
+                counts = {"events": len(kinds) - kinds.count(None), "alerts": sum(row["alert"] for row in events)}
+                rows.append({"week": week, "feed": feed} | counts | {one: kinds.count(one) for one in THRESHOLDS})
     return pd.DataFrame(rows).groupby(["week", "feed"]).mean()

@@ -1,13 +1,16 @@
 """Mentions, off-topic posts, own words, reach and ratings, in one folder and through every way out of it."""
 
 import itertools
+import re
 import tomllib
+from pathlib import Path
 
 import duckdb
 import pytest
 
 from tests.llm.server import serving
 from tests.pipeline.feed import holders
+from tests.report.test_page import Page
 from tests.sample_run import read_csv, tollspark, write_csv
 from tollspark import open_run
 from tollspark.store.output import find_run
@@ -41,7 +44,10 @@ POSTS = [
 ]
 POSTS += [{"text": text, "stars": 3, "created_at": "2026-03-01", "views": ""} for text in OWN]
 POSTS += [{"text": "Horrible rude crew, never again", "stars": 1, "created_at": "2026-03-03", "views": "2.5M"}]
-POSTS = [post | {"id": f"post-number-{number:03}x"} for number, post in enumerate(POSTS)]
+POSTS = [
+    post | {"id": f"post-number-{number:03}x", "URL": f"https://example.com/{number}", "user": f"=user{number}"}
+    for number, post in enumerate(POSTS)
+]
 SPAM, VIRAL = {post["id"] for post in POSTS if "crypto" in post["text"]}, POSTS[-1]["id"]
 
 
@@ -85,6 +91,13 @@ def test_each_mention_has_its_own_label(run):
     assert [row["n_posts"] for row in days] == [10] * 3 and all(row["low"] < row["share"] for row in days)
 
 
+def test_the_report_compares_the_themes_and_says_what_is_blamed(run):
+    text = Page(run).text
+    assert re.search(r"Blamed most for baggage 30 posts.* Praised most for (crew|service)", text)
+    assert re.search(r"acme crew \+\d+ service \+\d+ baggage −\d+", text)
+    assert "had one post with a reach of 2,500,000" in text and "30 posts about other things" in text
+
+
 def test_off_topic_posts_keep_their_rows_and_leave_the_shares(run):
     off = rows(run, "scores", status="off_topic")
     assert {row["id"] for row in off} == SPAM and {row["theme"] for row in off} == {None}
@@ -118,6 +131,21 @@ def test_stars_are_compared_with_the_text(run):
     assert "labels.from_targets=true" in " ".join(run.manifest.warnings)
 
 
+def test_one_command_lists_the_complaints_to_act_on(run, tmp_path):
+    def listed(*options):
+        result = tollspark("export", "--run", run.folder, "--output", tmp_path / "list.csv", *options)
+        return read_csv(tmp_path / "list.csv") if result.code == 0 else result.err
+
+    wishes = ["--collection", "rival", "--label", "negative", "--min-confidence", 0.5, "--since", "2026-03-03"]
+    assert [row["id"] for row in listed(*wishes, "--theme", "crew")] == [VIRAL]
+    first, *others = listed(*wishes, "--theme", "baggage", "--theme", "crew")
+    assert (first["link"], first["author_name"], len(others)) == ("https://example.com/124", "'=user124", 10)
+    assert {row["id"] for row in listed("--min-reach", 2000)} == {VIRAL}
+    assert len(listed("--until", "2026-03-01", "--collection", "acme")) == 34
+    assert {"The friendly crew to Oslo 1 was great"} < {row["text"] for row in listed("--clashing")}
+    assert "Choose from: baggage" in listed("--theme", "bags")
+
+
 def test_export_views_score_and_purge_cover_mentions(folder, run, spark, tmp_path):
     def mentions(of):
         return sorted((row["collection"], row["id"], row["theme"], row["label"]) for row in of.rows("mentions"))
@@ -146,7 +174,11 @@ def test_export_views_score_and_purge_cover_mentions(folder, run, spark, tmp_pat
     ]
     assert holders(tmp_path / "s/runs", VIRAL) == []
 
-    again = night(folder, "--set", "output.copies_in_shares=false")
+    write_csv(folder / "posts.csv", [*POSTS, POSTS[-2] | {"id": "post-number-999x"}])
+    again = night(folder, "--set", "output.copies_in_shares=false", "--set", "output.text=false")
+    assert tollspark("export", "--run", again.folder, "--new", "--output", tmp_path / "new.csv").code == 0
+    assert [row["id"] for row in read_csv(tmp_path / "new.csv")] == ["post-number-999x"] * 2
+    assert holders(Path(again.folder), "user12") == holders(Path(again.folder), "example.com") == []
     assert mentions(again) == mentions(run) and rows(again, "summary")[0]["model_status"] == "kept"
     assert [row["n_posts"] for row in rows(again, "theme_shares")] == [
         row["n_posts"] for row in rows(run, "theme_shares")

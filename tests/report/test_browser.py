@@ -17,15 +17,16 @@ MARKUP = "<img src=x><script>document.title = 'ran'</script>"
 FRAME = """<iframe style="width: 360px" srcdoc="{page}"></iframe><pre></pre><script>
 onload = () => {{
   const frame = document.querySelector("iframe"), page = frame.contentDocument, root = page.documentElement;
+  const inView = page.body.innerText;
   page.querySelectorAll("details").forEach(details => details.open = true);
   const overflow = [320, 360, 768, 1280].map(width => {{
     frame.style.width = width + "px";
     return root.scrollWidth - root.clientWidth;
   }});
   document.querySelector("pre").textContent = JSON.stringify({{
-    overflow, title: page.title, images: page.images.length,
+    overflow, inView, title: page.title, images: page.images.length,
     headings: [...page.querySelectorAll(".target h2")].map(heading => heading.innerText),
-    lines: [...page.querySelectorAll(".line")].map(line => line.getBoundingClientRect().width),
+    lines: [...page.querySelectorAll(".trend .line")].map(line => line.getBoundingClientRect().width),
   }});
 }};
 </script>"""
@@ -48,5 +49,8 @@ def test_it_fits_every_screen_and_shows_markup_as_text(tmp_path):
     seen = json.loads(html.unescape(re.findall(r"<pre>(.*?)</pre>", shown.stdout)[-1]))
     assert seen["overflow"] == [0, 0, 0, 0]
     assert (seen["title"], seen["images"], seen["headings"]) == ("Sentiment report, 2 March 2026", 0, names)
+    headings = ["Must we act?", "How are we doing?", "Blamed most for", "Praised most for", "For the analyst"]
+    assert sorted(headings, key=seen["inView"].index) == headings
+    assert len(seen["inView"].split()) < 600 and "TOLL" not in seen["inView"]
     assert len(seen["lines"]) == 2
     assert min(seen["lines"]) > 500

@@ -73,6 +73,7 @@ def test_markup_in_posts_names_and_labels_stays_text(tmp_path):
     assert {"script", "img"}.isdisjoint(page.tags)
     assert f"{MARKUP} ↑ Overview" in page.text
     assert quoted(page, posts)
+    assert "<script" not in tollspark.open_run(run.folder)._repr_html_()
 
 
 @pytest.mark.parametrize("setting", ["text", "report_texts"])
@@ -106,24 +107,56 @@ def test_the_change_is_known_without_the_earlier_run(tmp_path):
     after = runs.build(tmp_path, {"phones": SAD, "new": HAPPY})
     fall = before.rows("summary")[0]["net_sentiment"] - after.rows("summary")[0]["net_sentiment"]
     before.files.delete(before.folder)
-    assert f"phones moved down {100 * fall:.0f} points" in Page(after).text
+    assert f"down {100 * fall:.0f} points since the last run" in Page(after).text
     assert {target.name: target.change is None for target in read_targets(after, 3)} == {"phones": False, "new": True}
 
 
-def test_the_first_screen_names_the_worst_whole_day_and_why(tmp_path):
+def test_the_first_screen_names_a_bad_day_and_why_or_says_that_there_was_none(tmp_path):
     calm = [" ".join(pair) for pair in zip(runs.texts(800), posts_on_subjects(800, ["a", "b", "c"])[0], strict=True)]
     angry, themes = runs.texts(100, (1, 0, 0), seed=1), themes_of("", [], None)
     themes = replace(themes, names=["fees"], words=[["fee"]], keywords=[["fee"]])
     # Post n is on day n % 8, so Saturday 7 March is day 5.
     stormy = [f"{angry[n // 8]} fee" if n % 8 == 5 and n < 600 else text for n, text in enumerate(calm)]
     run = runs.build(tmp_path, {"quiet": calm, "stormy": stormy}, days=8, themes=themes)
-    first = Page(run).text.partition("↑ Overview")[0]
-    assert re.search(r"stormy had the worst day: Saturday 7 March,.* rose most about “fees”.* stood out: fee,", first)
-    assert (first.count("Clearly down"), first.count("7 Mar:")) == (1, 1)
+    first = Page(run).text.partition("How are we doing?")[0]
+    assert re.search(
+        r"stormy had a bad day on Saturday 7 March: \d+ negative posts against the usual .* of fee,", first
+    )
+    assert "quiet" not in first
     assert not re.search(r"\b1 (post|point|label|collection|day|other)s\b", Page(run).text)
+    assert "Saturday 7 March" in tollspark.open_run(run.folder)._repr_html_()
 
-    runs.rewrite(run, "history/days", lambda rows: [row | {"partial": row["day"].day == 7} for row in rows])
-    assert "Saturday 7 March" not in Page(run).text
+    assert "No. Nothing happened" in Page(runs.build(tmp_path / "calm", {"quiet": calm}, days=8)).text
+
+
+def test_labels_are_not_denied_and_their_effect_is_shown(tmp_path):
+    runs.build(tmp_path, {"phones": HAPPY})
+    run = runs.build(tmp_path, {"phones": SAD})
+    taught = {"n_given_labels": 359, "warnings": ["no_sources"], "labels_changed": 41, "refit_reason": "labels_changed"}
+    runs.rewrite(run, "summary", lambda rows: [rows[0] | taught])
+    text = Page(run).text
+    assert re.search(
+        r"learned from your 359 labels\. That changed the label of 41 posts, and net sentiment from \+", text
+    )
+    assert "Nothing labelled" not in text
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        "/srv/a/",
+        "/home/A B/My own data/",
+        "s3a://a/2026/",
+        "a/2026/",
+        "C:\\Users\\A B\\",
+        "~/a/",
+        "../a/",
+        "/a/.b/c=d/",
+    ],
+)
+def test_a_message_loses_its_folders_alone(folder):
+    message = "In {0}, 01/02/2026 is no date. See rejects/ and {0}."
+    assert wording.without_folders(message.format(f"{folder}x.csv")) == message.format("x.csv")
 
 
 def test_a_run_from_before_themes_and_histories(tmp_path):
@@ -153,13 +186,14 @@ def test_stale_failed_and_unreadable_targets_say_so(tmp_path):
         "from run EARLIER. old.csv is empty.",
         "lost.csv is cut off.",
         "No estimate",
-        "held this run back",
+        "it was not published",
     ):
         assert expected in text
     assert "no explanation for the warning brand_new" in text
     assert "None" not in text
     assert text.index("For the analyst") < min(text.index("old.csv"), text.index("gates.max_reject_share"))
     run.manifest.warnings.append("/srv/feeds/tonight.csv has odd quotes.")
+    assert "tonight.csv has odd" in Page(run).text and "/srv" not in Page(run).text
     assert not re.search(r"\.csv|/srv|gates\.", Page(run, shareable=True).text)
 
 

@@ -90,7 +90,7 @@ def baseline(target: ScoredTarget) -> Tally:
 
 def previous_shares(target: ScoredTarget) -> list[Row]:
     """The target's shares in the run before. An earlier release's are estimated afresh, since its formula differed."""
-    rows = target.previous.rows("shares", target.name)
+    rows = [row | {"stated_share": row["share"]} for row in target.previous.rows("shares", target.name)]
     if not (rows and target.past.before):
         return rows
     sums = Aggregate.of_row(_beside_tonight(target, target.past.before[0], _as_row(target.past.before[1])))

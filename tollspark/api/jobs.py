@@ -16,6 +16,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.inputs.paths import resolve
 from tollspark.inputs.settings import InputSpec
+from tollspark.pipeline.notify import announcing_failure
 from tollspark.pipeline.run import run_job
 from tollspark.session import borrowed, spark_session
 from tollspark.spark.request import Request
@@ -49,35 +50,36 @@ def run(
     """
     if output is None:
         raise InputError("There is no output folder. Name the arguments: tollspark.run(targets=..., output=...).")
-    frames = [one for one in (sources, targets, labels) if isinstance(one, DataFrame)]
-    if any(frame.isStreaming for frame in frames):
-        raise InputError("tollspark.run needs batch DataFrames. Score a stream with SentimentTransformer.")
-    settings = _config(config)
-    specs = {
-        "sources": settings.sources,
-        "targets": settings.targets,
-        "labels": [InputSpec.parse(path) for path in settings.run.labels],
-    }
-    given = {"sources": () if sources is None else sources, "targets": targets, "labels": labels}
-    inputs = {role: _resolved(role, one, specs[role], needed=role == "targets") for role, one in given.items()}
-    tables = {role: one for role, one in inputs.items() if isinstance(one, pa.Table)}
-    files: dict[str, Any] = inputs | {role: [] for role in tables}
-    request = Request(
-        config=settings,
-        output=os.fspath(output),
-        source_collections=_several(source_collections),
-        target_collections=_several(target_collections),
-        refit=refit,
-        **files,
-    )
-    request.check_folders()
-    request.check_llm()
-    with borrowed(frames[0].sparkSession if frames else spark_session()) as spark, ExitStack() as stack:
-        if tables:
-            # By way of Parquet, since Spark 3.5 takes no Arrow table and guesses the types of a pandas one.
-            scratch = stack.enter_context(scratch_cache(request.output))
-            request = replace(request, **{role: _frame(spark, scratch, role, one) for role, one in tables.items()})
-        return Run(run_job(spark, request, Progress()))
+    with announcing_failure(os.fspath(output)):
+        frames = [one for one in (sources, targets, labels) if isinstance(one, DataFrame)]
+        if any(frame.isStreaming for frame in frames):
+            raise InputError("tollspark.run needs batch DataFrames. Score a stream with SentimentTransformer.")
+        settings = _config(config)
+        specs = {
+            "sources": settings.sources,
+            "targets": settings.targets,
+            "labels": [InputSpec.parse(path) for path in settings.run.labels],
+        }
+        given = {"sources": () if sources is None else sources, "targets": targets, "labels": labels}
+        inputs = {role: _resolved(role, one, specs[role], needed=role == "targets") for role, one in given.items()}
+        tables = {role: one for role, one in inputs.items() if isinstance(one, pa.Table)}
+        files: dict[str, Any] = inputs | {role: [] for role in tables}
+        request = Request(
+            config=settings,
+            output=os.fspath(output),
+            source_collections=_several(source_collections),
+            target_collections=_several(target_collections),
+            refit=refit,
+            **files,
+        )
+        request.check_folders()
+        request.check_llm()
+        with borrowed(frames[0].sparkSession if frames else spark_session()) as spark, ExitStack() as stack:
+            if tables:
+                # By way of Parquet, since Spark 3.5 takes no Arrow table and guesses the types of a pandas one.
+                scratch = stack.enter_context(scratch_cache(request.output))
+                request = replace(request, **{role: _frame(spark, scratch, role, one) for role, one in tables.items()})
+            return Run(run_job(spark, request, Progress()))
 
 
 def _frame(spark: SparkSession, scratch: Cache, role: str, table: pa.Table) -> Any:

@@ -47,6 +47,11 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({self.path!r})"
 
+    def _repr_html_(self) -> str:
+        from tollspark.report.page import render_summary
+
+        return render_summary(self._folder)
+
     @property
     def published(self) -> bool:
         """False if a quality gate held it back, or a rollback withdrew it."""

@@ -15,7 +15,7 @@ _MODULES = {
     "setup": "init doctor pack",
     "collect": "collect",
     "labels": "sample labels",
-    "results": "report explain export",
+    "results": "report explain export alerts",
     "folders": "runs purge",
 }
 COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands.split()}

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -92,7 +93,19 @@ def with_sql_settings(spark: "SparkSession") -> "SparkSession":
     return spark if has_sql_settings(spark) else click.get_current_context().with_resource(borrowed(spark))
 
 
-@click.command("run")
+class _Announced(click.Command):
+    """Whatever makes it fail is sent as an alert, be it only a missing file or a bad setting."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        if ctx.params.get("dry_run") or not os.environ.get("TOLLSPARK_ALERT_URLS"):
+            return super().invoke(ctx)
+        from tollspark.pipeline.notify import announcing_failure
+
+        with announcing_failure(ctx.params["output"]):
+            return super().invoke(ctx)
+
+
+@click.command("run", cls=_Announced)
 @click.option(
     "--sources", multiple=True, metavar="[NAME=]PATH", help="Labelled posts; without any, the starter set. Repeats."
 )
@@ -160,7 +173,7 @@ def _show_inputs(request: "Request") -> None:
             )
 
 
-@click.command("score")
+@click.command("score", cls=_Announced)
 @run_option
 @with_targets
 @config_options

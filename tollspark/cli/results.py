@@ -5,12 +5,13 @@ import gc
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tollspark.cli.options import Repeated, run_option
-from tollspark.core.errors import printable
+from tollspark.core.errors import InputError, printable
 
 if TYPE_CHECKING:
     from tollspark.analysis.explain import Explanation
@@ -21,6 +22,13 @@ _STATUS_NOTES = {
     "unsupported_language": "The sources lack this post's language, so the score means little. It is in no share.",
     "off_topic": "The post is taken not to be about its target. It is in no share.",
 }
+
+
+_DAY = click.DateTime(["%Y-%m-%d"])
+
+
+def _as_day(_context: click.Context, _option: click.Parameter, moment: datetime | None) -> date | None:
+    return moment and moment.date()
 
 
 @click.command("report")
@@ -44,13 +52,44 @@ def report_command(run_path: str, output: str, no_texts: bool) -> None:
 @click.option("--output", required=True, metavar="FILE", help="A local .csv or .xlsx file.")
 @click.option("--table", default="scores", show_default=True, metavar="NAME", help="Such as shares, trends or summary.")
 @click.option("--collection", "collections", multiple=True, metavar="NAME", help="Only this target. Repeats.")
-def export_command(run_path: str, output: str, table: str, collections: Repeated) -> None:
-    """Write one of a run's tables as CSV or xlsx."""
+@click.option("--label", "labels", multiple=True, metavar="LABEL", help="Only posts with this label. Repeats.")
+@click.option("--theme", "themes", multiple=True, metavar="NAME", help="Only posts about this theme. Repeats.")
+@click.option("--min-confidence", type=click.FloatRange(0, 1), help="Only labels at least so sure, from 0 to 1.")
+@click.option("--since", type=_DAY, callback=_as_day, metavar="DAY", help="Only posts of this day or later.")
+@click.option("--until", type=_DAY, callback=_as_day, metavar="DAY", help="Only posts of this day or earlier.")
+@click.option("--min-reach", type=click.IntRange(0), help="Only posts with at least this reach.")
+@click.option("--new", is_flag=True, help="Only posts that the run before did not have.")
+@click.option("--clashing", is_flag=True, help="Only posts whose text says the opposite of their rating.")
+def export_command(run_path: str, output: str, table: str, collections: Repeated, **wishes: Any) -> None:
+    """Write one of a run's tables as CSV or xlsx.
+
+    With any of the options from --label on, it writes a list of posts to act on, the most urgent first.
+    """
     from tollspark.report.export import export
+    from tollspark.report.selection import Wanted
     from tollspark.store.output import find_run
 
-    count = export(find_run(run_path), table.rstrip("/"), output, collections)
+    count = export(find_run(run_path), table.rstrip("/"), output, collections, Wanted(**wishes))
     click.echo(f"Wrote {count:,} rows to {output}")
+
+
+@click.group("alerts")
+def alerts_command() -> None:
+    """Check the alerts that go to the URLs in TOLLSPARK_ALERT_URLS."""
+
+
+@alerts_command.command("test")
+def send_trial() -> None:
+    """Send a trial message to each URL."""
+    from tollspark.pipeline.notify import URLS_VARIABLE, channels, deliver
+
+    if not (urls := channels()):
+        raise InputError(f"{URLS_VARIABLE} is not set. Put one or more Apprise URLs in it, separated by spaces.")
+    problems = {name: deliver(url, ["This is a trial. Alerts will reach you here."]) for name, url in urls.items()}
+    for name, problem in problems.items():
+        click.echo(f"{name}: {f'FAILED: {problem}.' if problem else 'sent.'}")
+    if any(problems.values()):
+        raise SystemExit(1)
 
 
 @click.command("explain")

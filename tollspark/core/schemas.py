@@ -60,7 +60,9 @@ LABEL = pa.null()
 """Stands for the type of the scale's values."""
 
 THEME_LABELS = pa.list_(pa.struct({"theme": TEXT, "label_rank": ORDINAL, "confidence": pa.float32()}))
-DETAILS = {"reach": COUNT}
+ORIGIN_COLUMNS = ("link", "author_name")
+"""They give a post away as its text does."""
+DETAILS = {"reach": COUNT} | dict.fromkeys(ORIGIN_COLUMNS, TEXT)
 """What a post carries from its input into `scores/`, if that has it."""
 
 SCORES = {

@@ -11,13 +11,14 @@ import pyarrow.compute as pc
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import Scale, canonical, has_known_order
-from tollspark.core.schemas import DETAILS, SUBJECT_COLUMNS
+from tollspark.core.schemas import DETAILS, ORIGIN_COLUMNS, SUBJECT_COLUMNS
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER, KEPT
 from tollspark.inputs.fields import (
     NO_TEXT,
     as_mask,
+    as_origins,
     as_strings,
     by_value,
     clean_ids,
@@ -219,6 +220,8 @@ class Cleaner:
             columns["subject"] = by_value(plan.strings(batch, "subject"), self._subjects.name_of, pa.string())
         if "reach" in plan.columns or "reach" in batch.fields:
             columns["reach"] = parse_counts(plan.strings(batch, "reach"), batch.repairs)
+        for name in batch.fields.keys() & ORIGIN_COLUMNS if self._rules.role == "targets" else ():
+            columns[name] = as_origins(plan.strings(batch, name), name == "link")
         columns["created_at"], columns["written_at"], as_before = self._times(batch)
         if not plan.layout.fixed and (
             plan.former or not as_before or ids is not columns["id"] or texts is not columns["text"]

@@ -252,3 +252,11 @@ def _count(cell: str | None) -> int | None:
     digits = re.sub(r"(?<=\d)[\s,.'](?=\d{3}\b)", "", (cell or "").strip().lower())
     found = re.fullmatch(r"(\d{1,12}(?:[.,]\d+)?(?:e\+?0?\d)?) ?([kmb]?)", digits, re.ASCII)
     return found and min(round(float(found[1].replace(",", ".")) * 1000 ** " kmb".find(found[2])), 2**62)
+
+
+def as_origins(cells: pa.Array, are_links: bool) -> pa.Array:
+    """Keep the web addresses, or else the names, and no JSON object. Reddit's links lack their site."""
+    if not are_links:
+        return pc.if_else(pc.or_(pc.starts_with(cells, "{"), pc.greater(pc.binary_length(cells), 200)), NO_TEXT, cells)
+    cells = changed(cells, as_mask(pc.starts_with(cells, "/r/")), "https://www.reddit.com".__add__)
+    return pc.if_else(pc.starts_with(cells, "http"), cells, NO_TEXT)

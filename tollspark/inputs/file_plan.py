@@ -4,7 +4,7 @@ Its `Layout` is the seam between file formats, which give records, and the tools
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -26,6 +26,13 @@ Values = dict[str, Any]
 
 _TEXT_PARTS = ("title", "fallback", "last_resort", "other_text", "original_text")
 
+_ORIGINS = {
+    "link": "permalink tweet_url twitter_url post_url review_url comment_url tweet_link post_link review_link url link",
+    "author_name": (
+        "user.screen_name user.username author.username author.userName author.handle account.acct author_name "
+        "author_display_name username screen_name handle reviewer_name reviewer influencer author user from author_id"
+    ),
+}
 _STARS = ("star", "stars", "rating", "overall", "score")
 _PICTURES = ("attachments", "media", "mediatype", "photo", "sticker", "imagetext")
 
@@ -87,9 +94,10 @@ class Layout:
     def columns(self, names: Sequence[str], plan: "FilePlan") -> dict[str, str]:
         """Give each field's column or path: the user's choice, else the layout's, else a guess or a usual name."""
         usual = choose(names, plan.options.columns, plan.keep)
+        settled = plan.settled(names)
+        usual = {field: name for field, name in _origins(names, plan) if name and field not in settled} | usual
         if self.fixed:
             return usual | self.fields
-        settled = plan.settled(names)
         settled |= set(_TEXT_PARTS if "text" in settled else ())
         own = _present(plan.guessed, names, plan) | self.own_columns(names, plan)
         chosen = usual | {field: name for field, name in own.items() if field not in settled}
@@ -114,6 +122,14 @@ def _present(fields: dict[str, str], names: Sequence[str], plan: "FilePlan") -> 
         if key or paths or not options[-1]:
             found[role] = key or "|".join(paths)
     return found
+
+
+def _origins(names: Sequence[str], plan: "FilePlan") -> Iterator[tuple[str, str]]:
+    """In JSON, `user` may be a name or an object, so each record tries all the keys and paths that could fit."""
+    for role, choices in _ORIGINS.items():
+        is_path = {one: plan.is_json and "." in one and one.split(".")[0] in names for one in choices.split()}
+        found = [name for one in is_path if (name := one if is_path[one] else find(names, one))]
+        yield role, "|".join(found if any(is_path.values()) else found[:1])
 
 
 def is_addressed(plan: "FilePlan") -> bool:

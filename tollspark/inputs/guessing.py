@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 
 from tollspark.core.scale import MAX_CLASSES, canonical, has_known_order
+from tollspark.core.schemas import ORIGIN_COLUMNS
 from tollspark.inputs.columns import KEPT, choose, find, fold, name_words
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.ids import kind_of_ids
@@ -71,7 +72,7 @@ class Guesser:
 
     def named(self, wanted: str = "", unwanted: str = "") -> list[str]:
         """Give the columns that no field has, whose name has a `wanted` word, if any are given, and no `unwanted`."""
-        taken = {name for field, name in self._chosen.items() if not field.startswith(KEPT)}
+        taken = {name for field, name in self._chosen.items() if not field.startswith((KEPT, *ORIGIN_COLUMNS))}
         free = {name: name_words(name) for name in self._plan.names if name not in taken}
         return [
             name

@@ -72,6 +72,10 @@ class Columns(Settings):
     """What the post's label is about, such as a brand. It has no usual names."""
     reach: Column = None
     """The post's audience or engagement, such as its views, for weighted shares. It has no usual names."""
+    link: Column = None
+    """The post's address, for a list to act on."""
+    author_name: Column = None
+    """Who wrote the post, for the same."""
 
     def by_name(self) -> dict[str, str]:
         """Give the fields that are set to a name, a path or "", and leave out positions."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from tollspark.core import __version__
 from tollspark.core.counts import Counts
-from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES, Row
+from tollspark.core.schemas import LARGE_TABLES, ORIGIN_COLUMNS, SMALL_TABLES, Row
 from tollspark.inputs.columns import KEPT
 from tollspark.inputs.settings import Columns
 from tollspark.session import callers_session
@@ -66,7 +66,10 @@ def _complaints(job: Job, manifest: Manifest, summary: list[Row]) -> Iterator[st
 
 def _changed_layouts(manifest: Manifest, previous: Manifest) -> Iterator[str]:
     facets: dict[str, Any] = dict.fromkeys(("format", "flavour", "encoding", "delimiter"), True)
-    facets["columns"] = {*Columns.model_fields, *(KEPT + name for name in manifest.config["input"]["keep_columns"])}
+    facets["columns"] = {
+        *Columns.model_fields.keys() - set(ORIGIN_COLUMNS),
+        *(KEPT + name for name in manifest.config["input"]["keep_columns"]),
+    }
     for role in sorted(manifest.inputs.keys() & previous.inputs.keys()):
         before, now = (
             {file.path: json.dumps(file.model_dump(include=facets), sort_keys=True) for file in run.inputs[role].files}

@@ -10,6 +10,8 @@ from pyspark.sql import SparkSession
 from tollspark.core.errors import InputError
 from tollspark.core.progress import Progress
 from tollspark.pipeline import publish
+from tollspark.pipeline.notify import announce
+from tollspark.report.alerts import unknown_in_rules
 from tollspark.report.page import write_report
 from tollspark.spark import roles
 from tollspark.spark.asking import ask
@@ -74,11 +76,13 @@ def _score_and_publish(job: Job, command: Command, targets: Posts, sources: Post
     with job.progress.stage("summarise", "shares, history and events"):
         tables = write_tables(job, gather_results(job, targets, scorer), inputs)
         scorer.files.delete(f"{scorer.folder}/{WORK}")
+    job.warnings += unknown_in_rules(job.config.alerts, tables)
     manifest = publish.describe_run(job, command, inputs, tables)
     with job.progress.stage("report", "a page to forward"):
         write_report(job.run, manifest, quotes_in(tables))
     manifest.timings = job.progress.seconds
     publish.publish(job, manifest)
+    announce(job.run, job.config.alerts, job.output.folder)
 
 
 def _read_targets(job: Job, likely: RunFolder | None, saved: RunFolder | None = None) -> Posts:

@@ -17,6 +17,7 @@ from tollspark.core.errors import InputError
 from tollspark.core.schemas import has_own
 from tollspark.core.spreadsheets import XLSX_MAX_ROWS, write_csv, write_xlsx
 from tollspark.fs.files import file_system, is_local, walk
+from tollspark.report.selection import URGENCY, Selection, Wanted
 from tollspark.store.run import RunFolder, opened_part, require_collections
 
 Item = TypeVar("Item")
@@ -24,6 +25,11 @@ Item = TypeVar("Item")
 _HELD, _BLOCK = 200_000, 200
 
 _BATCH_ROWS = 4096
+_TO_ACT_ON = (
+    *("collection", "created_at", "text", "link", "author_name", "label", "confidence"),
+    *("theme", "theme_labels", "reach", "input_label", "id"),
+)
+_WIDTHS = {"collection": 18, "created_at": 20, "text": 90, "link": 40, "author_name": 20, "theme_labels": 36, "id": 24}
 _PER_CLASS = {"probabilities": "probability", "shares": "share", "low": "low", "high": "high"}
 
 
@@ -46,30 +52,53 @@ def _read(file: IO[bytes]) -> Iterator[Any]:
         yield from pickle.load(file)
 
 
-def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = ()) -> int:
-    """The format follows the path's ending. Scores are sorted, most negative first. Returns the number of rows."""
+def export(run: RunFolder, table: str, path: str, collections: Sequence[str] = (), wanted: Wanted | None = None) -> int:
+    """The format follows the path's ending. Returns the number of rows.
+
+    Scores are sorted by target, the most negative first. Those that are `wanted` are sorted by urgency alone.
+    """
     ending = Path(path).suffix.lower()
     if ending not in (".csv", ".xlsx"):
         raise InputError(f"Cannot tell which format {path} should have. End its name with .csv or .xlsx.")
     if table not in (tables := tables_of(run)):
         raise InputError(f"{run.folder} has no table {table}. Choose one of {', '.join(tables)}.")
+    if wanted and table != "scores":
+        raise InputError(f"Only posts can be chosen by label, theme, day and so on. Leave out --table {table}.")
     require_collections(run, [name for name in collections if name not in run.manifest.alerts.failed_targets])
-    if ending == ".xlsx" and (count := _count(run, table, collections)) > XLSX_MAX_ROWS:
+    with opened_part(run, run.parts(table)[0]) as file:
+        schema = file.schema_arrow
+    selection, shown = Selection(run, wanted) if wanted else None, schema.names
+    if selection:
+        shown = [*(name for name in _TO_ACT_ON if name in shown), *shown[shown.index("text_key") + 1 :]]
+        shown = list(dict.fromkeys(shown))
+
+    def batches(columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if selection is None:
+            return _batches(run, table, columns, collections)
+        return (
+            one.select([*columns, URGENCY]) for one in selection.of(_batches(run, table, schema.names, collections))
+        )
+
+    if ending == ".xlsx" and (count := sum(map(len, batches(["collection"])))) > XLSX_MAX_ROWS:
         raise InputError(
             f"{path} would have {count:,} rows, and an xlsx sheet holds at most {XLSX_MAX_ROWS:,}. "
             "Export to a .csv file, or fewer targets with --collection."
         )
-    with opened_part(run, run.parts(table)[0]) as file:
-        schema = file.schema_arrow
-    header = [name for name, _ in _columns(pa.RecordBatch.from_pylist([], schema), run)]
-    rows = _rows(run, table, schema.names, collections)
-    if table == "scores" and has_own(header, "polarity"):
+    header = [name for name, _ in _columns(pa.RecordBatch.from_pylist([], schema).select(shown), run)]
+    rows: Iterator[Sequence[Any]] = (
+        row for batch in batches(shown) for row in zip(*(_values(one) for _, one in _columns(batch, run)), strict=True)
+    )
+    if selection:
+        rows = (row[:-1] for row in sorted_on_disk(rows, lambda row: -row[-1]))
+    elif table == "scores" and has_own(header, "polarity"):
         name, polarity = header.index("collection"), header.index("polarity")
         # A stale target's rows may be older than the column.
         rows = sorted_on_disk(rows, lambda row: (row[name], row[polarity] or 0))
     with new_file(path) as stream:
         if ending == ".xlsx":
-            return write_xlsx(stream, header, rows, table.rsplit("/", 1)[-1][:31])
+            return write_xlsx(
+                stream, header, rows, table.rsplit("/", 1)[-1][:31], widths=_WIDTHS if selection else None
+            )
         with io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
             return write_csv(text, header, rows)
 
@@ -104,15 +133,6 @@ def _batches(
         with opened_part(run, part) as file:
             for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
                 yield batch.filter(pc.is_in(batch["collection"], pa.array(collections))) if collections else batch
-
-
-def _count(run: RunFolder, table: str, collections: Sequence[str]) -> int:
-    return sum(map(len, _batches(run, table, ["collection"], collections)))
-
-
-def _rows(run: RunFolder, table: str, columns: Sequence[str], collections: Sequence[str]) -> Iterator[Sequence[Any]]:
-    for batch in _batches(run, table, columns, collections):
-        yield from zip(*(_values(column) for _, column in _columns(batch, run)), strict=True)
 
 
 def _columns(batch: pa.RecordBatch, run: RunFolder) -> Iterator[tuple[str, pa.Array]]:

@@ -1,21 +1,25 @@
 """Filling in the page. It needs the run's folder alone, and no Spark."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import jinja2
 
+from tollspark.model.shares import FEW_POSTS
 from tollspark.report import wording
+from tollspark.report.findings import Finding
 from tollspark.report.targets import Target, read_targets
+from tollspark.report.timeline import Period
 from tollspark.store.run import Manifest, PostId, RunFolder, find_posts
 
 Quotes = Mapping[PostId, str]
 
 # These bound the page's size. The overview has every target.
 MAX_SECTIONS, _MAX_HEAT_MAP_SOURCES, _MAX_QUOTES = 150, 24, 3000
+_IN_VIEW, _GRID_THEMES, _FEWEST_DAYS = 8, 12, 3
 # The lowest class, the middle and the highest. Orange and blue stay apart for the colour-blind.
 _COLOURS = (194, 65, 12), (203, 208, 216), (29, 96, 176)
 
@@ -45,9 +49,12 @@ def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = No
     detailed = sorted((target for target in targets if target.shares), key=lambda target: -target.summary["n_posts"])
     anchors = {target.name: f"t{number}" for number, target in enumerate(detailed[:MAX_SECTIONS], 1)}
     sections, output = [target for target in targets if target.name in anchors], manifest.config["output"]
-    worst_days = {target.worst.at_most: target for target in reversed(targets) if target.worst}
-    worst = worst_days[min(worst_days)] if worst_days else None
-    wanted = {(target.name, post) for target in (*sections, worst) if target for post in target.quoted_ids}
+    findings = _findings(targets)
+    # Of many targets, those with a fault or a finding stay in view, and then the largest.
+    first = [*manifest.alerts.failed_targets, *(one.target for one in findings), *(one.name for one in detailed)]
+    first = list(dict.fromkeys([*first, *(one.name for one in targets)]))[:_IN_VIEW]
+    in_view = [target for target in targets if target.name in first]
+    wanted = {(target.name, post) for target in sections for post in target.quoted_ids}
     if shareable or not (output["text"] and output["report_texts"]):
         quotes = {}
     elif quotes is None:
@@ -63,13 +70,27 @@ def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = No
         quotes=quotes,
         quote_length=300 if len(wanted) <= _MAX_QUOTES else 140,
         shareable=shareable,
-        worst=worst,
-        worst_of_several=sum(target.worst is not None for target in targets) > 1,
+        findings=findings,
+        in_view=in_view,
+        grid=_grid(in_view),
+        swing=max([0.2, *(abs(one.net - target.net) for target in in_view for one in _solid(target))]),
+        has_usual_days=any(target.n_days >= _FEWEST_DAYS for target in targets) and output.get("events", False),
         has_older_days=any(target.has_older_days for target in targets),
         span=_span(targets),
         cautions=_cautions(targets),
         sources=_closest_sources(sections),
     ).encode(errors="replace")
+
+
+def render_summary(run: RunFolder) -> str:
+    """A table of the targets, and the findings, as HTML for a notebook."""
+    targets = read_targets(run, len(run.scale))
+    facts = {"manifest": run.manifest, "classes": _classes(run.manifest.scale), "findings": _findings(targets)}
+    return _environment().get_template("summary.html").render(targets=targets, **facts)
+
+
+def _findings(targets: Sequence[Target]) -> list[Finding]:
+    return sorted((one for target in targets for one in target.findings), key=lambda one: -one.n_people)
 
 
 @functools.cache
@@ -83,10 +104,22 @@ def _environment() -> jinja2.Environment:
         extensions=["jinja2.ext.do"],
     )
     filters = (wording.points, wording.percent, wording.decimal, wording.counted, wording.spaced, wording.shortened)
-    phrases = (wording.movement, wording.weekday, wording.days_to)
+    phrases = (wording.movement, wording.weekday, wording.days_to, wording.without_folders)
     environment.filters |= {function.__name__: function for function in (*filters, *phrases)}
     environment.globals["refit_reasons"] = wording.REFIT_REASONS
     return environment
+
+
+def _solid(target: Target) -> list[Period]:
+    return [one for one in target.timeline.periods if one.n_posts >= FEW_POSTS] if target.timeline else []
+
+
+def _grid(targets: Sequence[Target]) -> list[str]:
+    """The user's own themes that have the most posts. Learned ones differ from target to target."""
+    sizes = Counter[str]()
+    for row in (row for target in targets for row in target.theme_shares if row["theme"] in target.opinions):
+        sizes[row["theme"]] += row["n_posts"] * (row["kind"] == "keywords")
+    return [name for name, _ in (+sizes).most_common(_GRID_THEMES)]
 
 
 def _span(targets: Sequence[Target]) -> tuple[date, date] | None:

@@ -1,7 +1,7 @@
 """What the page says of each target, gathered from a run's small tables."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import date, timedelta
 from functools import cached_property
@@ -14,79 +14,28 @@ from tollspark.analysis.scored_target import StoredRows, read_table
 from tollspark.core.schemas import EXAMPLE_IDS, SMALL_TABLES, Row
 from tollspark.model.decisions import class_signs
 from tollspark.model.shares import FEW_POSTS, Difference, between_targets, net_of
-from tollspark.model.themes import OTHER
 from tollspark.report import wording
-from tollspark.report.timeline import Timeline, chance, timeline
+from tollspark.report.findings import DAY_COLUMNS, RECENT_DAYS, Finding, slow_change, turns, viral_posts
+from tollspark.report.timeline import Timeline, timeline
 from tollspark.store.run import RunFolder
-
-RECENT_DAYS = 28
-DAY_COLUMNS = ["day", "counts", "shares", "partial", "theme_names", "theme_negative", "words", EXAMPLE_IDS]
-_FRESH_DAYS, _THEMES_NAMED = 2, 2
-# A standard deviation counts for as much as this swing in net sentiment.
-_WEIGHT_OF_SIZE = 0.02
 
 _WIDE_RANGE = 0.3
 _NOTABLE_COPIES = 0.03
+_THEMES_SAID, _FEWEST_SAID, _USUAL_PART = 3, 5, 0.8
 _EVENTS_SHOWN, _COLUMNS_SHOWN, _GROUPS_SHOWN = 6, 4, 8
 # A column such as the author's has values that hold little of the target, and has no place in a page to forward.
 _MIN_COVERED = 0.3
 
 
 @dataclass(frozen=True)
-class WorstDay:
-    """A target's lowest whole day among the recent ones."""
+class Opinion:
+    """What some posts say of a theme: all of them, or those on one side."""
 
-    day: date
+    theme: str
     n_posts: int
     net: float
-    at_most: float
-    """The net sentiment plus what chance could add, so that a day of few posts does not rank as the worst."""
-    usual_net: float | None
-    themes: list[str]
-    """Those whose complaints rose most that day, or without other days, that had the most."""
-    words: list[str]
-    example_ids: list[str]
-
-
-def worst_day(days: Sequence[Row], events: Collection[date], newest: date) -> WorstDay | None:
-    """From a target's rows of `history/days` and the days of its events. `newest` is the last day of any target."""
-    recent = [row for row in days if row["day"] and newest - row["day"] < timedelta(RECENT_DAYS)]
-    recent = [row for row in recent if sum(row["counts"]) >= FEW_POSTS]
-    if not (whole := [place for place, row in enumerate(recent) if not row["partial"]]):
-        return None
-    shares, sizes = np.array([row["shares"] for row in recent]), np.array([sum(row["counts"]) for row in recent])
-    nets = shares @ class_signs(shares.shape[1])
-    bounds = nets + list(map(chance, sizes))
-    worst = min(whole, key=bounds.__getitem__)
-    row, others = recent[worst], np.arange(len(recent)) != worst
-    complaints = Counter[str]()
-    for other in (*recent[:worst], *recent[worst + 1 :]):
-        complaints.update(dict(zip(other["theme_names"], other["theme_negative"], strict=True)))
-    rises = {
-        name: count / sizes[worst] - complaints[name] / max(sizes[others].sum(), 1)
-        for name, count in zip(row["theme_names"], row["theme_negative"], strict=True)
-        if name != OTHER and count >= 3
-    }
-    themes = sorted((name for name in rises if rises[name] > max(rises.values()) / 2), key=lambda name: -rises[name])
-    usual = float(np.median(nets[others])) if others.any() else None
-    facts = row["day"], int(sizes[worst]), float(nets[worst]), float(bounds[worst]), usual
-    # On any day some words rise by chance.
-    return WorstDay(*facts, themes[:_THEMES_NAMED], row["words"] if row["day"] in events else [], row[EXAMPLE_IDS])
-
-
-def main_event(events: Sequence[Row], newest: date, direction: int, is_nightly: bool) -> Row | None:
-    """The event to name first: a nightly feed's latest news, or else one that moved the mood in this `direction`."""
-
-    def weight(event: Row) -> tuple[bool, float]:
-        usual = event["usual_net_sentiment"]
-        swing = 0 if usual is None else (event["net_sentiment"] - usual) * (direction or -1)
-        is_news = is_nightly and newest - event["day"] < timedelta(_FRESH_DAYS)
-        return is_news, swing + _WEIGHT_OF_SIZE * abs(event["size"])
-
-    recent = (one for one in events if newest - one["day"] < timedelta(RECENT_DAYS))
-    best = max(recent, key=weight, default=None)
-    # An event that went the other way would read as the reason for the change.
-    return best if best and (not direction or weight(best) > (False, 0.1)) else None
+    words: Sequence[str] = ()
+    example_ids: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -106,13 +55,17 @@ class Target:
 
     summary: Row
     timeline: Timeline | None
-    worst: WorstDay | None
+    turns: list[Finding]
+    """Its recent good and bad days, and viral posts."""
+    n_days: int
     newest: date
     """The last day of any target."""
     shares: list[Row]
     group_shares: list[Row]
     comparisons: list[Row]
     themes: list[Row]
+    theme_shares: list[Row]
+    ratings: list[Row]
     events: list[Row]
     previous_shares: list[Row]
     words: list[Row]
@@ -165,7 +118,13 @@ class Target:
     @cached_property
     def cautions(self) -> list[wording.Caution]:
         """The target's warning codes, put into words."""
-        return [wording.caution(code) for code in self.summary["warnings"] or ()]
+        codes = self.summary["warnings"] or ()
+        return [wording.caution(code) for code in codes if not (code == "no_sources" and self.is_taught)]
+
+    @property
+    def is_taught(self) -> bool:
+        """Whether people or a language model have labelled some of its posts."""
+        return bool(self.summary["n_given_labels"] or self.summary.get("n_answers"))
 
     @property
     def has_wide_intervals(self) -> bool:
@@ -182,10 +141,75 @@ class Target:
 
     @property
     def trust_in_brief(self) -> str:
-        """A few words on how many labels are right, or on the gravest warning."""
-        grave = [caution.title for caution in self.cautions if caution.trust == self.trust != "Good"]
-        accuracy = self.summary["expected_accuracy"]
-        return grave[0] if grave else "" if accuracy is None else f"About {accuracy:.0%} right"
+        """A sentence on what limits the trust most, or else on how many labels are right."""
+        codes = [code for code in wording.NEXT_STEPS if code in (self.summary["warnings"] or ())]
+        if codes or (accuracy := self.summary["expected_accuracy"]) is None:
+            return wording.caution(codes[0]).first_sentence if codes else ""
+        return f"About {round(10 * accuracy)} in 10 posts should have the right label."
+
+    @property
+    def next_step(self) -> str:
+        """The one thing that would raise the trust most."""
+        for code in (code for code in wording.NEXT_STEPS if code in (self.summary["warnings"] or ())):
+            return f"Next: {wording.NEXT_STEPS[code]}."
+        if self.trust == "Good":
+            return ""
+        n_posts = max(self.summary.get("labels_needed") or 0, 50)
+        return f"Next: label {n_posts:,} random posts. The command “tollspark sample” picks them."
+
+    @property
+    def why_no_shares(self) -> str:
+        """For a target without a counted post."""
+        if self.summary["error"]:
+            return "It could not be scored."
+        is_off_topic = self.summary.get("n_off_topic") == self.summary["n_posts"]
+        return "All its posts are about other things." if is_off_topic else "No post is in a language that it can read."
+
+    @property
+    def stated_before(self) -> float | None:
+        """The net sentiment that the run before gave."""
+        stated = [row.get("stated_share") for row in self.previous_shares]
+        return None if None in stated or not stated else float(class_signs(len(stated)) @ np.array(stated))
+
+    @cached_property
+    def opinions(self) -> dict[str, Opinion]:
+        """Its themes with enough posts, the largest first."""
+        sizes, nets = Counter[str](), {row["theme"]: row["net_sentiment"] for row in self.theme_shares}
+        for row in self.theme_shares:
+            sizes[row["theme"]] += row["n_posts"]
+        return {name: Opinion(name, size, nets[name]) for name, size in sizes.most_common() if size >= FEW_POSTS}
+
+    def most_said(self, side: int) -> list[Opinion]:
+        """The themes with the most negative or positive posts beyond what its other themes lead one to expect.
+
+        The user's own themes come before learned ones.
+        """
+        signs, found = class_signs(len(self.shares)), dict[str, list[Row]]()
+        for row in sorted(self.theme_shares, key=lambda row: -row["n_posts"]):
+            if signs[row["label_rank"]] == side and row["theme"] in self.opinions:
+                found.setdefault(row["theme"], []).append(row)
+        usual = sum(row["n_posts"] for row in self.shares if signs[row["label_rank"]] == side) / max(self.n_counted, 1)
+        ranked = []
+        for name, rows in found.items():
+            size, whole = sum(row["n_posts"] for row in rows), self.opinions[name]
+            said = Opinion(name, size, whole.net, rows[0]["words"], rows[0][EXAMPLE_IDS])
+            if size >= _FEWEST_SAID and (merit := size - _USUAL_PART * usual * whole.n_posts) > 0:
+                ranked.append((rows[0]["kind"] != "keywords", -merit, name, said))
+        return [one[-1] for one in sorted(ranked)[:_THEMES_SAID]]
+
+    @property
+    def has_chart(self) -> bool:
+        """Whether its posts span several days."""
+        return self.timeline is not None and len(self.timeline.periods) > 1
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is worth a line on the first screen. A slower change is named only where no day explains it."""
+        if self.summary["status"] != "ok":
+            return []
+        period = self.period
+        slow = [slow_change(period)] if period and period["clear"] else []
+        return self.turns + [one for one in slow if not any(turn.is_bad == one.is_bad for turn in self.turns)]
 
     @property
     def copies_matter(self) -> bool:
@@ -199,30 +223,13 @@ class Target:
         return next((row for row in self.comparisons if row["label_rank"] is None), None)
 
     @property
-    def direction(self) -> int:
-        """1 or -1 if its latest days are clearly up or down, and otherwise 0."""
-        return int(np.sign(self.period["difference"])) if self.period and self.period["clear"] else 0
-
-    @property
-    def event(self) -> Row | None:
-        """The event that the overview names."""
-        return main_event(self.events, self.newest, self.direction, bool(self.previous_shares))
-
-    @property
     def latest_events(self) -> list[Row]:
         """Those that its section lists, in order."""
         return self.events[-_EVENTS_SHOWN:]
 
     @property
-    def worst_stands_out(self) -> bool:
-        """Whether its worst day differs from its others by more than chance explains."""
-        extremes = self.timeline.extremes if self.timeline else None
-        days = [row["day"] for row in self.events] + ([extremes[0].start] if extremes else [])
-        return self.worst is not None and self.worst.day in days
-
-    @property
     def has_older_days(self) -> bool:
-        """Whether its history reaches further back than the days among which the worst is sought."""
+        """Whether its history reaches further back than the days in which findings are sought."""
         return self.timeline is not None and (self.newest - self.timeline.span[0]).days >= RECENT_DAYS
 
     @property
@@ -230,12 +237,6 @@ class Target:
         """The themes that have posts, largest first, unless there is only `other`."""
         rows = [row for row in self.themes if row["shares"]]
         return rows if any(row["kind"] != "other" for row in rows) else []
-
-    @property
-    def complaints(self) -> list[str]:
-        """The themes that hold negative posts, from the one with most."""
-        rows = [row for row in self.shown_themes if row["kind"] != "other" and row["part_of_negative"]]
-        return [row["theme"] for row in sorted(rows, key=lambda row: -row["part_of_negative"])]
 
     @property
     def groups(self) -> dict[str, list[Group]]:
@@ -253,8 +254,9 @@ class Target:
     @property
     def quoted_ids(self) -> list[str]:
         """The posts that the page may quote."""
-        lists = [row[EXAMPLE_IDS] for row in (*self.themes, *self.latest_events)]
-        lists += [self.worst.example_ids] if self.worst else []
+        lists = [row[EXAMPLE_IDS] for row in (*self.themes, *self.latest_events, *self.ratings)]
+        lists += [one.example_ids for one in self.turns]
+        lists += [one.example_ids for side in (-1, 1) for one in self.most_said(side)]
         return [row["id"] for row in self.examples] + [ids[0] for ids in lists if ids]
 
     def differs_from(self, other: "Target") -> bool:
@@ -300,14 +302,15 @@ def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
     newest = max(filter(None, (pc.max(one["day"]).as_py() for one in (history, trends) if len(one))), default=date.min)
     for summary in read_table(run, "summary").to_pylist():
         name = summary["collection"]
-        tables = {field.name: stored.rows(folders[field.name], name) for field in fields(Target)[4:]}
-        unusual = [row["day"] for row in tables["events"]]
-        own = (one.filter(pc.equal(one["collection"], name)) for one in (history, trends) if len(one))
-        line = timeline(next(filter(len, own), pa.table({})), n_classes, unusual)
-        days, own_days = stored.rows("history/days", name, DAY_COLUMNS), stored.rows("trends", name, ["day"])
+        tables = {field.name: stored.rows(folders[field.name], name) for field in fields(Target)[5:]}
+        own_days = stored.rows("trends", name)
         held = {row["day"] for row in own_days}
-        for row in (*days, *tables["events"]):  # In this run, an earlier one's row numbers name other posts.
+        for row in tables["events"]:  # In this run, an earlier one's row numbers name other posts.
             row[EXAMPLE_IDS] = row[EXAMPLE_IDS] if row["day"] in held else []
-        worst = worst_day(days, unusual, newest)
-        targets.append(Target(summary, line, worst, newest, **tables))
+        days, since = stored.rows("history/days", name, DAY_COLUMNS), newest - timedelta(RECENT_DAYS - 1) * bool(held)
+        found = list(turns(tables["events"], days, since))
+        own = (one.filter(pc.equal(one["collection"], name)) for one in (history, trends) if len(one))
+        line = timeline(next(filter(len, own), pa.table({})), n_classes, [one.day for one in found])
+        n_days = sum(sum(row["counts"]) >= FEW_POSTS / 2 for row in days if row["day"])
+        targets.append(Target(summary, line, [*found, *viral_posts(own_days, newest)], n_days, newest, **tables))
     return sorted(targets, key=lambda target: (-target.net if target.is_ranked else 2, target.name))

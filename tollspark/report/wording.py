@@ -1,5 +1,6 @@
 """Plain words for codes, classes and numbers."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -40,7 +41,7 @@ WARNINGS = {
         "Few posts", "There are so few posts that chance can move the shares a long way. Collect more.", "Low"
     ),
     "no_sources": Caution(
-        "No labelled posts",
+        "Nothing labelled yet",
         "The model learned only from the bundled starter set, whose posts are model-written and model-labelled. Label "
         "some of these posts (tollspark sample picks them), or add labelled collections as sources.",
         "Fair",
@@ -140,7 +141,18 @@ WARNINGS = {
         "One of your own models has scores for too few of these posts to be used. Check that its ids match theirs.",
     ),
 }
+NEXT_STEPS = {
+    "too_few_posts": "collect more posts",
+    "mostly_other_language": "add labelled posts in that language, or connect a language model",
+    "mostly_unknown_words": "check that the right column was read as the text",
+    "repeated_text": "count each text once, with the setting output.copies_in_shares = false",
+    "other_language": "add labelled posts in that language, or connect a language model",
+    "pooled_model": "give it a model of its own, with tollspark run",
+}
+"""For the warnings that limit trust, the gravest first."""
 REFIT_REASONS = {
+    "lexicon_changed": "your own words changed",
+    "filter_changed": "what counts as off topic changed",
     "requested": "a refit was asked for",
     "settings_changed": "the settings changed",
     "sources_changed": "the labelled collections changed",
@@ -178,10 +190,17 @@ def class_names(scale: Sequence[Any]) -> list[str]:
 
 
 def mood(low: float, high: float) -> str:
-    """Say in a few words what a net sentiment between `low` and `high` supports."""
+    """Say in a few words what a net sentiment between `low` and `high` supports, if anything."""
     if low <= 0 <= high:
-        return "No clear lean" if high - low < 0.5 else "Too uncertain to call"
+        return ""
     return ("Clearly " if min(abs(low), abs(high)) >= 0.2 else "Leans ") + ("positive" if low > 0 else "negative")
+
+
+def without_folders(message: str) -> str:
+    """A message in which each path is cut to its last part."""
+    folder = r"[^\s/\\]*(?<![,.:;])(?: [^\s/\\]+(?<![,.:;])){0,4}[/\\]+"
+    absolute = rf"(?<![^\s'\"(=])(?:[\w+]+:|~|\.\.?)?[/\\]+(?:{folder}|\.+[/\\])*"
+    return re.sub(r"[^\s'\"(=/\\]*(?<!\d)[/\\](?=\S)|\S*\d[/\\](?=\S*[^\W\d])", "", re.sub(absolute, "", message))
 
 
 def spaced(code: str) -> str:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from tollspark.analysis.mentions import mentions_beside, mentions_of
 from tollspark.analysis.sums import SAMPLED_COLUMNS, SUMMED_COLUMNS, Sampling
-from tollspark.core.schemas import SCORES, table_schema
+from tollspark.core.schemas import ORIGIN_COLUMNS, SCORES, table_schema
 from tollspark.fs.base import FileSystem
 from tollspark.inputs.cleaning import Rules
 from tollspark.model.batch import Batch
@@ -77,7 +77,7 @@ class Scorer:
     def schema(self) -> pa.Schema:
         """The columns of `scores/`. The kept ones follow ours, and replace any of their name."""
         kept, ours = self.rules.kept_types, table_schema(SCORES, self.sentiment.scale.arrow_type)
-        left_out = [*map(str.lower, kept), *["text"] * (not self.with_text)]
+        left_out = [*map(str.lower, kept), *["text", *ORIGIN_COLUMNS] * (not self.with_text)]
         return pa.schema([*(one for one in ours if one.name not in left_out), *kept.items()])
 
     @property

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 
-from tollspark.core.schemas import DETAILS, ROW_KEY, SHORT_ID, STAGING
+from tollspark.core.schemas import DETAILS, ORIGIN_COLUMNS, ROW_KEY, SHORT_ID, STAGING
 from tollspark.core.subjects import SEPARATOR
 from tollspark.fs.files import file_system
 from tollspark.inputs.cleaning import MARKERS, POSTS, REJECT_SCHEMA, REJECTS
@@ -287,6 +287,7 @@ def _choose_copies(posts: DataFrame, role: str) -> DataFrame:
         *details,
         "text",
         "former_id",
+        *ORIGIN_COLUMNS,
         "file",
         "position",
     ]

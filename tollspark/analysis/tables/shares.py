@@ -11,7 +11,7 @@ from tollspark.analysis.copies import distinct_shares
 from tollspark.analysis.footing import baseline, previous_shares
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.sums import Aggregate
-from tollspark.core.schemas import COUNT, LABEL, NUMBER, ORDINAL, TEXT, Row
+from tollspark.core.schemas import COUNT, EXAMPLE_IDS, LABEL, NUMBER, ORDINAL, TEXT, Row
 from tollspark.model.shares import Tally, net_of
 
 CLASS_COLUMNS = {
@@ -27,7 +27,7 @@ DAILY_COLUMNS = {"day": pa.date32(), **COLUMNS, **NET_COLUMNS}
 
 PREVIOUS_SHARES = Table(
     "diagnostics/previous_shares",
-    {"label_rank": ORDINAL, "share": NUMBER},
+    {"label_rank": ORDINAL, "share": NUMBER, "stated_share": NUMBER},
     previous_shares,
     for_report=True,
 )
@@ -89,12 +89,14 @@ SHARES = Table("shares", COLUMNS | {"distinct_share": NUMBER} | _REACH_COLUMNS, 
 def _trends(target: ScoredTarget) -> Iterator[Row]:
     days = {day: target.aggregate.on(day) for day in sorted(target.aggregate.days)}
     weighted = {day: _weighted(target, [day], target.aggregate.days[day]) for day in days}
+    posts = target.most_seen().sort_by([("reach", "ascending"), ("id", "ascending")]).select(["day", "id", "text"])
+    seen = {one["day"]: {EXAMPLE_IDS: [one["id"]], "quotes": {one["id"]: one["text"]}} for one in posts.to_pylist()}
     for row in share_rows(target, [Group({"day": day}, sums) for day, sums in days.items()]):
-        yield row | weighted[row["day"]][row["label_rank"]]
+        yield row | weighted[row["day"]][row["label_rank"]] | seen.get(row["day"], {})
 
 
-TRENDS = Table("trends", DAILY_COLUMNS | _REACH_COLUMNS, _trends)
-"""One row per target, day and class: the shares of that day's posts."""
+TRENDS = Table("trends", DAILY_COLUMNS | _REACH_COLUMNS | {EXAMPLE_IDS: pa.list_(TEXT)}, _trends)
+"""One row per target, day and class: the shares of that day's posts, and its post with the most reach."""
 
 
 def _subject_shares(target: ScoredTarget) -> Iterator[Row]:

@@ -6,16 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tollspark.analysis.copies import driven_by_copies
 from tollspark.analysis.footing import previous_shares
 from tollspark.analysis.scored_target import ScoredTarget, Table
 from tollspark.analysis.tables.shares import SHARES
 from tollspark.core.schemas import COUNT, NUMBER, TEXT, TIME, Row
+from tollspark.core.subjects import Subjects
+from tollspark.model.batch import Batch
 from tollspark.model.decisions import class_signs
 from tollspark.model.predictor import TargetModel
 from tollspark.model.shares import Z_90, Estimate, arcsine
 from tollspark.model.trust import Trust
+from tollspark.model.views import ANSWERED
 
 LEVELS = ("low", "fair", "good")
 # Skill is the part of the way from guessing to being always right. Fair needs it at the low end of the range.
@@ -36,7 +40,7 @@ _COLUMNS = {
     **dict.fromkeys(("n_posts", "n_unsupported_language", "n_no_known_words", "n_off_topic"), COUNT),
     **dict.fromkeys(("n_given_labels", "n_answers"), COUNT),
     "newest_post": TIME,
-    **dict.fromkeys(("net_sentiment", "share_change", "expected_accuracy"), NUMBER),
+    **dict.fromkeys(("net_sentiment", "share_change", "expected_accuracy", "corrected_share"), NUMBER),
     "warnings": pa.list_(TEXT),
     **dict.fromkeys(("model_id", "model_status", "model_since", "refit_reason"), TEXT),
     "labels_changed": COUNT,
@@ -85,7 +89,13 @@ def accuracy_of(model: TargetModel, confidence: float, n_posts: int, n_unreadabl
 
 
 def verdict(
-    trust: Trust, accuracy: float, low: float, n_classes: int, warnings: Collection[str], n_answers: int = 0
+    trust: Trust,
+    accuracy: float,
+    low: float,
+    n_classes: int,
+    warnings: Collection[str],
+    n_answers: int = 0,
+    n_labels: int = 0,
 ) -> Verdict:
     """Rate a target from its expected accuracy and the `low` end of that, and no higher than its warnings allow."""
     skill, least_skill = ((value - 1 / n_classes) / (1 - 1 / n_classes) for value in (accuracy, low))
@@ -98,6 +108,8 @@ def verdict(
         cause = (
             f"It learned from {n_answers:,} answers that no person has checked"
             if n_answers
+            else f"Too few of its {n_labels:,} labels were drawn at random to measure it by"
+            if n_labels
             else _distance(trust, warnings)
         )
         reason = f"{cause}, so as few as {low:.0%} of its labels may be right."
@@ -134,6 +146,15 @@ def labels_needed(model: TargetModel, shares: Estimate, accuracy: float, width: 
     return 10 * math.ceil(max(needed.max(), 0) / 10)
 
 
+def _corrected_share(target: ScoredTarget) -> float | None:
+    """Of the sampled posts with a label or an answer, those that the model would have labelled otherwise."""
+    if not (len(target.model.user_keys) or target.model.answers):
+        return None
+    posts = target.sample().filter(pc.field("scored_by").isin(ANSWERED) & pc.field("text").is_valid())
+    (batch := Batch(posts["text"], subjects=Subjects().of_rows(posts))).keys = posts["text_key"].to_numpy()
+    return float(np.mean(target.predictor.residuals(batch).any(axis=1))) if len(posts) else None
+
+
 def _rows(target: ScoredTarget) -> Iterator[Row]:
     model, assignment, aggregate, params = target.model, target.assignment, target.aggregate, target.model.params
     n_posts, counted = aggregate.by_status.total(), int(aggregate.whole.counts.sum())
@@ -157,7 +178,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         accuracy_of(model, aggregate.confidence / counted, counted, unreadable) if counted else (None,) * 3
     )
     n_answers = len(model.answers.keys) if model.answers else 0
-    trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes, n_answers)
+    trust = verdict(model.trust, accuracy or 0, low or 0, len(shares), codes, n_answers, len(model.user_keys))
     moves = [abs(shares[row["label_rank"]] - row["share"]) for row in previous_shares(target)]
     yield {
         "status": "ok",
@@ -172,6 +193,7 @@ def _rows(target: ScoredTarget) -> Iterator[Row]:
         "net_sentiment": float(shares @ class_signs(len(shares))),
         "share_change": max(moves, default=None),
         "expected_accuracy": accuracy,
+        "corrected_share": _corrected_share(target),
         "warnings": codes,
         "model_id": assignment.entry.model_id,
         "model_status": assignment.status,

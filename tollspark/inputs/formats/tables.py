@@ -7,6 +7,7 @@ from typing import Any
 
 from tollspark.core.errors import InputError
 from tollspark.core.scale import canonical, has_known_order
+from tollspark.core.schemas import ORIGIN_COLUMNS
 from tollspark.inputs.batches import Builder
 from tollspark.inputs.columns import KEPT, choose, fold
 from tollspark.inputs.file_plan import Context, FilePlan, Layout
@@ -89,7 +90,7 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
 def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
     places = [place for place, other in enumerate(plan.names, 1) if other == name]
     field = next(field for field, column in plan.columns.items() if column == name)
-    if field not in Columns.model_fields and not field.startswith(KEPT):
+    if field in ORIGIN_COLUMNS or (field not in Columns.model_fields and not field.startswith(KEPT)):
         return
     if not isinstance(getattr(plan.options.columns, field, None), int):
         raise InputError(

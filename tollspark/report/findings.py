@@ -1,0 +1,92 @@
+"""What a team should know of a run this morning. The report's first screen and the alerts both come from here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from statistics import median
+
+import numpy as np
+
+from tollspark.core.schemas import EXAMPLE_IDS, Row
+from tollspark.model.decisions import class_signs
+from tollspark.model.shares import FEW_POSTS
+from tollspark.report.wording import counted, days_to, points, weekday
+
+RECENT_DAYS = 28
+DAY_COLUMNS = ["day", "counts", "partial"]
+# An unusual day is a turn if one side's posts are so many times as usual, and so many standard deviations more.
+_SURGE, _SURE = 1.5, 4
+_VIRAL_SHARE, _WORDS = 0.5, 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that happened to a target. `sentence` follows its name, and `n_people` ranks it."""
+
+    target: str
+    day: date
+    is_bad: bool
+    n_people: float
+    sentence: str
+    words: Sequence[str] = ()
+    example_ids: Sequence[str] = field(default=())
+
+
+def turns(events: Sequence[Row], days: Sequence[Row], since: date) -> Iterator[Finding]:
+    """The events from this day on at which one side clearly grew. `days` are the target's rows of `history/days`."""
+    by_day = {row["day"]: row for row in days if row["day"]}
+    for event in (one for one in events if one["day"] >= since and one["day"] in by_day):
+        day, net, usual_net = event["day"], event["net_sentiment"], event["usual_net_sentiment"]
+        near = [row for other, row in by_day.items() if 0 < abs((other - day).days) <= RECENT_DAYS]
+        if usual_net is None or not (near := [row for row in near if not row["partial"]] or near):
+            continue
+        side = -1 if net <= usual_net else 1
+        own, *others = (_on_side(row["counts"], side) for row in (by_day[day], *near))
+        usual, weekly = (
+            median(others),
+            [n for n, row in zip(others, near, strict=True) if (row["day"] - day).days % 7 == 0],
+        )
+        usual = max(usual, median(weekly or [0]))
+        is_surge = own >= _SURGE * usual and own - usual >= _SURE * (own + usual) ** 0.5 / 2**0.5
+        # A busier day in the same mood brings more complaints too, but more praise alone is no news.
+        if "mood" in event["kinds"] or (is_surge and side < 0):
+            kind, adjective = ("bad", "negative") if side < 0 else ("good", "positive")
+            sentence = (
+                f"had a {kind} day on {weekday(day)}{' so far' * event['partial']}: "
+                f"{counted(own, f'{adjective} post')} "
+                f"against the usual {usual:,.0f}, and net sentiment {points(net)} against {points(usual_net)}."
+            )
+            n_people = max(own - usual, event["n_posts"] * abs(net - usual_net) / 2)
+            words = event["words"][:_WORDS] or event["themes"][:1]
+            yield Finding(event["collection"], day, side < 0, n_people, sentence, words, event[EXAMPLE_IDS])
+
+
+def _on_side(counts: Sequence[int], side: int) -> int:
+    return int(np.array(counts)[class_signs(len(counts)) == side].sum())
+
+
+def slow_change(period: Row) -> Finding:
+    """From a row of `comparisons/` that shows a clear change of the net sentiment."""
+    is_bad, span = period["difference"] < 0, days_to(period["first_day"], period["last_day"])
+    sentence = (
+        f"is clearly {'down' if is_bad else 'up'}: net sentiment was {points(period['value'])} for {span}, against "
+        f"{points(period['previous_value'])} in the days before."
+    )
+    n_people = period["n_posts"] * abs(period["difference"]) / 2
+    return Finding(period["collection"], period["last_day"], is_bad, n_people, sentence)
+
+
+def viral_posts(trends: Sequence[Row], newest: date) -> Iterator[Finding]:
+    """The recent days on which one post had most of the reach, and more than the target usually has in a day."""
+    sizes = {row["day"]: 0 for row in trends}
+    for row in trends:
+        sizes[row["day"]] += row["n_posts"]
+    days = [row for row in trends if row["label_rank"] == 0 and row.get("reach")]
+    for row in (row for row in days if newest - row["day"] < timedelta(RECENT_DAYS) and sizes[row["day"]] >= FEW_POSTS):
+        reach, others = row["top_post_share"] * row["reach"], [one["reach"] for one in days if one is not row]
+        if row["top_post_share"] >= _VIRAL_SHARE and reach > 2 * median(others or [0]):
+            sentence = (
+                f"had one post with a reach of {reach - 1:,.0f} on {weekday(row['day'])}, {row['top_post_share']:.0%} "
+                "of that day's. That is one post, and no swing in opinion."
+            )
+            yield Finding(row["collection"], row["day"], False, 1, sentence, (), row.get(EXAMPLE_IDS) or ())
