@@ -38,6 +38,7 @@ SQL_SETTINGS = {
     # Spark 3.5 would otherwise end the job at one date before 1900.
     "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
     "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInRead": "CORRECTED",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",
 }
 
@@ -45,6 +46,13 @@ SQL_SETTINGS = {
 def submitted() -> bool:
     """Whether spark-submit started this process, and so already runs a JVM for it."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def _wants_connect() -> bool:
+    mode = os.environ.get("SPARK_API_MODE", "").lower()
+    return (
+        "SPARK_REMOTE" in os.environ or mode == "connect" or (os.environ.get("SPARK_CONNECT_MODE") == "1" and not mode)
+    )
 
 
 def needs_java() -> bool:
@@ -126,7 +134,7 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
     warnings.filterwarnings("ignore", message=".*pandas >= 3.*")
     builder = SparkSession.builder
     brief = input_bytes is not None and input_bytes < _BRIEF_JOB_BYTES
-    if "SPARK_REMOTE" in os.environ:
+    if _wants_connect():
         return _connect(builder, brief)
     defaults = {} if submitted() else {"spark.app.name": "tollspark", **_local_defaults(brief)}
     for key, value in (defaults | SQL_SETTINGS).items():
@@ -143,9 +151,7 @@ def spark_session(input_bytes: int | None = None) -> "SparkSession":
 def _connect(builder: "SparkSession.Builder", brief: bool) -> "SparkSession":
     """A client of the server that SPARK_REMOTE names. For `local[2]` and the like, PySpark starts one."""
     if not all(map(find_spec, ("grpc", "grpc_status"))):
-        raise InputError(
-            "SPARK_REMOTE is set, and Spark Connect needs more packages: pip install 'tollspark[connect]'."
-        )
+        raise InputError("Spark Connect needs more packages. In tollspark's folder: pip install '.[connect]'.")
     if needs_java():
         defaults = _local_defaults(brief) | SQL_SETTINGS | {_PARTITIONS: str(4 * (os.cpu_count() or 1))}
         # Nothing else is meant to reach a server that lasts for one job.

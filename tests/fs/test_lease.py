@@ -48,3 +48,11 @@ def test_the_file_has_the_first_releases_format(tmp_path):
     with Lease(LocalFiles(), f"{tmp_path}/running.json", "the folder").held():
         record = json.loads((tmp_path / "running.json").read_text())
     assert (record.keys(), record["format_version"], record["pid"]) == ({*ELSEWHERE, "expires"}, 1, os.getpid())
+
+
+def test_a_namesake_machines_lease_is_not_taken_for_dead(tmp_path):
+    with Lease(LocalFiles(), f"{tmp_path}/own.json", "the folder").held():
+        dead = json.loads((tmp_path / "own.json").read_text()) | {"pid": 2**22 + 1}
+    for namespace, is_held in (dead["namespace"], False), ("other-boot " + dead["namespace"].split()[-1], True):
+        (tmp_path / "running.json").write_text(json.dumps(dead | {"namespace": namespace}))
+        assert lock_in(tmp_path).is_held() == is_held

@@ -60,7 +60,7 @@ def test_ids():
 )  # fmt: skip
 def test_time_spellings(spelling):
     assert (
-        parse_times(pa.array([spelling, "2026-02-30", "soon", "12:00", None]), None, None).to_pylist()
+        parse_times(pa.array([spelling, "2026-02-30", "soon", "12:00", None]), None, None)[0].to_pylist()
         == [NOON] + [None] * 4
     )
 
@@ -72,7 +72,7 @@ def test_every_route_applies_the_time_zone_as_python_does(moment):
     moment = moment.replace(microsecond=0, fold=0)
     expected = int(moment.replace(tzinfo=ZoneInfo("America/New_York")).timestamp()) * 1_000_000
     for column in ([moment], [moment.isoformat()], [moment.strftime("%d %B %Y %H:%M:%S")]):
-        assert parse_times(pa.array(column), "America/New_York", None).to_pylist() == [expected]
+        assert parse_times(pa.array(column), "America/New_York", None)[0].to_pylist() == [expected]
 
 
 def test_other_dates_or_a_setting_decide_the_order(load, save):

@@ -66,7 +66,7 @@ def test_a_huge_record_is_refused_before_it_is_unpacked(load, save, low_limits, 
     path = save(make(b"a" * (20 * LIMIT)))
     tracemalloc.start()
     try:
-        with pytest.raises(InputError, match=f"{path.name} has a .* of over 2 MB"):
+        with pytest.raises(InputError, match=f"{path.name} has (a .* of over 2|over 8) MB"):
             load(path)
         assert tracemalloc.get_traced_memory()[1] < 10 * LIMIT
     finally:
@@ -78,10 +78,22 @@ def test_a_file_that_is_unpacked_into_memory_has_a_limit(load, save, low_limits)
         load(save(gzip.compress(b"PAR1" + bytes(4 * LIMIT - 3), 1)))
 
 
+@pytest.mark.parametrize(
+    "cells", [{"XFD1000000": "far"}, dict.fromkeys((f"B{n}" for n in range(2, 400)), "a" * 30_000)]
+)
+def test_a_small_workbook_that_would_fill_the_memory_is_refused(load, save, low_limits, cells):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    for place, value in ({"A1": "id", "B1": "text"} | cells).items():
+        book.active[place] = value
+    book.save(content)
+    with pytest.raises(InputError, match="the limit for a workbook"):
+        load(save(content.getvalue()))
+
+
 def test_a_workbooks_shared_texts_have_a_limit(load, save, low_limits):
     with zipfile.ZipFile(path := save(workbook(b"fine")), "a", zipfile.ZIP_DEFLATED) as book:
         book.writestr("xl/strings.xml", b"<si><t>text</t></si>" * (LIMIT // 5 + 1))
-    with pytest.raises(InputError, match="over 8 MB of texts"):
+    with pytest.raises(InputError, match="over 8 MB of content"):
         load(path)
 
 

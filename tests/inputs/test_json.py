@@ -170,8 +170,8 @@ def test_a_record_without_a_label_borrows_none(load, save):
 def test_bad_lines_are_repaired_or_rejected(load, save, piece_size):
     content = b'\xef\xbb\xbf{"text": "half \\ud83d"}\n{"text": "cut of\n\n'
     content += b'{"text": "caf\xe9"}\n{"text": " "}\n7\n{"text": "ok"}'
-    found = load(save(content), piece_size=piece_size)
-    assert found.texts == ["half \ufffd", "café", "ok"]
+    found = load(save(content), piece_size=piece_size, encoding="utf-8")
+    assert found.texts == ["half \ufffd", "caf\ufffd", "ok"]
     assert found.counts.reasons == {"rejected": {"empty_text": 1, "invalid_json": 1, "not_an_object": 1}}
     assert (2, "invalid_json", '{"text": "cut of') in found.rejects
     assert found.counts.repairs == {"bad_bytes": 1, "lone_surrogate": 1, "missing_id": 3}

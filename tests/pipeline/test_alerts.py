@@ -88,7 +88,7 @@ def test_a_bad_day_is_announced_once_to_each_channel_even_if_one_is_down(hook, m
     for _ in range(2):
         announce(run, AlertSettings(), str(tmp_path))
     (message,) = hook.messages
-    assert "negative posts against the usual" in message and len(mails) == 1
+    assert "against the usual" in message and len(mails) == 1
     assert not {"@", "<"} & set(message) and not any(post in message for post in ANGRY)
 
 

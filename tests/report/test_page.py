@@ -120,7 +120,7 @@ def test_the_first_screen_names_a_bad_day_and_why_or_says_that_there_was_none(tm
     run = runs.build(tmp_path, {"quiet": calm, "stormy": stormy}, days=8, themes=themes)
     first = Page(run).text.partition("How are we doing?")[0]
     assert re.search(
-        r"stormy had a bad day on Saturday 7 March: \d+ negative posts against the usual .* of fee,", first
+        r"stormy had a bad day on Saturday 7 March: \d+ negative posts .* against the usual .* of fee,", first
     )
     assert "quiet" not in first
     assert not re.search(r"\b1 (post|point|label|collection|day|other)s\b", Page(run).text)

@@ -9,7 +9,7 @@ from itertools import islice
 
 from tollspark.collect.api import Api, ApiFailure, Clock, content_parameters, worst_cost_of_result
 from tollspark.collect.settings import Outcome, QuerySettings
-from tollspark.collect.storage import Collection, Folder, Page, error_id, results
+from tollspark.collect.storage import Collection, Folder, Page, error_id, n_unavailable, results
 from tollspark.core.decoding import decode
 from tollspark.core.errors import InputError
 from tollspark.fs.files import file_system
@@ -159,7 +159,7 @@ class Hydration:
         request = {"ids": ",".join(ids)} | content_parameters(self._query)
         page = api.get("/2/tweets", request, len(ids) * worst_cost_of_result(self._query))
         self.outcome.posts += self.collection.save({"served": self._clock.time()}, page, self._labels_of(page))
-        self.outcome.partial_errors += len(page.get("errors", []))
+        self.outcome.partial_errors += n_unavailable(page)
         self._unanswered += len(set(ids) - _resolved_ids(page))
         for _ in ids:
             self._waiting.popleft()

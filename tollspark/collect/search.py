@@ -10,7 +10,7 @@ from typing import Any
 
 from tollspark.collect.api import Api, ApiFailure, Clock, Refused, content_parameters, worst_cost_of_result
 from tollspark.collect.settings import Outcome, QuerySettings
-from tollspark.collect.storage import Collection, Folder, Page, first_id_at, results, time_of
+from tollspark.collect.storage import Collection, Folder, Page, first_id_at, n_unavailable, results, time_of
 
 _WEEK = 7 * 86400
 # X searches up to 30 seconds ago; the rest allows for clocks that differ.
@@ -168,7 +168,7 @@ class Search:
         if ids := [int(post["id"]) for post in results(page)]:
             window.newest, window.oldest = window.newest or max(ids), min(ids)
             self._tokens_seen.clear()
-        self.outcome.partial_errors += len(page.get("errors", []))
+        self.outcome.partial_errors += n_unavailable(page)
         token = page["meta"].get("next_token")
         if not token:
             return self._close(page)

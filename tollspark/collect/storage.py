@@ -49,6 +49,11 @@ def error_id(error: dict[str, Any]) -> str:
     return str(error.get("resource_id") or error.get("value"))
 
 
+def n_unavailable(page: Page) -> int:
+    """Count the posts that a page names in its `errors` and does not hold. A returned one may lack only a field."""
+    return len(set(map(error_id, page.get("errors", []))) - {post["id"] for post in results(page)})
+
+
 def _versions(post: Post) -> set[str]:
     return {post["id"], *post.get("edit_history_tweet_ids", []), *post.get("edit_history_post_ids", [])}
 

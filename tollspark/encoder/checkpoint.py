@@ -7,6 +7,7 @@ import json
 import sys
 import tarfile
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ _FILES = (
     "vocab.json",
     "*.model",
 )
+_COMPLETE = ".tollspark-complete"
 
 
 class Checkpoint(Settings):
@@ -112,17 +114,25 @@ def _folder_of(name: str, revision: str | None) -> Path:
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
+    def snapshot(revision: str | None, offline: bool) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES), local_files_only=offline))
+
     # The copy at hand comes first, so that a nightly job neither needs the hub nor changes with it.
-    for offline in (True, False):
-        try:
-            folder = Path(
-                snapshot_download(name, revision=revision, allow_patterns=list(_FILES), local_files_only=offline)
-            )
-        except Exception as error:
-            cause = type(error).__name__
-        else:
-            if not offline or any(folder.glob("model*.safetensors")):
-                return folder
+    held = None
+    with suppress(Exception):
+        held = snapshot(revision, True)
+    if held and (held / _COMPLETE).exists():
+        return held
+    try:  # Another program may have fetched only some of the files, which would give another digest.
+        folder = snapshot(held.name if held else revision, False)
+    except Exception as error:
+        cause = type(error).__name__
+    else:
+        with suppress(OSError):
+            (folder / _COMPLETE).touch()
+        return folder
+    if held and any(held.glob("model*.safetensors")):
+        return held
     raise InputError(
         f"{name} is no local folder, and could not be fetched from Hugging Face ({cause}). Check the name. Without "
         "internet, download the model elsewhere and name its folder."

@@ -55,7 +55,9 @@ class _Graph:
         """Spelled out, since the runtime's own layer normalisation is not vectorised."""
         centred = self.op("Sub", rows, self.op("ReduceMean", rows, axes=[1]))
         variance = self.op("ReduceMean", self.op("Mul", centred, centred), axes=[1])
-        spread = self.op("Sqrt", self.op("Add", variance, np.array(self.config["layer_norm_eps"], np.float32)))
+        spread = self.op(
+            "Sqrt", self.op("Add", variance, np.array(self.config.get("layer_norm_eps", 1e-12), np.float32))
+        )
         scaled = self.op("Mul", self.op("Div", centred, spread), self.weights(f"{name}.LayerNorm.weight"))
         return self.op("Add", scaled, self.weights(f"{name}.LayerNorm.bias"))
 

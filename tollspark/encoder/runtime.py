@@ -267,9 +267,14 @@ def load_with_torch(kind: str, folder: Path, device: str, half_precision: bool) 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        model = getattr(transformers, kind).from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
+        model, found = getattr(transformers, kind).from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"transformers cannot load {folder}: {str(error).splitlines()[0]} Name another.") from None
+    # The library fills a missing tensor at random. An encoder's pooler is never used.
+    if missing := sorted(name for name in found["missing_keys"] if kind != "AutoModel" or "pooler." not in name):
+        raise InputError(f"{folder} lacks the weights {missing[0]}. Download the model again, or name another.")
     return model.to(device, torch.float16 if half_precision and device != "cpu" else torch.float32).eval()
 
 

@@ -8,7 +8,6 @@ import posixpath
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -52,7 +51,8 @@ class ArrowFiles(FileSystem):
     def __init__(self, root: str) -> None:
         scheme, _, rest = root.partition(":")
         self._bucket = f"{scheme.lower()}://{rest.lstrip('/').partition('/')[0]}"
-        self._store, self._base = open_store(self._bucket)
+        self._store, base = open_store(self._bucket)
+        self._base = base.rstrip("/")  # Azure's ends with one.
 
     def absolute(self, path: str) -> str:
         """The URI without doubled or final slashes."""
@@ -74,12 +74,6 @@ class ArrowFiles(FileSystem):
         with _os_errors(folder):
             found = self._store.get_file_info(fs.FileSelector(self._key(folder), allow_not_found=True))
         return sorted(map(self._describe, found), key=lambda info: info.path)
-
-    def glob(self, pattern: str) -> list[FileInfo]:
-        """What matches the pattern, sorted by path. `**` matches any depth of folders."""
-        parts = self.absolute(pattern).removeprefix(self._bucket).split("/")[1:]
-        found = {info.path: info for info in self._matching(FileInfo(self._bucket, 0, 0, True), parts)}
-        return [found[path] for path in sorted(found)]
 
     def open(self, path: str) -> BinaryIO:
         """A seekable stream, which fetches ranges as they are read."""
@@ -132,13 +126,3 @@ class ArrowFiles(FileSystem):
     def _describe(self, found: fs.FileInfo) -> FileInfo:
         path = self._bucket + found.path.removeprefix(self._base)
         return FileInfo(path, found.size or 0, (found.mtime_ns or 0) / 1e9, not found.is_file)
-
-    def _matching(self, start: FileInfo, parts: list[str]) -> Iterator[FileInfo]:
-        if not parts:
-            yield start
-        elif start.is_folder:
-            if parts[0] == "**":
-                yield from self._matching(start, parts[1:])
-            for child in self.children(start.path):
-                if fnmatchcase(child.name, parts[0]):
-                    yield from self._matching(child, parts if parts[0] == "**" else parts[1:])

@@ -2,8 +2,10 @@
 
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 TABLE_PREFIX = "table://"
@@ -52,9 +54,22 @@ class FileSystem(ABC):
     def children(self, folder: str) -> list[FileInfo]:
         """A folder's files and folders, sorted by name. It is empty where the folder is missing."""
 
-    @abstractmethod
     def glob(self, pattern: str) -> list[FileInfo]:
-        """Files and folders that match, sorted by path."""
+        """Files and folders that match, sorted by path. `**` is any depth. Nothing above a wildcard is listed."""
+        parts = self.absolute(pattern).split("/")
+        first = next((place for place, part in enumerate(parts) if set(part) & set("*?[")), len(parts) - 1)
+        found = {one.path: one for one in self._matching(FileInfo("/".join(parts[:first]), 0, 0, True), parts[first:])}
+        return [found[path] for path in sorted(found)]
+
+    def _matching(self, start: FileInfo, parts: list[str]) -> Iterator[FileInfo]:
+        if not parts:
+            yield start
+        elif start.is_folder:
+            if parts[0] == "**":
+                yield from self._matching(start, parts[1:])
+            for child in self.children(start.path):
+                if fnmatchcase(child.name, parts[0]):
+                    yield from self._matching(child, parts if parts[0] == "**" else parts[1:])
 
     @abstractmethod
     def open(self, path: str) -> BinaryIO:

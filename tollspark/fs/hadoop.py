@@ -184,7 +184,9 @@ class HadoopFiles(FileSystem):
         return [] if len(found) == 1 and found[0].path == self.absolute(folder) else found
 
     def glob(self, pattern: str) -> list[FileInfo]:
-        """What matches a pattern in Hadoop's syntax, sorted by path."""
+        """What matches a pattern in Hadoop's syntax, sorted by path. Hadoop itself takes `**` for one level."""
+        if "**" in pattern:
+            return super().glob(pattern)
         return _describe_all(self._unless_missing(self._system.globStatus, pattern))
 
     def open(self, path: str) -> BinaryIO:
@@ -268,7 +270,12 @@ class HadoopFiles(FileSystem):
             rename = getattr(hadoop, "Options$Rename")
             options = self._jvm.java.lang.reflect.Array.newInstance(rename.OVERWRITE.getDeclaringClass(), 1)
             options[0] = rename.OVERWRITE
-            hadoop.FileContext.getFileContext(source.toUri(), self._configuration).rename(source, destination, options)
+            if self._configuration.get(f"fs.AbstractFileSystem.{source.toUri().getScheme()}.impl"):
+                hadoop.FileContext.getFileContext(source.toUri(), self._configuration).rename(
+                    source, destination, options
+                )
+            elif not (self._system.delete(final, False) and self._system.rename(moved, final)):
+                raise OSError(errno.EIO, "Hadoop could not replace it", final.toString())
 
     def _unless_missing(self, call: Any, path: str) -> Any:
         with suppress(FileNotFoundError), _os_errors(path):

@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from tollspark.core.errors import InputError, require_readable
@@ -177,9 +178,11 @@ def maintenance_lock(files: FileSystem, folder: str) -> Lock:
 def _this_process() -> Record:
     try:
         # Containers can share a host name without seeing each other's processes.
-        namespace = os.stat("/proc/self/ns/pid").st_ino
+        # Machines can share one too, and the number of their first namespace, but not the id of their boot.
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        namespace = f"{boot} {os.stat('/proc/self/ns/pid').st_ino}"
     except OSError:
-        namespace = 0
+        namespace = ""
     return {"host": socket.gethostname(), "namespace": namespace, "pid": os.getpid()}
 
 

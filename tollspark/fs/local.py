@@ -83,7 +83,8 @@ class LocalFiles(FileSystem):
     def uri(self, path: str) -> str:
         """A `file://` URI, since a cluster's default file system is often not the local one."""
         require_spellable(plain := os.path.abspath(_plain(path)))
-        return f"file://{plain}"
+        is_volume = plain.startswith("/Volumes/") and "DATABRICKS_RUNTIME_VERSION" in os.environ
+        return plain if is_volume else f"file://{plain}"
 
     def info(self, path: str) -> FileInfo | None:
         """Describes what the path leads to, following links, or gives None."""

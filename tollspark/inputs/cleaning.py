@@ -35,11 +35,11 @@ from tollspark.inputs.fields import (
     with_titles,
 )
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.ids import digests, former_cells, former_parts, identified
+from tollspark.inputs.ids import EARLIER, as_read_earlier, digests, former_cells, former_parts, identified
 from tollspark.inputs.paths import matches
 from tollspark.inputs.planning import kept_types
 from tollspark.inputs.purged import PurgedPosts
-from tollspark.inputs.settings import InputSettings
+from tollspark.inputs.settings import FURTHER_TEXTS, InputSettings
 from tollspark.inputs.times import AmbiguousDate, completed, micros_of, parse_times
 
 POSTS, MARKERS, REJECTS = "posts", "markers", "rejects"
@@ -222,7 +222,10 @@ class Cleaner:
             columns["reach"] = parse_counts(plan.strings(batch, "reach"), batch.repairs)
         for name in batch.fields.keys() & ORIGIN_COLUMNS if self._rules.role == "targets" else ():
             columns[name] = as_origins(plan.strings(batch, name), name == "link")
-        columns["created_at"], columns["written_at"], as_before = self._times(batch)
+        times, as_before = self._times(batch)
+        columns |= times
+        if "title" in plan.guessed or "second_text" in plan.guessed:
+            columns[EARLIER + "text"] = plain_texts(texts, plan.layout.html, Counter())
         if not plan.layout.fixed and (
             plan.former or not as_before or ids is not columns["id"] or texts is not columns["text"]
         ):
@@ -243,10 +246,12 @@ class Cleaner:
             texts = pc.if_else(is_blank(texts), plan.strings(batch, name), texts)
         if "title" in batch.fields:
             texts = with_titles(plan.strings(batch, "title"), texts)
+        for further in (name for name in FURTHER_TEXTS if name in batch.fields):
+            texts = with_titles(texts, plan.strings(batch, further))
         return texts if layout.fixed else plain_texts(texts, layout.html, batch.repairs)
 
-    def _times(self, batch: RawBatch) -> tuple[pa.Array, pa.Array, bool]:
-        """Each record's time, that time if no zone were named, and whether all came from the time column alone."""
+    def _times(self, batch: RawBatch) -> tuple[dict[str, pa.Array], bool]:
+        """Each record's time, also as if no zone were named, and whether all came from the time column alone."""
         plan = self._plan
         times = batch.fields["created_at"] if "created_at" in batch.fields else plan.strings(batch, "created_at")
         if is_split := not getattr(times.type, "tz", None) and bool(batch.fields.keys() & {"time_of_day", "offset"}):
@@ -258,10 +263,13 @@ class Cleaner:
         except AmbiguousDate:
             if "created_at" not in plan.guessed:  # A column that nobody asked for must not end a run.
                 raise
-            written = micros = pa.nulls(len(times), pa.int64())
-        if some_unread := micros.null_count > times.null_count:
-            batch.repairs["unreadable_time"] += int((~is_blank(as_strings(times.filter(micros.is_null())))).sum())
-        return micros, written, not (is_split or some_unread)
+            written = micros = (nothing := pa.nulls(len(times), pa.int64())), nothing
+        if (unread := micros[0].is_null()).true_count > times.null_count:
+            batch.repairs["unreadable_time"] += int((~is_blank(as_strings(times.filter(unread)))).sum())
+        found = {"created_at": micros[0], "written_at": written[0]}
+        if micros[1].null_count > micros[0].null_count or written[1].null_count > written[0].null_count:
+            found[EARLIER + "written_at"] = written[1]
+        return found, not (is_split or micros[1].null_count > times.null_count)
 
     def _mapped(self, label: str | None) -> str | None:
         return self._map.get(canonical(label), label)
@@ -337,6 +345,8 @@ class Cleaner:
             ids, source_ids = columns["id"], columns["source_id"]
         else:
             texts = repair_texts(texts, repairs)
+            if as_mask(pc.is_null(columns["id"])).any() or self._plan.id_kind == "row numbers":
+                columns = columns | as_read_earlier(self._plan, columns, texts, settings.max_text_length)
             own_ids, ruined = clean_ids(columns["id"])
             ids = pc.if_else(ruined, NO_TEXT, own_ids)
             source_ids = pc.coalesce(columns.get("source_id", NO_TEXT), own_ids)

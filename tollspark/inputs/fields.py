@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tollspark.core.decoding import mend_bytes
+from tollspark.core.decoding import without_bad_bytes
 from tollspark.inputs.batches import as_string
 from tollspark.text.strings import as_arrow, buffers_of
 
@@ -25,7 +25,10 @@ NO_TEXT = pa.scalar(None, pa.string())
 _ENTITY = r"&(#[0-9]{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});"
 _USUAL_ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&amp;": "&"}
 # UTF-8 that was once read as Windows-1252 or Latin-1: a lead byte, then a continuation byte.
-_MOJIBAKE = "[Â-ßâãïð][\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”„†‡•…‰‹›€™]"
+_CONTINUED = "[\u0080-¿ŒœŠšŸŽžƒˆ˜–—‘’‚“”„†‡•…‰‹›€™]"
+FIRST_MOJIBAKE = f"[Â-ßâãïð]{_CONTINUED}"
+"""All that earlier releases mended. The ids that they derived depend on it."""
+_MOJIBAKE = f"{FIRST_MOJIBAKE}|[à-î]{_CONTINUED}{{2}}"
 _NOTHING = r"^(?i:|nan|null|none|n/?a|<na>|#n/a|\\n)$"
 _RUINED_ID = r"^(-?\d[.,]\d+[eE]\+?\d\d|\d[eE]\+\d\d|\d{16,}[.,]0+)$"
 _DRESSED_ID = r"""^(?:="([^"]*)"|'(\d+)|(\d{1,15})[.,]0+)$"""
@@ -35,6 +38,7 @@ _MARKUP = r"(?i)<br ?/?>|</(a|b|i|p|s|em|div|span|strong)>"
 # What a platform sends, and a person who writes about HTML would not.
 _SURE_MARKUP = r"(?i)<br ?/>|\S<br>|<br>\S|<a href=[^<>]+>[^<>]*</a>|^<(p|div)( [^<>]*)?>"
 _WITHDRAWN = pa.array(["[deleted]", "[removed]", "[ Removed by Reddit ]", "[deleted by user]"])
+_LEFT_EMPTY = pa.array([*_WITHDRAWN.to_pylist(), "No Negative", "No Positive"])
 _LANGUAGES = {
     "english": "en", "spanish": "es", "french": "fr", "german": "de", "portuguese": "pt", "italian": "it",
     "dutch": "nl", "japanese": "ja", "chinese": "zh", "russian": "ru", "arabic": "ar", "eng": "en",
@@ -87,7 +91,7 @@ def as_strings(values: pa.Array, repairs: Counter[str] | None = None) -> pa.Arra
             raw if raw is None else raw.decode("utf-8", "surrogateescape")
             for raw in values.cast(pa.binary()).to_pylist()
         ]
-        mended = [text and mend_bytes(text) for text in texts]
+        mended = [text and without_bad_bytes(text) for text in texts]
         if repairs is not None:
             repairs["bad_bytes"] += sum(new != old for new, old in zip(mended, texts, strict=True))
         return pa.array(mended, pa.string())
@@ -171,7 +175,7 @@ def is_withdrawn(texts: pa.Array) -> np.ndarray:
 
 def with_titles(titles: pa.Array, bodies: pa.Array) -> pa.Array:
     """Put each title before its body. Where one of them is blank or withdrawn, the other stands alone."""
-    no_title, no_body = (is_blank(part) | is_withdrawn(part) for part in (titles, bodies))
+    no_title, no_body = (is_blank(part) | as_mask(pc.is_in(part, _LEFT_EMPTY)) for part in (titles, bodies))
     no_title |= as_mask(pc.equal(titles, "Comment"))  # How tables of both submissions and comments mark the latter.
     both = pc.binary_join_element_wise(titles, bodies, "\n\n")
     return pc.if_else(no_title, bodies, pc.if_else(no_body | as_mask(pc.equal(titles, bodies)), titles, both))
@@ -183,13 +187,13 @@ def unquoted(ids: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(ids, r'^"+([^"]*)"+$', r"\1") if quoted else ids
 
 
-def repair_texts(texts: pa.Array, repairs: Counter[str]) -> pa.Array:
+def repair_texts(texts: pa.Array, repairs: Counter[str], mojibake: str = _MOJIBAKE) -> pa.Array:
     """Mend wrong decodings, and decode HTML entities once. Other texts are never looked at one by one."""
-    suspect = fits_with(texts, f"{_ENTITY}|{_MOJIBAKE}", b"&\xc3")  # In UTF-8, each of those leads starts with C3.
+    suspect = fits_with(texts, f"{_ENTITY}|{mojibake}", b"&\xc3")  # In UTF-8, each of those leads starts with C3.
     if not suspect.any():
         return texts
     some = texts.filter(suspect)
-    mended = changed(some, fits(some, _MOJIBAKE), _undo_mojibake)
+    mended = changed(some, fits(some, mojibake), _undo_mojibake)
     decoded = _without_entities(mended)
     for name, before, after in ("mojibake", some, mended), ("html_entities", mended, decoded):
         repairs[name] += int(as_mask(pc.not_equal(before, after)).sum())

@@ -24,7 +24,7 @@ Record = dict[str, Any]
 Values = dict[str, Any]
 """One post by field: `text`, `id`, `created_at` and so on."""
 
-_TEXT_PARTS = ("title", "fallback", "last_resort", "other_text", "original_text")
+_TEXT_PARTS = ("title", "second_text", "fallback", "last_resort", "other_text", "original_text")
 
 _ORIGINS = {
     "link": "permalink tweet_url twitter_url post_url review_url comment_url tweet_link post_link review_link url link",
@@ -34,7 +34,7 @@ _ORIGINS = {
     ),
 }
 _STARS = ("star", "stars", "rating", "overall", "score")
-_PICTURES = ("attachments", "media", "mediatype", "photo", "sticker", "imagetext")
+_PICTURES = ("attachments", "media", "mediatype", "photo", "sticker", "imagetext", "reaction", "reactions", "emoji")
 
 Format = Literal["parquet", "csv", "xlsx", "json", "jsonl", "dataframe"]
 

@@ -9,7 +9,7 @@ from tollspark.core.schemas import ORIGIN_COLUMNS
 from tollspark.inputs.columns import KEPT, choose, find, fold, name_words
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.ids import kind_of_ids
-from tollspark.inputs.times import CLOCK, OFFSET, is_time
+from tollspark.inputs.times import CLOCK, OFFSET, is_time, parse_time
 
 Cells = Callable[[str], Iterable[str | None]]
 """Gives a column's values in the file's first records."""
@@ -20,18 +20,22 @@ _NOT_TEXT = (
     "id url link name user author bio location address reply response developer owner quoted parent flair label "
     "translated translation date time path error type status count voice"
 )
-_LABEL = "label sentiment polarity rating stars star score category class"
+_SIDES = "positive positives pro pros liked advantages", "negative negatives con cons disliked disadvantages"
+_LABEL = "label sentiment polarity rate rating stars star score category class"
 _NOT_LABEL = "id count total average avg confidence num number user author predicted vote votes helpful"
-_TIME = re.compile("date|time|created|published|posted|utc|at$|^ts$|^datum$|^fecha$")
+_TIME = re.compile("date|time|created|published|posted|submitted|sent$|utc|at$|^ts$|^datum$|^fecha$")
 _NOT_TIME = (
     "user author account page join joined birth update updated edited modified reply replied response collected "
-    "scraped crawled retrieved indexed experience added seen zone"
+    "scraped crawled retrieved indexed experience added seen answer resolution resolved closed due inserted imported "
+    "loaded fetched downloaded exported parent end last purchase order delivery stay travel visit zone"
 )
 _AUTHOR = "author user username reviewer customer sender from handle nickname screenname profile influencer"
 _AUTHOR_DETAIL = "id name screen display meta owner review reviews comment post"
+_AMOUNTS = "id number code zip count total amount price salary income views likes followers members subscribers"
+_WITH_CLOCK, _DAY = re.compile(r"\d:\d|\d{9}"), 86_400_000_000
 _PROFILE_KEY = re.compile(r'"(\w*(?:id|name))":', re.IGNORECASE)
 _URLS = "permalink url link tweeturl tweetlink posturl postlink reviewurl reviewlink commenturl"
-_POLAR = re.compile("positive|negative")
+_POLAR = re.compile("positive|negative|recommended")
 
 
 def fill_columns(plan: FilePlan, cells: Cells) -> None:
@@ -59,9 +63,11 @@ class Guesser:
         """Give the column of each field where it differs from the usual names' choice; "" stands for none."""
         plan, found, usual_id = self._plan, {}, self._chosen.get("id", "")
         firm = {*plan.layout.own_columns(plan.names, plan), *plan.settled(plan.names)}
+        firm |= {"second_text", "title"} if "text" in firm or plan.layout.name else set()
         steps = {
             "created_at": self._time, "time_of_day": self._time_of_day, "offset": self._offset, "label": self._label,
-            "text": self._text, "id": self._id, "author": self._author, "url": self._url,
+            "text": self._text, "second_text": self._second_text, "title": self._title, "id": self._id,
+            "author": self._author, "url": self._url,
         }  # fmt: skip
         for field, step in steps.items():
             if field not in firm and (name := step()) != self._chosen.get(field, ""):
@@ -85,13 +91,59 @@ class Guesser:
         values = self.values(name)[:30]
         return sum(bool(test(value)) for value in values) > len(values) / 2
 
+    def _variety(self, name: str) -> float:
+        """The share of a column's values that differ. It is low for what a row repeats of its group."""
+        return len(set(self.values(name))) / max(len(self.values(name)), 1)
+
+    def _moments(self, name: str) -> list[int]:
+        """A column's first times, or none if it holds something else. Serial numbers need no name if they repeat."""
+        values, is_named = self.values(name)[:30], bool(_TIME.search(fold(name)))
+        if values and all(re.fullmatch(r"4\d{4}([.,]\d+)?", value) for value in values):
+            is_timed = all(re.search(r"[.,]\d{3}", value) for value in values)
+            fits = is_named or is_timed or (self._variety(name) < 0.8 and name_words(name).isdisjoint(_AMOUNTS.split()))
+        else:
+            fits = (is_named or not self.mostly(name, str.isdigit)) and self.mostly(name, is_time)
+        return [micros for value in values if fits and (micros := parse_time(value, None, True, True) or 1)]
+
     def _time(self) -> str:
-        if usual := self._chosen.get("created_at"):
+        usual, others = self._chosen.get("created_at", ""), self.named("", _NOT_TIME)
+        is_named = [name for name in others if _TIME.search(fold(name))]
+        times = {name: own for name in filter(None, [usual, *is_named]) if (own := self._moments(name))}
+        if not (usual or times or self._plan.types):  # Each look at a typed file's column is a read of its own.
+            times = {name: own for name in others if (own := self._moments(name))}
+        if usual and usual not in times:
             return usual
-        times = [name for name in self.named("", _NOT_TIME) if _TIME.search(fold(name)) and self.mostly(name, is_time)]
         if not times and self._chosen.get("id"):  # Without an id, a time that changes would double a post.
-            times = [name for name in [self._first_of("updated")] if name and self.mostly(name, is_time)]
-        return min(times, key=lambda name: not self.mostly(name, re.compile(r"\d:\d|\d{9}").search), default="")
+            return next((name for name in [self._first_of("updated")] if name and self.mostly(name, is_time)), "")
+        fitting = [name for name in times if not any(self._outdoes(other, name, times) for other in times)]
+        fitting.sort(key=lambda name: (name != usual, not self.mostly(name, _WITH_CLOCK.search)))
+        apart = [
+            name
+            for name in fitting[1:]
+            if sum(abs(a - b) > 2 * _DAY for a, b in zip(times[name], times[fitting[0]], strict=False))
+            > len(times[name]) / 2
+        ]
+        first = next(iter(fitting), usual)
+        return (
+            self._one_of("created_at", first * (first == usual), [first, *apart])
+            if apart or usual not in ("", first)
+            else first
+        )
+
+    def _outdoes(self, name: str, other: str, times: dict[str, list[int]]) -> bool:
+        """Whether the other time is that of the rows' parent, of a few rows alone, or of their all being stored."""
+        own, theirs = times[name], times[other]
+        is_repeated = self._variety(other) <= 0.5 < self._variety(name) and self.mostly(other, _WITH_CLOCK.search)
+        is_stored = (
+            max(theirs) - min(theirs) < (max(own) - min(own)) / 20
+            and min(theirs) > max(own)
+            and max(own) - min(own) < 400 * _DAY
+        )
+        return (
+            (is_repeated and not self.mostly(other, re.compile("00:00(:00)?$").search))
+            or is_stored
+            or len(self.values(other)) <= len(self.values(name)) / 2
+        )
 
     def _time_of_day(self) -> str:
         names = (
@@ -109,7 +161,8 @@ class Guesser:
         if len(known) <= len(keys) / 2 or len(set(known)) > MAX_CLASSES:
             return False
         graded = sum(bool(re.fullmatch(r"-?(\d|10)(\.5)?", key)) for key in known) > 0.8 * len(known)
-        return any(map(_POLAR.search, known)) or (graded and not name_words(name).isdisjoint(_LABEL.split()))
+        is_stars = self.mostly(name, lambda value: not re.fullmatch(r"[\d\s.,/+-]*", value))
+        return any(map(_POLAR.search, known)) or (graded and (is_stars or bool(name_words(name) & set(_LABEL.split()))))
 
     def _label(self) -> str:
         plan, usual = self._plan, self._chosen.get("label", "")
@@ -118,43 +171,80 @@ class Guesser:
             usual = ""  # Votes, or a model's output.
         # Each look at a typed file's column is a read of its own.
         likely = list(filter(self._looks_like_labels, self.named(_LABEL if plan.types else "", _NOT_LABEL)))
+        if usual and not is_expected and (own := self.values(usual)):
+            is_mean = self.mostly(usual, re.compile(r"\d[.,]\d+$").match) and not self._looks_like_labels(usual)
+            is_constant = len(set(own)) == 1 < len(own) and any(len(set(self.values(name))) > 1 for name in likely)
+            if self.mostly(usual, re.compile(r"@\w+$").match) or (likely and (is_mean or is_constant)):
+                usual = ""
         return self._one_of("label", usual, likely)
 
     def _n_words(self, name: str) -> float:
         """The mean number of words. Where a script has no spaces, two characters make one."""
-        prose = [value for value in self.values(name) if not re.match(r"[\[{][{\"'\]]|https?://\S+$", value)]
+        prose = [value for value in self.values(name) if not re.match(r"[\[{][{\"'\]]|<\?xml|https?://\S+$", value)]
         counts = [len(re.findall(r"[\u3040-\ud7af]{1,2}|[^\W\d_]\S*", value)) for value in prose]
         return 0 if self.mostly(name, is_time) else sum(counts) / max(len(self.values(name)), 1)
 
     def _text(self) -> str:
         usual = self._chosen.get("text", "")
         likely = [name for name in self.named(_TEXT, f"{_NOT_TEXT} {_HEADING}") if self._n_words(name) >= 2]
-        is_aside = name_words(usual) & set(_NOT_TEXT.split())  # Such as `link_flair_text`.
+        is_aside: object = name_words(usual) & set(_NOT_TEXT.split())  # Such as `link_flair_text`.
         if not likely and (is_aside or not usual):
             headings = self.named(_HEADING + " description" * bool(usual), _NOT_TEXT)
             likely = [name for name in headings if self._n_words(name) >= 3]
         likely = list({tuple(self.values(name)): name for name in reversed(likely)}.values())[::-1]
+        # A button's caption, or the post that each row comments on.
+        varied = [name for name in likely if self._variety(name) > 0.5]
+        is_aside = is_aside or (usual and varied and self._variety(usual) <= 0.5 and len(self.values(usual)) > 3)
+        likely = varied if varied and (is_aside or not usual) else likely
+        if (sides := self._sides()) and (is_aside or not usual or self._variety(usual) <= 0.5):
+            return sides[0]
         if usual and not (likely and (is_aside or self.mostly(usual, str.isdigit))):
             if fold(usual) == "fulltext":
                 return usual
             return self._one_of("text", usual, [name for name in likely if self.values(name) != self.values(usual)])
-        # A list of users or products has prose too, but neither labels nor times.
-        if self._chosen.get("label") or self._chosen.get("created_at"):
-            likely = likely or [name for name in self.named("", _NOT_TEXT) if self._n_words(name) >= 4]
+        # A note or a short list of users has prose too, but neither labels nor times.
+        is_feed = self._chosen.get("label") or self._chosen.get("created_at")
+        if not likely and (is_feed or any(len(self.values(one)) > 2 and one[0] != "#" for one in self._plan.names[:1])):
+            prose = {name: size for name in self.named("", _NOT_TEXT) if (size := self._n_words(name)) >= 3}
+            prose = {name: size for name, size in prose.items() if self._variety(name) > 0.5} or prose
+            likely = [name for name, size in prose.items() if size > max(prose.values()) / 2]
         # A quiet night's file has few words to go by, or none.
         scant = [name for name in self.named(_TEXT, _NOT_TEXT) if not self.values(name) or self._n_words(name) >= 1]
         return self._one_of("text", "", likely or (scant if any(map(self.values, scant)) else scant[:1]))
 
+    def _sides(self) -> list[str]:
+        """The columns of a review's pros and cons in the file's order, or none."""
+        found = [
+            [name for name in self._plan.names if name_words(name) & set(side.split()) and self._n_words(name) >= 1.5]
+            for side in _SIDES
+        ]
+        return sorted(found[0] + found[1], key=self._plan.names.index) if list(map(len, found)) == [1, 1] else []
+
+    def _second_text(self) -> str:
+        sides = self._sides()
+        return sides[1] if sides and sides[0] == self._chosen.get("text") else ""
+
+    def _title(self) -> str:
+        """A review's own title. That of a product or of a thread repeats."""
+        text = self._chosen.get("text", "")
+        is_review = self._chosen.get("label") or name_words(text) & {"review", "body"}
+        names = [name for name in self.named(_HEADING) if name_words(name) <= {*_HEADING.split(), "review"}]
+        return next(
+            (name for name in names if text and is_review and self._variety(name) >= 0.7 and self._n_words(name) >= 1),
+            "",
+        )
+
     def _one_of(self, field: str, usual: str, likely: Sequence[str]) -> str:
         """A usual name wins, and so does the only likely column. Among several likely ones, none does."""
         chosen, setting = usual or (likely[0] if len(likely) == 1 else ""), f"Set input.columns.{field}"
+        role = field.replace("created_at", "time")
         others = " or ".join(repr(name[:40]) for name in likely[:5] if name != chosen)
         if chosen and others:
-            self._plan.doubts[field] = f"{chosen!r} is read as the {field}, but {others} could be. {setting} to choose"
+            self._plan.doubts[field] = f"{chosen!r} is read as the {role}, but {others} could be. {setting} to choose"
         elif others:
-            self._plan.doubts[field] = f"{others} could each be the {field}, so none is. {setting} to choose"
+            self._plan.doubts[field] = f"{others} could each be the {role}, so none is. {setting} to choose"
         elif chosen != usual:
-            self._plan.doubts[field] = f"{chosen!r} is read as the {field}, for its content. {setting} to confirm it"
+            self._plan.doubts[field] = f"{chosen!r} is read as the {role}, for its content. {setting} to confirm it"
         return chosen
 
     def _id(self) -> str:
@@ -163,7 +253,7 @@ class Guesser:
             usual = find(self._plan.names, "commentid") or usual  # The post is the one that was commented on.
         if usual and self._is_shared(usual):
             return ""
-        return usual or self._first_of("cid guid uuid documentid mentionid")
+        return usual or self._first_of("cid guid uuid documentid mentionid ticketid responseid feedbackid")
 
     def _is_shared(self, name: str) -> bool:
         """An id under which several people wrote different texts is that of a thread or product, and no evidence."""

@@ -3,6 +3,7 @@
 Derived ids and keys are stored in users' folders, so they must never change by a byte.
 """
 
+import functools
 import hashlib
 import re
 from collections import Counter
@@ -17,11 +18,25 @@ from tollspark.core.counts import IdKind
 from tollspark.core.schemas import ROW_KEY, SHORT_ID
 from tollspark.inputs.batches import RawBatch
 from tollspark.inputs.columns import FORMER
-from tollspark.inputs.fields import NO_TEXT, as_mask, as_strings, clean_ids, cut_texts, fits, repair_texts
+from tollspark.inputs.fields import (
+    FIRST_MOJIBAKE,
+    NO_TEXT,
+    as_mask,
+    as_strings,
+    by_value,
+    changed,
+    clean_ids,
+    cut_texts,
+    fits,
+    repair_texts,
+)
 from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.times import AmbiguousDate, parse_times
 
+EARLIER = "earlier:"
+"""Marks a text or a time as the second release read it, from which that derived its ids."""
 _SEPARATOR = "\x1f"
+_ESCAPED = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
 # Fewer ids than this show no spacing, so only a 0 or a 1 gives them away.
 _MANY = 20
 # A table without a size in bytes is taken to have at most so many rows.
@@ -77,12 +92,18 @@ def identified(posts: Mapping[str, pa.Array], kind: IdKind | None) -> dict[str, 
         origins = pc.if_else(pc.equal(origins, _SEPARATOR), NO_TEXT, origins)
     placed, timed, legible = (as_mask(column.is_valid()) for column in (origins, times, written))
 
-    def derived(rows: np.ndarray, moments: pa.Array) -> pa.Array:
+    def derived(rows: np.ndarray, moments: pa.Array, texts: pa.Array = texts) -> pa.Array:
         plain = _derived(rows & ~placed, source, moments, texts)
         return pc.coalesce(plain, _derived(rows & placed, source, moments, texts, origins))
 
     earlier = posts.get("former_origin", nothing)
+    before, numbered = nothing, ~missing & (kind == "row numbers" and fits(source, r"^\d+$"))
+    if posts.keys() & {EARLIER + "text", EARLIER + "written_at"}:
+        then = posts.get(EARLIER + "written_at", written), posts.get(EARLIER + "text", texts)
+        differs = as_mask(pc.not_equal(then[1], texts)) | (legible & as_mask(then[0].is_null()))
+        before = pc.if_else(differs & numbered, _row_keys(then[1], then[0], origins), derived(differs & missing, *then))
     former = pc.coalesce(
+        before,
         posts.get("former_id", nothing),
         _derived(as_mask(earlier.is_valid()), earlier, posts.get("former_text", nothing)),
         _derived(missing & placed, source, times, texts),
@@ -92,7 +113,7 @@ def identified(posts: Mapping[str, pa.Array], kind: IdKind | None) -> dict[str, 
     keys = [posts.get("post_key", nothing), posts["first_id"]]
     keys.append(derived(missing & as_mask(pc.not_equal(times, written)), written))
     if kind == "row numbers":
-        keys.append(pc.if_else(~missing & fits(source, r"^\d+$"), _row_keys(texts, written, origins), NO_TEXT))
+        keys.append(pc.if_else(numbered, _row_keys(texts, written, origins), NO_TEXT))
     return {
         "id": ids,
         "former_id": pc.if_else(as_mask(pc.equal(former, ids)), NO_TEXT, former),
@@ -109,6 +130,27 @@ def _row_keys(texts: pa.Array, times: pa.Array, origins: pa.Array) -> pa.Array:
     for part in (origins, texts):
         hashes = hash_texts(part, hashes)
     return pc.binary_join_element_wise(ROW_KEY, pa.array(hashes.view(np.uint64)).cast(pa.string()), "")
+
+
+def as_read_earlier(
+    plan: FilePlan, posts: Mapping[str, pa.Array], texts: pa.Array, max_length: int
+) -> dict[str, pa.Array]:
+    """The EARLIER text of posts whose repaired `texts` may differ from it.
+
+    The second release took every code page for Windows-1252, mended fewer scripts, and left a workbook's escapes in.
+    """
+    raw = cells = posts.get(EARLIER + "text", posts["text"])
+    if (page := plan.encoding or "utf").startswith("cp") and page != "cp1252" and not plan.options.encoding:
+        cells = by_value(
+            cells, lambda text: text and text.encode(page, "replace").decode("cp1252", "replace"), pa.string()
+        )
+    elif plan.format == "xlsx":
+        cells = changed(
+            cells, fits(cells, _ESCAPED), functools.partial(re.sub, _ESCAPED, lambda one: f"_x{ord(one[0]):04X}_")
+        )
+    if cells is raw and EARLIER + "text" not in posts and texts is raw:
+        return {}
+    return {EARLIER + "text": cut_texts(repair_texts(cells, Counter(), FIRST_MOJIBAKE), max_length, Counter())}
 
 
 def former_cells(plan: FilePlan, batch: RawBatch) -> dict[str, pa.Array]:
@@ -131,13 +173,15 @@ def former_parts(plan: FilePlan, posts: dict[str, pa.Array], max_length: int) ->
     kept = pc.equal(ids, posts["id"]).fill_null(False)
     if not kept.false_count:
         return {}
-    texts = cut_texts(repair_texts(as_strings(posts[FORMER + "text"]), Counter()), max_length, Counter())
+    texts = cut_texts(
+        repair_texts(as_strings(posts[FORMER + "text"]), Counter(), FIRST_MOJIBAKE), max_length, Counter()
+    )
     times, micros = posts[FORMER + "created_at"], pa.nulls(len(ids), pa.int64())
     if pa.types.is_string(times.type):
         times = pc.replace_substring_regex(times, r"\bCST\b", "-0600")
     if ids.null_count:
         with suppress(AmbiguousDate):  # Such a file was refused, so it has no old ids.
-            micros = parse_times(times, plan.options.time_zone, plan.day_first)
+            micros = parse_times(times, plan.options.time_zone, plan.day_first)[1]
     origins = pc.binary_join_element_wise(source_ids, micros.cast(pa.string()), "\x1f", null_handling="replace")
     parts = {"former_id": ids, "former_origin": origins, "former_text": texts}
     return {name: pc.if_else(kept, NO_TEXT, values) for name, values in parts.items()}

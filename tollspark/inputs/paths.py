@@ -15,6 +15,7 @@ from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.files import file_system, is_local, walk
 from tollspark.inputs.settings import InputSpec
+from tollspark.inputs.table_formats import live_files
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 
@@ -74,7 +75,7 @@ def _resolve(spec: InputSpec) -> ResolvedInput:
     system = file_system(spec.path)
     exact = system.info(spec.path)
     patterns = alternatives(spec.path) if _WILDCARD.search(spec.path) else []
-    roots = [exact] if exact else [found for one in patterns for found in system.glob(one) if _is_shown(found.name)]
+    roots = [exact] if exact else [found for one in patterns for found in _shown(system, one)]
     if not roots:
         raise InputError(
             f"{'Nothing matches' if patterns else 'There is no file or folder'} {spec.path}. Check the path."
@@ -92,9 +93,20 @@ def _resolve(spec: InputSpec) -> ResolvedInput:
             paths = set(post_files([file.path for file in found]))
             found = [file for file in found if file.path in paths]
         files |= {file.path: file for file in found}
+    if not (exact and not exact.is_folder):
+        files = {file.path: file for file in live_files(system, list(files.values()))}
     if not files:
         raise InputError(f"{spec.path} holds no files (names that begin with . or _ are skipped). Check the path.")
     return ResolvedInput(spec, [files[path] for path in sorted(files)], _last_part(spec.path, exact), tuple(maps))
+
+
+def _shown(system: FileSystem, pattern: str) -> Iterator[FileInfo]:
+    """The matches of a glob, but for those that a wildcard found in a hidden folder, such as Spark's `_temporary`."""
+    parts = system.absolute(pattern).split("/")
+    first = next((place for place, part in enumerate(parts) if _WILDCARD.search(part)), len(parts) - 1)
+    for found in system.glob(pattern):
+        if _is_shown(found.name) and all(_is_shown(name) or name in parts for name in found.path.split("/")[first:]):
+            yield found
 
 
 def _is_shown(name: str) -> bool:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from tollspark.core.counts import FileSummary
-from tollspark.core.decoding import decode, detect_encoding, mend_bytes
+from tollspark.core.decoding import DETECTED_BYTES, decode, detect_encoding, without_bad_bytes
 from tollspark.core.errors import InputError
 from tollspark.fs.files import catalog_of, file_system
 from tollspark.inputs.columns import KEPT, choose, find
@@ -28,7 +28,6 @@ from tollspark.inputs.times import date_orders
 
 _HEAD = 1 << 17
 _UNREAD = {
-    re.compile(rb"\xd0\xcf\x11\xe0"): "an old or password-protected Office file. Save it as xlsx or CSV",
     re.compile(rb"(?s).{257}ustar"): "a tar archive. Unpack it, and give the folder",
     re.compile(rb"(?i)\s*<(!doctype|html|\?xml)"): "a web page or XML. Export the posts as CSV, xlsx, JSON or Parquet",
 }
@@ -64,7 +63,7 @@ def sniff(stream: BinaryIO, plan: FilePlan) -> list[FilePlan]:
 
 def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
     content = unpacked(stream, plan)
-    head = io.BufferedReader(content).read(_HEAD)
+    head = io.BufferedReader(content).read(DETECTED_BYTES)
     if content.damage and not head:
         raise InputError(f"{plan.name} cannot be unpacked ({content.damage}). Copy or compress it again.")
     for magic, advice in _UNREAD.items():
@@ -73,13 +72,13 @@ def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
     if head.startswith(b"PAR1"):
         plan.format = "parquet"
         describe_parquet(plan, seekable_content(stream, plan))
-    elif compression_of(head) == "zip":
+    elif compression_of(head) == "zip" or head.startswith(b"\xd0\xcf\x11\xe0"):
         plan.format = "xlsx"
         describe_workbook(plan, seekable_content(stream, plan))
     else:
         plan.encoding = plan.options.encoding or detect_encoding(head)
         try:
-            opening = mend_bytes(as_text(unpacked(stream, plan), plan.encoding, "").read(_HEAD))
+            opening = without_bad_bytes(as_text(unpacked(stream, plan), plan.encoding, "").read(_HEAD))
             _require_text(opening, plan)
             plan.format = (plan.line_labels is None and json_format(re.sub(r"\r\n?", "\n", opening))) or "csv"
             if plan.is_json:
@@ -96,13 +95,6 @@ def _require_text(opening: str, plan: FilePlan) -> None:
         raise InputError(
             f"{plan.name} is not in a format that tollspark reads (CSV, TSV, xlsx, JSON or Parquet, plain or "
             "compressed). Save it as one of these, or leave it out of the input."
-        )
-    # Western text has an accent here and there; in other scripts whole words are outside ASCII.
-    runs = re.findall(r"[^\x00-\x7f]+", opening) if plan.encoding == "cp1252" and not plan.options.encoding else []
-    if sum(len(run) for run in runs if len(run) >= 4) > max(sum(map(len, runs)) / 2, 12):
-        raise InputError(
-            f"{plan.name} is neither Unicode nor Windows-1252. Save it as UTF-8, or name its encoding in "
-            "input.encoding (such as cp1251 or shift_jis)."
         )
 
 
@@ -205,6 +197,8 @@ def check(
         if field not in ("subject", *optional) and not all(plan.layout.fixed for plan in heirs):
             _require_mapped(heirs, Columns(**{field: wish}), role, "input.columns")
     for plan in everything:
+        if role == "targets" and "created_at" not in plan.columns and "created_at" in plan.doubts:
+            raise InputError(f"{plan.name} has no single time column: {plan.doubts['created_at']}.")
         if "text" not in plan.columns and "text" in plan.doubts:
             raise InputError(f"{plan.name} has no single text column: {plan.doubts['text']}.")
         if plan.names and "text" not in plan.columns:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tollspark.core.schemas import ID_ENDINGS, ROW_KEY, Row
 from tollspark.inputs.batches import MAX_RAW
-from tollspark.inputs.fields import as_mask, changed
+from tollspark.inputs.fields import as_mask, changed, fits
 from tollspark.inputs.ids import digests, is_short
 from tollspark.text.strings import Texts
 
@@ -126,6 +126,10 @@ class PurgedPosts:
 
         real = ~as_mask(pc.starts_with(post_keys, ROW_KEY))
         purged = named(post_keys) | (real & (named(ids) | named(posts["id"])))
+        if posts["former_id"].null_count < len(ids):  # It was purged under the name that an earlier reading gave it.
+            former = plain_ids(posts["former_id"])
+            is_derived = fits(former, "^h[0-9a-f]{20}$") & self.has(_hashed(former, _OWN_ID))
+            purged |= named(former) & (is_derived | as_mask(pc.starts_with(former, ROW_KEY)))
         reposts = as_mask(posts["is_repost"])
         reposted = reposts & named(posts["repost_of"])
         # Making a text key takes as long as all the rest, so only these rows get one.

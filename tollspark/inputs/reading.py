@@ -78,7 +78,7 @@ class Unpacked(io.RawIOBase):
 
 
 def as_text(content: Unpacked, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
-    """Decode content, by default with every kind of line end as \\n. Bad UTF-8 stays for `mend_bytes`."""
+    """Decode content, by default with every kind of line end as \\n. Bad UTF-8 stays for `without_bad_bytes`."""
     buffered = io.BufferedReader(content, 1 << 16)
     if encoding in ("utf-8", "utf-8-sig"):
         return io.TextIOWrapper(buffered, "utf-8-sig", "surrogateescape", newline)

@@ -21,6 +21,7 @@ POST_COLUMNS = (
     "collection", "id", "source_id", "text", "label", "label_rank", "created_at", "lang", "is_repost",
     "former_id", "post_key", "text_key",
 )  # fmt: skip
+FURTHER_TEXTS = ("second_text", "third_text", "fourth_text")
 _SCORE_COLUMNS = (
     "run_id",
     "score",
@@ -55,7 +56,13 @@ class Columns(Settings):
     """Each is a name, a dotted path into JSON, a position counted from 1, or "" for none. Unset: the usual names."""
 
     text: Column = None
-    """The post's text."""
+    """The post's text. A list of up to four columns joins them, and fills the next three."""
+    second_text: Column = None
+    """What follows the text, such as a review's cons."""
+    third_text: Column = None
+    """What follows that."""
+    fourth_text: Column = None
+    """What comes last."""
     id: Column = None
     """The post's id."""
     label: Column = None
@@ -77,6 +84,15 @@ class Columns(Settings):
     author_name: Column = None
     """Who wrote the post, for the same."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _spread_texts(cls, values: Any) -> Any:
+        if not (isinstance(values, dict) and isinstance(texts := values.get("text"), list | tuple)):
+            return values
+        if not 1 <= len(texts) <= 1 + len(FURTHER_TEXTS):
+            raise ValueError("`text` takes one to four columns")
+        return values | dict(zip(("text", *FURTHER_TEXTS), texts, strict=False))
+
     def by_name(self) -> dict[str, str]:
         """Give the fields that are set to a name, a path or "", and leave out positions."""
         return {field: wish for field, wish in self if isinstance(wish, str)}
@@ -94,7 +110,7 @@ class ReadOptions(Settings):
     day_first: bool | None = None
     """Whether 01/02/2026 is in February. Unset: the input's other dates decide."""
     encoding: str | None = None
-    """Unset: UTF-8, UTF-16, UTF-32 or Windows-1252, by content."""
+    """Such as utf-8 or cp1250. Unset: by the content of the first megabyte."""
     delimiter: str | None = None
     """The character between fields, or "tab". Unset: by content."""
     quotes: bool | None = None

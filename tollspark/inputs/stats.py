@@ -29,8 +29,7 @@ _WARNED_REPAIRS = {
     "unreadable_time": "times could not be read and were left empty. Check input.columns.created_at, and set "
     "input.day_first or input.time_zone if the order of day and month, or a zone such as CST, is ambiguous",
     "text_truncated": "texts were cut at input.max_text_length",
-    "bad_bytes": "lines or values were not valid UTF-8, and were read as Windows-1252. If that is wrong, set "
-    "input.encoding",
+    "bad_bytes": "lines or values had bytes that are not UTF-8, which became U+FFFD. Set input.encoding",
 }
 
 

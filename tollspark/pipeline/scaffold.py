@@ -22,6 +22,7 @@ from tollspark.core.scale import (
     span_of,
     usual_spellings,
 )
+from tollspark.core.schemas import ORIGIN_COLUMNS
 from tollspark.fs.files import file_system, is_local
 from tollspark.inputs.batches import MAX_ROWS, RawBatch
 from tollspark.inputs.columns import KEPT, name_words
@@ -29,7 +30,7 @@ from tollspark.inputs.file_plan import FilePlan
 from tollspark.inputs.paths import ResolvedInput, parallel_files, readable
 from tollspark.inputs.planning import no_labels, plan_files, sniff
 from tollspark.inputs.reading import read_file
-from tollspark.inputs.settings import Columns, InputSettings, ReadOptions
+from tollspark.inputs.settings import FURTHER_TEXTS, Columns, InputSettings, ReadOptions
 from tollspark.inputs.times import date_orders
 
 # Sources are often sorted by label, so their first rows do not show the scale.
@@ -153,7 +154,11 @@ def _guess_columns(one: ResolvedInput, role: str) -> dict[str, str | int]:
     with readable(), file_system(file.path).open(file.path) as stream:
         plan = sniff(stream, FilePlan(file, ReadOptions()))[0]
     guessed = {field: plan.guessed[field] for field in ("text", "label", "created_at") if plan.guessed.get(field)}
-    free = [name for name in plan.names if name not in plan.columns.values()]
+    if plan.guessed.keys() & {"title", "second_text"}:
+        parts = [plan.columns[field] for field in ("title", "text", "second_text") if field in plan.columns]
+        guessed |= zip(("text", *FURTHER_TEXTS), parts, strict=False)
+    taken = [name for field, name in plan.columns.items() if field not in ORIGIN_COLUMNS]
+    free = [name for name in plan.names if name not in taken]
     if not free or plan.layout.fixed:
         return {**guessed}
     everything = {"text": free[0]} | plan.columns | {KEPT + name: name for name in free}

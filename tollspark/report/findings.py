@@ -1,5 +1,6 @@
 """What a team should know of a run this morning. The report's first screen and the alerts both come from here."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
@@ -13,9 +14,11 @@ from tollspark.model.shares import FEW_POSTS
 from tollspark.report.wording import counted, days_to, points, weekday
 
 RECENT_DAYS = 28
-DAY_COLUMNS = ["day", "counts", "partial"]
+DAY_COLUMNS = ["day", "counts", "partial", "theme_names", "theme_negative"]
 # An unusual day is a turn if one side's posts are so many times as usual, and so many standard deviations more.
-_SURGE, _SURE = 1.5, 4
+# So it is if their share is so many standard deviations higher.
+_SURGE, _SURE, _TILT = 1.5, 3, 2
+_THEME_SURGE, _THEME_SHARE = 2, 0.05
 _VIRAL_SHARE, _WORDS = 0.5, 4
 
 
@@ -46,19 +49,47 @@ def turns(events: Sequence[Row], days: Sequence[Row], since: date) -> Iterator[F
             median(others),
             [n for n, row in zip(others, near, strict=True) if (row["day"] - day).days % 7 == 0],
         )
-        usual = max(usual, median(weekly or [0]))
-        is_surge = own >= _SURGE * usual and own - usual >= _SURE * (own + usual) ** 0.5 / 2**0.5
-        # A busier day in the same mood brings more complaints too, but more praise alone is no news.
-        if "mood" in event["kinds"] or (is_surge and side < 0):
-            kind, adjective = ("bad", "negative") if side < 0 else ("good", "positive")
+        usual, size = max(usual, median(weekly or [0])), max(sum(by_day[day]["counts"]), 1)
+        share = median(count / max(sum(row["counts"]), 1) for count, row in zip(others, near, strict=True))
+        is_surge = own >= _SURGE * usual and own - usual >= _SURE * (own + usual) ** 0.5
+        is_tilted = own - share * size >= _TILT * max(size * share * (1 - share), 1) ** 0.5
+        # A new subject or a busier day is news only if it brings complaints.
+        if "mood" in event["kinds"] or (side < 0 and (is_surge or is_tilted)):
+            kind, noun = ("bad", "negative post") if side < 0 else ("good", "positive post")
             sentence = (
-                f"had a {kind} day on {weekday(day)}{' so far' * event['partial']}: "
-                f"{counted(own, f'{adjective} post')} "
-                f"against the usual {usual:,.0f}, and net sentiment {points(net)} against {points(usual_net)}."
+                f"had a {kind} day on {weekday(day)}{' so far' * event['partial']}: {counted(own, noun)} "
+                f"({own / size:.0%}) against the usual {usual:,.0f} ({share:.0%})."
             )
             n_people = max(own - usual, event["n_posts"] * abs(net - usual_net) / 2)
             words = event["words"][:_WORDS] or event["themes"][:1]
             yield Finding(event["collection"], day, side < 0, n_people, sentence, words, event[EXAMPLE_IDS])
+        else:
+            yield from itertools.islice(_complaints(event, by_day[day], near), 1)
+
+
+def _complaints(event: Row, day: Row, near: Sequence[Row]) -> Iterator[Finding]:
+    """The event's themes whose negative posts have surged, though the mood as a whole has hardly moved."""
+    for theme in event["themes"]:
+        own, *others = (
+            dict(zip(row["theme_names"], row["theme_negative"], strict=True)).get(theme, 0) for row in (day, *near)
+        )
+        usual = median(others)
+        if own >= _THEME_SURGE * usual and own - usual >= max(
+            _SURE * (own + usual) ** 0.5, _THEME_SHARE * sum(day["counts"])
+        ):
+            sentence = (
+                f"had more complaints about “{theme}” on {weekday(event['day'])}: "
+                f"{counted(own, 'negative post')} against the usual {usual:,.0f}."
+            )
+            yield Finding(
+                event["collection"],
+                event["day"],
+                True,
+                own - usual,
+                sentence,
+                event["words"][:_WORDS],
+                event[EXAMPLE_IDS],
+            )
 
 
 def _on_side(counts: Sequence[int], side: int) -> int:

@@ -10,10 +10,10 @@ import heapq
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import pyarrow as pa
-from pyspark import RDD, StorageLevel, cloudpickle
+from pyspark import StorageLevel, cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from threadpoolctl import threadpool_limits
@@ -23,6 +23,9 @@ from tollspark.fs.files import file_systems, literal_uri
 from tollspark.session import is_connect, master
 from tollspark.store.cache import Cache, Ref
 from tollspark.training.tasks import Task, loader
+
+if TYPE_CHECKING:
+    from pyspark import RDD
 
 Item = TypeVar("Item")
 

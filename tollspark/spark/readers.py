@@ -88,6 +88,8 @@ def _route(plan: FilePlan, system: FileSystem) -> Callable[[_Request, Files], Da
         return _table
     if system.open_to_workers:
         return _in_tasks
+    if plan.file.name.startswith(("_", ".")):
+        raise InputError(f"Spark passes over {plan.name}, since its name starts with _ or a dot. Rename it.")
     if plan.file.size > _SPLIT_BYTES and plan.format == "parquet" and plan.spark_can_read and not plan.compression:
         return _parquet
     if plan.file.size > _SPLIT_BYTES and plan.splits_at_lines:

@@ -48,6 +48,7 @@ from tollspark.training.labels import (
     SEPARATOR,
     Label,
     is_numbered,
+    is_same_text,
     keys_of,
     label_columns,
     labels_in,
@@ -134,7 +135,7 @@ def _ask_people(
     (store := StoredLabels(job.output)).upgrade()
     as_given = store.current()
     inherited = _of_first_release(job, targets, {row["collection"] for row in as_given})
-    stored = [on_scale(row, scale) for row in as_given]
+    stored = [on_scale(row, scale) for row in _reread(as_given, targets)]
     given, some_unknown = _given(job, targets, scale, stored)
     texts = by_text(given)
     given = [
@@ -172,6 +173,29 @@ def _ask_people(
             by_target[row["collection"]].append((row["text_key"], row["text"], subject, rank, row["random"]))
     note_draws(job, labels)
     return {name: _settled(own, len(scale)) for name, own in by_target.items()}, irrelevant, textless, some_unknown
+
+
+def _reread(labels: list[Row], targets: Posts) -> list[Row]:
+    """A label from an earlier release follows its post, if that post's text is now read better."""
+    old = [row for row in labels if row["format_version"] < 3 and row["collection"] in targets.ingested.collections]
+    if not old:
+        return labels
+    names = {(row["collection"], row["post_key"] or row["id"], row["text_key"]) for row in old}
+    wanted = targets.spark.createDataFrame(list(names), "collection string, name string, old_key long")
+    posts = targets.frame.select(
+        *POST_COLUMNS, F.explode(F.array(F.coalesce("post_key", "id"), "former_id")).alias("name")
+    )
+    found = posts.join(F.broadcast(wanted), ["collection", "name"]).where("text_key != old_key").limit(MAX_LABELS)
+    by_name = {(row.collection, row.name, row.old_key, row.subject): post_of(row) for row in found.collect()}
+
+    def followed(row: Row) -> Row:
+        post = by_name.get((row["collection"], row["post_key"] or row["id"], row["text_key"], row["subject"]))
+        # Under its own id, another text may be an edit.
+        if post and (post["name"] == post["former_id"] or is_same_text(row["text"], post["text"])):
+            return row | {name: post[name] for name in POST_COLUMNS}
+        return row
+
+    return list(map(followed, labels))
 
 
 def note_draws(job: Job, labels: Iterable[Row]) -> None:

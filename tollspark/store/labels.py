@@ -18,7 +18,8 @@ from tollspark.core.schemas import SUBJECT_COLUMNS, TIME, Row
 from tollspark.store.output import RUN_ID, Output, start_of
 from tollspark.store.run import RunFolder, parquet_bytes
 
-LABELS_VERSION = 2
+LABELS_VERSION = 3
+"""Version 1 had no scale. Until version 3, a text may have been read less well than it is now."""
 FOLDER = "stored_labels"
 POST_COLUMNS = (
     *("collection", "id", "source_id", "former_id", "post_key"),
@@ -69,8 +70,8 @@ class StoredLabels:
     def upgrade(self) -> None:
         """Write the scale into files of version 1, while a run that knows it is still there."""
         for run_id in self._run_ids():
-            if (rows := self._read(run_id)) and rows[0]["format_version"] < LABELS_VERSION:
-                self.add(run_id, rows)
+            if (rows := self._read(run_id)) and rows[0]["format_version"] == 1:
+                self._write(run_id, [row | {"format_version": 2} for row in rows])
 
     def drop(self, chosen: Callable[[Row], bool], run_id: str | None = None) -> int:
         """Remove all labels of each text that has a `chosen` one, and give the number of texts.

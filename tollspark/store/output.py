@@ -10,6 +10,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime, time
+from time import sleep
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +18,7 @@ import pyarrow.parquet as pq
 from tollspark.core.errors import InputError, require_readable
 from tollspark.core.schemas import LARGE_TABLES, SMALL_TABLES
 from tollspark.fs.base import FileInfo
-from tollspark.fs.files import file_system
+from tollspark.fs.files import file_system, is_local
 from tollspark.fs.lease import Lease, Lock, maintenance_lock
 from tollspark.store.run import RunFolder, parquet_bytes
 
@@ -36,6 +37,7 @@ INDEX_SCHEMA = pa.schema(
 )
 # Longer than a dead holder's lock lasts.
 _WAIT_SECONDS = 1800
+_RENEWAL_SECONDS = 2
 _RUN_FILES = {"manifest.json", "report.html", "models", *LARGE_TABLES}
 
 
@@ -129,6 +131,10 @@ class Output:
         # Listed in this order, a run that is publishing right now is seen as running or as published.
         folders, indexed, leased, running = self.run_ids(), self._indexed(), self._leased(), self.running()
         latest = self.latest()
+        # Such a store can lose LATEST in a kill. The lease of the run that was moving it is then still there.
+        earlier = [one for one in indexed if one not in leased]
+        if latest is None and earlier and set(leased).intersection(indexed).difference(running):
+            self._point_at(latest := max(earlier))
         if latest and self.run(latest).is_whole():
             self.collections_of(latest)  # Refuses a newer release's folder before anything in it is touched.
         if latest in leased and latest not in running:
@@ -140,7 +146,10 @@ class Output:
         for run_id in leased:
             if run_id not in running and self.files.info(self._lease(run_id).path):
                 self._abandon(run_id)
-        for run_id in set(folders).difference(indexed, leased):
+        unclaimed = [one for one in set(folders).difference(indexed, leased) if not self.run(one).is_whole()]
+        if unclaimed and not is_local(self.folder):  # Some stores delete a lease for a moment, to renew it.
+            sleep(_RENEWAL_SECONDS)
+        for run_id in set(unclaimed).difference(self._leased() if unclaimed else ()):
             if not self.run(run_id).is_whole():
                 self._delete_files(run_id)
 

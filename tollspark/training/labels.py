@@ -18,6 +18,7 @@ from tollspark.fs.files import file_system
 from tollspark.inputs.columns import find, fold
 from tollspark.inputs.fields import as_strings, clean_ids, repair_texts
 from tollspark.inputs.file_plan import FilePlan
+from tollspark.inputs.layouts.labelled import LabelStudioTable
 from tollspark.inputs.paths import ResolvedInput, partition_values
 from tollspark.inputs.planning import sniff
 from tollspark.inputs.reading import read
@@ -153,6 +154,11 @@ def _read_file(blank: FilePlan) -> Iterator[Label]:
                     f"{plan.name} has no {' or '.join(missing)} column; its columns are {list(plan.names[:30])}. "
                     "Labels need the columns `id` and `label`, and `collection` if ids repeat between collections."
                 )
+            if isinstance(plan.layout, LabelStudioTable) and plan.is_json and not plan.options.columns.id:
+                raise InputError(
+                    f"{plan.name} is Label Studio's JSON-MIN, which puts its own task numbers in place of your ids. "
+                    "Export the labels as CSV or as JSON."
+                )
             if "subject" not in plan.columns and (own := find(plan.names, "subject")):
                 plan.columns["subject"], named = own, plan.options.columns.model_copy(update={"subject": own})
                 plan.options = ReadOptions(columns=named)
@@ -267,6 +273,12 @@ def _has_text(post: Post, text: str) -> bool:
     from tollspark.text.features import text_keys
 
     return post["text_key"] == keys_with_subjects(text_keys([text]), [post.get("subject")])[0]
+
+
+def is_same_text(earlier: str | None, text: str) -> bool:
+    """Whether an earlier reading differs from a text only in its encoding or its spaces."""
+    mended = repair_texts(pa.array([re.sub(r"_x00[01][0-9A-F]_", "", earlier or "")]), Counter())[0].as_py()
+    return bool(earlier) and _opening(mended) == _opening(text)
 
 
 def _opening(text: str) -> str:

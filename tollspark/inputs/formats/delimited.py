@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TextIO
 
-from tollspark.core.decoding import mend_bytes
+from tollspark.core.decoding import without_bad_bytes
 from tollspark.core.errors import InputError
 from tollspark.core.scale import has_known_order
 from tollspark.inputs.batches import MAX_RECORD, Builder, RawBatch, too_long
@@ -241,7 +241,7 @@ def _mended(text: TextIO, builder: Builder, delimiter: str, width: int) -> Itera
     while line := text.readline(MAX_RECORD + 1):
         if len(line) > MAX_RECORD:
             raise _LongRecord
-        mended = mend_bytes(line)
+        mended = without_bad_bytes(line)
         if mended is not line:
             builder.repairs["bad_bytes"] += 1
         # Joined files keep their byte order marks, and DOS ended a file with Ctrl-Z.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TextIO
 
 from pydantic_core import from_json
 
-from tollspark.core.decoding import mend_bytes
+from tollspark.core.decoding import without_bad_bytes
 from tollspark.inputs.batches import MAX_RAW, MAX_RECORD, Builder, RawBatch, as_string, too_long
 from tollspark.inputs.columns import FORMER, choose, find
 from tollspark.inputs.file_plan import Context, FilePlan, Format, Layout, Record, dig, list_at
@@ -18,6 +18,8 @@ from tollspark.inputs.layouts import LAYOUTS, candidates, x
 from tollspark.inputs.settings import Columns
 
 _LISTS = ("data", "statuses", "tweets", "posts", "feed", "results", "items", "records", "reviews", "rows")
+
+_REPLIES = {"replies", "answers", "comments", "children", "child_comments", "subcomments"}
 
 Match = tuple[Layout, list[tuple[str, str]], list[tuple[str, list[list[str]]]]]
 
@@ -69,12 +71,15 @@ class RecordMapper:
 
     def add(self, position: int, value: Any) -> None:
         """Add every record in a value, as posts, as a reject or as a count."""
-        for record, context in self.records(value):
+        waiting = list(self.records(value))
+        for record, context in waiting:
             if not isinstance(record, dict):
                 reason, raw = ("invalid_json", record.raw) if isinstance(record, Broken) else ("not_an_object", record)
                 self._builder.reject(position, reason, raw)
                 continue
             layout, keys, paths = self.match(record, context)
+            if layout.name is None and not record.keys().isdisjoint(_REPLIES):
+                waiting += [(one, context) for one in self._replies(record)]
             values = {field: record[key] for field, key in keys}
             for field, choices in paths:
                 for path in choices:
@@ -91,6 +96,12 @@ class RecordMapper:
                     if isinstance(post.get("text"), (dict, list)):
                         post["text"] = None
                 self._builder.add(position, post, record)
+
+    def _replies(self, record: Record) -> Iterator[Record]:
+        for nested in (record[key] for key in record if key in _REPLIES):
+            for one in nested if isinstance(nested, list) else list_at(nested, "data", "comments", "items"):
+                if isinstance(one, dict) and self._wrapping(tuple(one))[1]:
+                    yield one
 
     def match(self, record: Record, context: Context) -> Match:
         """Give a record's layout, the key of each field that has one, and the path of each nested field."""
@@ -142,7 +153,7 @@ def _parse_line(line: str | bytes, builder: Builder) -> list[Any]:
     # The quick parser refuses what can be mended: bad bytes, lone surrogates, joined lines.
     text = line.decode("utf-8", "surrogateescape") if isinstance(line, bytes) else line
     values: list[Any] = []
-    mended, place = mend_bytes(text), 0
+    mended, place = without_bad_bytes(text), 0
     if mended is not text:
         builder.repairs["bad_bytes"] += 1
     while (place := _skip(_BETWEEN, mended, place)) < len(mended):
@@ -173,7 +184,7 @@ class _Document:
         if waiting > MAX_RECORD:
             raise too_long(self._name, "a single JSON value", _SPLIT_IT)
         chunk = self._text.read(max(_CHUNK, waiting))
-        mended = mend_bytes(chunk)
+        mended = without_bad_bytes(chunk)
         if mended is not chunk:
             self._builder.repairs["bad_bytes"] += 1
         self._buffer, self._place = self._buffer[self._place :] + mended, 0

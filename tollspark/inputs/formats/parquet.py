@@ -101,12 +101,19 @@ def read_parquet(stream: BinaryIO, plan: FilePlan, first: int = 0, end: int | No
     try:
         file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us", buffer_size=1 << 20, pre_buffer=False)
         columns = needed_columns(plan, file.schema_arrow.names)
+        # Spark's older times are in UTC, which Arrow does not say.
+        zoned = {one.path: pa.timestamp("us", "UTC") for one in file.schema if one.physical_type == "INT96"}
+        schema = pa.schema((name, zoned.get(name, file.schema_arrow.field(name).type)) for name in columns)
         row = 1 + sum(file.metadata.row_group(group).num_rows for group in range(first))
         for group in range(file.num_row_groups)[first:end]:
             sizes = file.metadata.row_group(group)
             rows = min(_MAX_ROWS, 1 + sizes.num_rows * MAX_CHARACTERS // max(sizes.total_byte_size, 1))
             for batch in file.iter_batches(rows, [group], columns, use_threads=False):
-                yield as_batch(pa.Table.from_batches([batch]), plan, np.arange(row, row + len(batch)))
+                yield as_batch(
+                    pa.Table.from_batches([batch]).cast(schema) if zoned else pa.table(batch),
+                    plan,
+                    np.arange(row, row + len(batch)),
+                )
                 row += len(batch)
     except (pa.ArrowException, OSError) as error:
         raise _damaged(plan, error) from None

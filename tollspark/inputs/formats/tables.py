@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from tollspark.core.errors import InputError
@@ -14,12 +15,13 @@ from tollspark.inputs.file_plan import Context, FilePlan, Layout
 from tollspark.inputs.guessing import fill_columns
 from tollspark.inputs.ids import kind_of_ids
 from tollspark.inputs.layouts import candidates, choose_layout
-from tollspark.inputs.settings import Columns
+from tollspark.inputs.settings import Columns, InputSettings
+from tollspark.inputs.times import is_time
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that start there."""
 
-_TITLE_ROWS = 30
+_TITLE_ROWS, _IGNORED = 30, InputSettings().ignore_labels
 _ID = re.compile(r"\d{5,}([.,]0)?|\d([.,]\d+)?[eE]\+\d+")
 _NUMBER = re.compile(r"\d+(\.0)?")
 _TIME = re.compile(r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}([ T].{4,24})?|\w{3} \w{3} \d\d \d\d:\d\d:\d\d \S+ \d{4}")
@@ -64,7 +66,7 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
     found = find_header(rows, plan)
     first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
     if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
-        plan.header_line, cells = found[0] if found else first
+        plan.header_line, cells = _whole_header(found[0] if found else first, rows, bool(found))
         names = [cell.strip().lstrip("\ufeff") for cell in cells[: max(len(trimmed(cells)), width)]]
         plan.names = tuple(name or f"column {place}" for place, name in enumerate(names, 1))
         choose_layout(plan)
@@ -87,6 +89,26 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
             plan.id_kind = kind_of_ids((row[plan.names.index(plan.columns["id"])] for row in whole), plan.file.size)
 
 
+def _whole_header(header: Row, rows: Sequence[Row], is_known: bool) -> Row:
+    """Its last line and its names. Further rows belong to it that have words where the rest have numbers or times."""
+    (line, names), below = header, [row for row in rows if row[0] > header[0]]
+    for place, (number, cells) in enumerate(below[:2]):
+        rest = list(zip_longest(*(row for _, row in below[2:12] or below[place + 1 :]), fillvalue=""))
+        typed = [cell for cell, own in zip(cells, rest, strict=False) if sum(map(_is_typed, own)) > 0.8 * len(own)]
+        n_words = sum(len(re.findall(r"[^\W\d]", cell)) > 4 and cell.lower() not in _IGNORED for cell in typed)
+        is_merged = not is_known and sum(map(bool, map(str.strip, names))) < sum(map(bool, map(str.strip, cells)))
+        is_survey = any(re.match(r'\{"ImportId"|Open-Ended Response$', one) for _, own in below[place:2] for one in own)
+        if not is_survey and (any(map(_is_typed, cells)) or n_words < 2 - is_merged):
+            break
+        pairs = zip_longest(names, cells, fillvalue="")
+        line, names = number, [own or name for name, own in pairs] if is_merged and not is_survey else names
+    return line, names
+
+
+def _is_typed(cell: str) -> bool:
+    return bool(re.fullmatch(r"-?[\d.,]+", cell.strip()) or _is_label(cell) or is_time(cell))
+
+
 def _choose_among_namesakes(plan: FilePlan, name: str) -> None:
     places = [place for place, other in enumerate(plan.names, 1) if other == name]
     field = next(field for field, column in plan.columns.items() if column == name)
@@ -107,9 +129,13 @@ def _is_label(cell: str) -> bool:
 
 
 def _looks_like_a_post(cells: list[str]) -> bool:
-    return len(cells) > 1 and (
-        bool(_NUMBER.fullmatch(cells[0])) or any(_is_label(one) or _ID.fullmatch(one.strip()) for one in cells)
+    if len(trimmed(cells)) == 1:  # A survey's question is as long as an answer.
+        return len(cells[0].split()) > 4 and not cells[0].rstrip().endswith(("?", ":"))
+    is_value = (
+        _is_label(one) or _ID.fullmatch(one) or _TIME.fullmatch(one) or one.lower() in _IGNORED[:4]
+        for one in map(str.strip, cells)
     )
+    return bool(_NUMBER.fullmatch(cells[0])) or any(is_value)
 
 
 def _guess_columns(plan: FilePlan, rows: list[list[str]]) -> None:

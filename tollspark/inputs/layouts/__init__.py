@@ -40,6 +40,7 @@ LAYOUTS: list[Layout] = [
     social.RedditComments(),
     social.RedditSubmissions(),
     social.RedditDumpedComments(),
+    social.Instagram(),
     social.YouTubeApi(),
     social.YouTubeTable(),
     social.YouTubeDownloader(),

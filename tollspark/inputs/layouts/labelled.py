@@ -1,10 +1,12 @@
 """Labelled posts, as annotation tools export them and as research sets hold them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tollspark.core.scale import canonical, has_known_order
+from tollspark.inputs.batches import as_string
 from tollspark.inputs.file_plan import (
     JSON,
     SHEETS,
@@ -54,6 +56,11 @@ class LabelStudioTable(Layout):
 
     name, signature = "Label Studio table", ("annotation_id", "annotator")
     fields = {"created_at": "date|timestamp|published_at|"}
+
+    def posts(self, record: Record, values: Values, context: Context) -> list[Values]:
+        """Give a rating, which stands in a list of objects, as its number."""
+        rating = re.fullmatch(r'\[\{"rating": ?(\d+)\}\]', as_string(values.get("label")))
+        return [values | {"label": rating[1]} if rating else values]
 
 
 class Prodigy(Layout):

@@ -1,15 +1,19 @@
 """The posts of Bluesky, Mastodon, Reddit, Telegram and YouTube."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from tollspark.inputs.columns import choose, fold
+from tollspark.inputs.columns import choose, find, fold
 from tollspark.inputs.fields import without_markup
 from tollspark.inputs.file_plan import JSON, Context, FilePlan, Layout, Record, Values, dig, list_at
 from tollspark.inputs.settings import Columns
 
 _POST = "app.bsky.feed.post"
 
+_BLOCK_ENDS = (
+    r"(?<=[^\s>])(?=(?:</\w+>)*(?:<(?:[uo]l|li|blockquote|pre|h\d)\b|</(?:[uo]l|blockquote|pre|h\d)>(?:</\w+>)*<?[^/]))"
+)
 _MARKS = "subreddit|upvote_ratio|num_comments|comms_num|link_id|ups|created_utc|golds"
 
 
@@ -39,7 +43,7 @@ class JetstreamV2(Layout):
 
     def matches(self, record: Record, context: Context) -> bool:
         """Go by the type that every payload names."""
-        return str(record.get("$type")).startswith("network.bsky.jetstream.")
+        return str(record.get("$type")).startswith("network.bsky.jetstream.") or record.get("$type") == "error"
 
     def records(self, value: Record, plan: FilePlan) -> list[Any] | None:
         """Give a frame's payload."""
@@ -95,7 +99,10 @@ class Mastodon(Layout):
         """Give the text without its HTML, after any content warning."""
         boosted = isinstance(record.get("reblog"), dict)
         original = (boosted and record["reblog"]) or record
-        parts = str(original.get("spoiler_text") or ""), without_markup(str(original.get("content") or ""))
+        parts = (
+            str(original.get("spoiler_text") or ""),
+            without_markup(re.sub(_BLOCK_ENDS, "<br>", str(original.get("content") or ""))),
+        )
         text = "\n\n".join(filter(None, parts))
         values |= {"id": record.get("uri") or record.get("id"), "text": text, "lang": original.get("language")}
         return [values | {"is_repost": boosted, "version": record.get("edited_at")}]
@@ -106,9 +113,10 @@ class _Reddit(Layout):
     engagement = "score|ups"
 
     def own_columns(self, names: Iterable[str], plan: FilePlan) -> dict[str, str]:
-        """Never take `score`, which counts votes, for the label."""
+        """Never take `score`, which counts votes, for the label, nor `created`, which is hours off, for the time."""
+        time = {"created_at": name} if (name := find(list(names), "created_utc")) else {}
         label = choose([name for name in names if fold(name) != "score"], Columns()).get("label", "")
-        return super().own_columns(names, plan) | {"label": label}
+        return super().own_columns(names, plan) | {"label": label} | time
 
 
 class RedditSubmissions(_Reddit):
@@ -146,13 +154,13 @@ def _things(thing: Any) -> list[Any]:
 class Telegram(Layout):
     """The messages of one chat, or of all of an account's chats."""
 
-    name, formats, wrappers, textless, html = "Telegram", JSON, ("messages", "chats"), True, False
+    name, formats, wrappers, textless, html = "Telegram", JSON, ("messages", "chats", "left_chats"), True, False
     signature = ("id", "type", "date", "text", "from|from_id|actor|actor_id|date_unixtime")
     fields = {"text": "text", "created_at": "date_unixtime|date"}
 
     def records(self, value: Record, plan: FilePlan) -> list[Any] | None:
         """Give the messages of every chat."""
-        chats = list_at(value.get("chats"), "list") or [value]
+        chats = [*list_at(value.get("chats"), "list"), *list_at(value.get("left_chats"), "list")] or [value]
         is_export = all("messages" in chat and "type" in chat for chat in chats if isinstance(chat, dict))
         return [message for chat in chats for message in list_at(chat, "messages")] if is_export else None
 
@@ -163,6 +171,26 @@ class Telegram(Layout):
         if isinstance(pieces := values.get("text"), list):
             values["text"] = "".join(one if isinstance(one, str) else str(dig(one, "text") or "") for one in pieces)
         return [values | {"is_repost": bool(record.get("forwarded_from"))}]
+
+
+class Instagram(Layout):
+    """Posts as Instagram's own pages get them, which Zeeschuimer and Instaloader save. The caption is read."""
+
+    name, formats, wrappers, textless, html = "Instagram", JSON, ("instaloader",), True, False
+    signature = ("taken_at|taken_at_timestamp", "caption|edge_media_to_caption")
+    fields = {"text": "caption|edge_media_to_caption", "created_at": signature[0]}
+
+    def records(self, value: Record, plan: FilePlan) -> list[Any] | None:
+        """Lift the post out of Instaloader's file."""
+        return [value["node"]] if "node" in value else None
+
+    def posts(self, record: Record, values: Values, context: Context) -> list[Values]:
+        """Give the caption's text."""
+        if isinstance(caption := values.get("text"), dict):
+            values["text"] = caption.get("text") or next(
+                (dig(one, "node", "text") for one in list_at(caption, "edges")), None
+            )
+        return [values]
 
 
 class YouTubeApi(Layout):
