@@ -118,3 +118,12 @@ def test_another_start_leaves_a_running_jobs_folder_alone(tmp_path):
         folder.mkdir()
         guard([str(folder)])
     assert sorted(tmp_path.iterdir()) == folders
+
+
+@pytest.mark.parametrize("setting", ["SPARK_CONNECT_MODE=1", "SPARK_API_MODE=connect", "SPARK_REMOTE=sc://localhost"])
+def test_each_way_to_ask_for_spark_connect_gets_it_on_a_client_without_rdds(setting):
+    program = "import pyspark; del pyspark.RDD; import tollspark.spark.executor, tollspark.session as s;"
+    program += "s.find_spec = lambda _: None; s.spark_session()"
+    environment = os.environ | dict([setting.split("=")])
+    result = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert "pip install '.[connect]'" in result.stderr

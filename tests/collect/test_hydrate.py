@@ -4,6 +4,7 @@ from functools import partial
 import pytest
 
 from tollspark.collect.hydrate import read_id_list
+from tollspark.collect.storage import n_unavailable
 from tollspark.core.errors import InputError
 
 
@@ -85,3 +86,8 @@ def test_bad_lists_are_refused_with_the_place(tmp_path, content, message):
     (tmp_path / "ids").write_text(content)
     with pytest.raises(InputError, match=message):
         read_id_list(str(tmp_path / "ids"))
+
+
+def test_a_returned_post_that_lacks_one_field_is_not_unavailable():
+    errors = [{"resource_id": "1", "field": "geo"}, {"resource_id": "2"}, {"value": "2"}]
+    assert n_unavailable({"data": [{"id": "1", "text": "a"}], "errors": errors}) == 1

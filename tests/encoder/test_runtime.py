@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import shutil
 import subprocess
 import sys
@@ -127,3 +128,36 @@ def test_the_default_path_imports_none_of_the_extra():
         "import sys, tollspark.pipeline.run; print({'torch', 'transformers', 'onnx', 'onnxruntime'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+@pytest.mark.parametrize("precision", ["full", "fast"])
+def test_missing_weights_are_refused_and_a_missing_epsilon_is_berts(encoder, tmp_path, precision):
+    from safetensors.numpy import load_file, save_file
+
+    folder = Path(shutil.copytree(encoder, tmp_path / "model"))
+    config = json.loads((folder / "config.json").read_text())
+    del config["layer_norm_eps"]
+    (folder / "config.json").write_text(json.dumps(config))
+    vectors = [spec_of(str(one), precision=precision).read(TEXTS) for one in (encoder, folder)]
+    np.testing.assert_array_equal(*vectors)
+
+    weights = load_file(folder / "model.safetensors")
+    del weights["encoder.layer.0.output.dense.weight"]
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(InputError, match=r"layer\.0\.output\.dense"):
+        spec_of(str(folder), precision=precision).read(TEXTS)
+
+
+def test_a_partly_cached_model_is_completed_once(encoder, tmp_path, monkeypatch):
+    folder, fetched = Path(shutil.copytree(encoder, tmp_path / "0abc")), []
+    (folder / "tokenizer.json").unlink()
+
+    def snapshot_download(_, revision, local_files_only, **__):
+        if not local_files_only:
+            fetched.append(revision)
+            shutil.copy(Path(encoder, "tokenizer.json"), folder)
+        return folder
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    digests = {spec_of(name).checkpoint.digest for name in (encoder, "team/model", "team/model")}
+    assert (len(digests), fetched) == (1, ["0abc"])

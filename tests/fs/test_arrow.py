@@ -61,3 +61,14 @@ def test_a_table_goes_round_the_jvm_and_keeps_its_columns(spark, files):
 def test_rows_that_name_their_place_in_another_table_keep_it(spark, files):
     write_table(spark.createDataFrame([("posts-1.parquet", 7)], [PART, ROW]), "s3://bucket/table", append=True)
     assert list(map(tuple, read_table(spark, "s3://bucket/table").collect())) == [("posts-1.parquet", 7)]
+
+
+def test_a_base_that_ends_with_a_slash_and_a_glob_that_lists_only_below_its_prefix(tmp_path, monkeypatch):
+    """Arrow gives Azure's containers so, and credentials often allow listing only below one prefix."""
+    (tmp_path / "team/feed").mkdir(parents=True)
+    (tmp_path / "team/feed/1.csv").touch()
+    monkeypatch.setattr("tollspark.fs.arrow.open_store", lambda _: (fs.LocalFileSystem(), f"{tmp_path}/"))
+    files, listed = ArrowFiles(root := "abfs://box@account"), []
+    monkeypatch.setattr(files, "children", lambda folder: listed.append(folder) or ArrowFiles.children(files, folder))
+    assert [info.path for info in files.glob(f"{root}/team/feed/*.csv")] == [f"{root}/team/feed/1.csv"]
+    assert listed == [f"{root}/team/feed"]

@@ -125,3 +125,17 @@ def test_executors_compute_the_same_from_a_cache_that_python_cannot_open(spark, 
         stored.append([cache.read(task.result) for task in tasks])
     assert stored[0] == stored[1]
     assert len(set(stored[0])) == 3
+
+
+def test_two_stars_match_any_depth(root):
+    files, paths = file_system(root), [f"{root}/feed/{name}.csv" for name in ("a", "b/c", "b/d/e")]
+    for path in paths:
+        files.write(path, b"")
+    assert [info.path for info in files.glob(f"{root}/feed/**/*.csv")] == paths
+
+
+def test_a_databricks_volume_keeps_its_bare_path(monkeypatch):
+    path = "/Volumes/team/posts"
+    assert file_system(path).uri(path) == f"file://{path}"
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "17.3")
+    assert file_system(path).uri(path) == path

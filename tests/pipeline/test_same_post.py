@@ -3,10 +3,14 @@
 import json
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import tollspark
-from tests.pipeline.feed import START, numbered, post, real_id, text_of, without
+from tests.pipeline.feed import START, Feed, numbered, post, real_id, text_of, without
+from tests.pipeline.team import scores
+from tests.sample_run import write_csv
 from tests.store.nights import in_spark
 from tollspark.spark import pieces
 from tollspark.store.output import Output
@@ -107,3 +111,23 @@ def test_an_edit_replaces_the_rows_of_all_subjects(feed):
     for text in "Acme is good but Tram is bad", "Acme is very good":
         feed.night(feed.export("acme.csv", [post(0, text=text)]), settings=["input.subjects=Acme,Tram"])
     assert (feed.texts(), feed.counts()) == ([text], (1, 1))
+
+
+def test_labels_purges_and_history_find_posts_that_are_now_read_better(team):
+    """Naming Windows-1252 gives the reading of the second release."""
+    texts = [f"{text_of(n)} żałuję, świetna obsługa, dziękuję" for n in range(40)]
+    lines = ["text;date", *(f"{text};{post(n)['date']}" for n, text in enumerate(texts))]
+    (path := team.folder / "acme.csv").write_bytes("\n".join(lines).encode("cp1250"))
+    feed, misread = Feed(team.folder, None), ["--targets", path, "--set", "input.encoding=cp1252"]
+    ids = {row["text"].split()[1]: row["id"] for row in scores(team.run(*misread, targets=[])).values()}
+    labelled, purged = (ids[text.split()[1]] for text in texts[:2])
+    team.run(*misread, "--labels", write_csv(team.folder / "l.csv", [{"id": labelled, "label": 1}]), targets=[])
+    feed.purge("--id", purged)
+    (stored,) = (team.out / "stored_labels").glob("*.parquet")
+    old = pq.read_table(stored)
+    pq.write_table(pa.Table.from_pylist([row | {"format_version": 2} for row in old.to_pylist()], old.schema), stored)
+
+    rows = scores(team.run("--targets", path, targets=[])).values()
+    assert [row["text"] for row in rows if row["scored_by"] == "given"] == texts[:1]
+    current = team.query("SELECT text FROM tollspark_current WHERE collection = 'acme'")
+    assert sorted(text for (text,) in current) == sorted([texts[0], *texts[2:]])

@@ -292,3 +292,15 @@ def test_settling_holds_no_sliding_window_in_memory(spark, capsys):
     settle.settle(posts, "targets", settle.Tables([0, 1], [9, 9], 2), True, True, True).explain()
     frames = set(re.findall(r"specifiedwindowframe\((\w+), (\w+)\S* (\w+)", capsys.readouterr().out))
     assert frames and {start for _, start, _ in frames} == {"unboundedpreceding"}
+
+
+def test_a_file_that_spark_would_pass_over_is_refused(mount, tmp_path):
+    (tmp_path / "_x.jsonl").write_text('{"text": "a"}')
+    result = tollspark("ingest", f"{mount}/_x.jsonl", "--output", tmp_path / "out")
+    assert (result.code, "Rename it" in result.err) == (2, True)
+
+
+def test_spark_reads_another_writers_times_from_before_1900(spark, tmp_path):
+    times = pa.table({"at": pa.array([datetime(1850, 1, 1)], pa.timestamp("us"))})
+    pq.write_table(times, tmp_path / "a.parquet", use_deprecated_int96_timestamps=True)
+    assert spark.read.parquet(str(tmp_path)).selectExpr("year(at)").first()[0] == 1850

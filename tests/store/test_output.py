@@ -228,3 +228,32 @@ def test_the_next_night_copes_with_changes_made_by_hand(output):
     assert output.published() == output.run_ids() == [damaged, tonight]
     assert output.collections_of(damaged) == ["tram"]
     assert_readers_see_the_latest(output)
+
+
+def test_a_kill_on_a_store_that_deletes_before_it_renames_loses_no_run(output, monkeypatch, dead_pid):
+    yesterday = night(output, POSTS, day(0))
+    with pytest.raises(Killed), monkeypatch.context() as patch:
+
+        def deleted(_):
+            output.files.delete(output.path("LATEST"))
+            output.files = Failing(-1, Killed())
+            raise Killed
+
+        patch.setattr(output, "_point_at", deleted)
+        night(output, POSTS, day(1))
+    edit_leases(output := Output(output.folder), pid=dead_pid)
+    output.recover()
+    assert output.published() == [yesterday]
+    assert_readers_see_the_latest(output)
+
+
+def test_a_run_whose_lease_is_gone_for_a_moment_is_not_cleared_away(output, monkeypatch):
+    with output.new_run() as run:
+        run.files.write(run.model_path("m"), b"model")
+        (path,) = Path(output.path("_running")).iterdir()
+        held = path.read_bytes()
+        path.unlink()
+        monkeypatch.setattr("tollspark.store.output.is_local", lambda _: False)
+        monkeypatch.setattr("tollspark.store.output.sleep", lambda _: path.write_bytes(held))
+        Output(output.folder).recover()
+        assert run.files.read(run.model_path("m")) == b"model"

@@ -89,3 +89,11 @@ def test_a_text_chooses_among_the_posts_of_a_row_number_and_a_comment_is_no_text
     for column, expected in ("text", posts[1:]), ("comment", posts):
         labels = read(write_csv(tmp_path / "labels.csv", [{"id": 1, "label": 1, column: "bad"}]))
         assert [match.post for match in match_labels(labels, posts, SCALE, InputSettings())[0]] == expected
+
+
+def test_label_studios_task_numbers_are_not_taken_for_ids(tmp_path):
+    (path := tmp_path / "min.json").write_text(
+        '[{"id": 2, "text": "a", "label": "1", "annotator": 1, "annotation_id": 7}]'
+    )
+    with pytest.raises(InputError, match="JSON-MIN"):
+        read(path)
