@@ -77,6 +77,11 @@ def _no_sources(data_folder: str | Path) -> Iterator[Fold]:
     yield products[:0], _first(products, 300)
 
 
+def _search_results(data_folder: str | Path) -> Iterator[Fold]:
+    posts = load(data_folder, "mentions").dropna(subset="label").astype({"label": int})
+    yield posts[:0], posts
+
+
 def _only_airlines(data_folder: str | Path) -> Iterator[Fold]:
     for others, airlines in _hold_out(load(data_folder, "products"), "family", [["airline"]]):
         yield airlines, _first(others, 1500)
@@ -152,6 +157,7 @@ class Suite:
 
 
 SUITES = {
+    "untuned": Suite("Posts on AI coding tools, with no sources. Never tune on it", _search_results, metrics.macro_f1),
     "day-one": Suite("Product tweets, with no sources at all", _no_sources, metrics.macro_f1),
     "narrow": Suite("Tweets on other products, from airline tweets alone", _only_airlines, metrics.macro_f1),
     "modern": Suite("Vaccine tweets of 2021 and hard sentences, from older tweets", _later_years, metrics.macro_f1),
