@@ -45,6 +45,14 @@ def workbook(**sheets):
         table(номер=range(6), отзыв=TEXTS, город=["Omsk"] * 6),
         table(cta_text=["Read more"] * 6, opinion_body=TEXTS),
         table(post=[OTHERS[0]] * 3 + [OTHERS[1]] * 3, comment=TEXTS),
+        table(post_text=[*OTHERS[:4], *[OTHERS[3]] * 2], comment_text=TEXTS),
+        table(opinión=TEXTS, **{"respuesta del dueño": [one * 3 for one in OTHERS]}),
+        table(["Review", "Rating", "Posted"], Comment=TEXTS, Note=[1, 5] * 3, Date=DAYS),
+        table(text=TEXTS, food=["Not answered", *"12345"], staff=["No visit", *"12345"]),
+        workbook(About="Field,Comment\ndate,In UTC", Data=table(text=TEXTS, stars=[1] * 6, date=DAYS)),
+        json.dumps(
+            [{"text": TEXTS[0], "Replies": [{"gone": 1, "latestComments": [{"text": one} for one in TEXTS[1:]]}]}]
+        ),
         table(manifest=[f"<?xml a b c d e {n}?>" for n in range(6)], words=TEXTS),
         table(["About you", "", "Survey"], Respondent=range(6), Submitted=DAYS, Remarks=TEXTS),
         table(Start=["Start Date", '{"ImportId":"a"}', *DAYS], Q1=["What did you think?", '{"ImportId":"b"}', *TEXTS]),
@@ -60,10 +68,29 @@ def workbook(**sheets):
             ]
         ),
     ],
-    ids=range(12),
+    ids=range(18),
 )
 def test_the_prose_is_the_text(load, save, content):
     assert load(save(content)).texts == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("texts", "others"),
+    [(TEXTS[:2] * 3, OTHERS), (sorted(TEXTS[:2] * 3), [OTHERS[0], *[""] * 5])],
+    ids=["retweets", "several people's labels"],
+)
+def test_a_text_may_repeat(load, save, texts, others):
+    assert load(save(table(id=range(100, 106), text=texts, comment=others))).texts == texts
+
+
+@pytest.mark.parametrize("values", [[f"4.1.{n}" for n in range(8, 14)], [f"197{n}-03-14" for n in range(6)]])
+def test_versions_and_birthdays_are_no_times(load, save, values):
+    assert load(save(table(text=TEXTS, app=values))).posts[0]["created_at"] is None
+
+
+def test_a_post_whose_time_was_not_found_before_keeps_that_id(load, save):
+    path = save(table(feedback=TEXTS, Erstellt=DAYS))
+    assert load(path).posts[0]["former_id"] == load(path, columns={"created_at": ""}).posts[0]["id"]
 
 
 def test_two_columns_that_fit_are_both_named(load, save):
@@ -90,6 +117,8 @@ def test_a_review_in_two_columns_is_joined(load, save, columns, settings):
     [
         {"created_at": [f"2026-06-01 07:00:0{n}" for n in range(6)], "timestamp": DAYS},
         {"answer_time": [day.replace("-03-", "-04-") for day in DAYS], "review_time": DAYS},
+        {"publié le": DAYS, "date de réponse": [day.replace("-03-", "-04-") for day in DAYS]},
+        {"created_at": [DAYS[0]] * 3 + [DAYS[1]] * 3, "run_time": [f"2026-03-15 10:00:0{n}" for n in range(6)]},
         {"video_date": ["2026-01-02 10:11:12"] * 6, "comment_date": DAYS},
         {"Time to Resolution": [day.replace("-03-", "-04-") for day in DAYS], "Eingang": DAYS},
         {"Eingang": [46095 + 9.5 / 24 + n for n in range(6)], "views": range(45000, 45006)},
@@ -103,6 +132,8 @@ def test_the_time_is_that_of_writing(load, save, columns):
     ("columns", "label"),
     [
         ({"rating": [4.3] * 6, "review_rating": [5, 1] * 3}, "5"),
+        ({"rating": [4.5, 4.0] * 3, "review_rating": [5, 1] * 3}, "5"),
+        ({"nilai": ["⭐⭐", "Bintang 5", "4,0 van 5 sterren"] * 2}, "2"),
         ({"target": [f"@shop{n}" for n in range(6)]}, None),
         ({"note": ["4.0 out of 5 stars", "1.0 out of 5 stars"] * 3}, "4"),
         ({"nilai": ["2 bintang", "5 bintang"] * 3}, "2"),
@@ -119,7 +150,7 @@ def test_the_label_is_the_posts_own(load, save, columns, label):
     [
         "14 mars 2026 à 09:30", "14 de marzo de 2026, 9:30", "14. März 2026 um 09:30 Uhr", "2026年3月14日 上午9:30",
         "14 Maret 2026 16:30 WIB", "2026-03-14 06:30:00 BRT", "9:30 AM · Mar 14, 2026",
-        "Posted on March 14, 2026 at 9:30",
+        "14/03/2026 à 09:30", "14.03.2026 09:30 Uhr", "Posted on March 14, 2026 at 9:30",
     ],
 )  # fmt: skip
 def test_dates_in_words(spelling):

@@ -23,8 +23,10 @@ _IRRELEVANT = (IRRELEVANT, "not relevant", "unrelated", "off topic", "spam")
 
 _NUMBER = re.compile(r"([+-]?(?:\d{1,15}(?:[.,]\d*)?|\.\d+)(?:e[+-]?0?\d)?)(?: ?stars?)?", re.ASCII)
 _STAR = "stars?|bintang|étoiles?|estrel+as?|sterne?|stell[ae]|sterren|ster|yıldız|gwiazd\\w*|звезд\\w*|星|つ星|颗星|sao"
-_OUT_OF = r"(?:out of|of|sur|de|von|su|/) ?(?:5|10)(?:[.,]0)?"
+_STAR += "|stjerner?|stjärn(?:a|or)"
+_OUT_OF = r"(?:out of|of|sur|de|von|van|dari|av|af|su|/) ?(?:5|10)(?:[.,]0)?"
 _STARS = re.compile(rf"(?:rated )?(\d(?:[.,]\d)?|10) ?(?:{_OUT_OF}(?: ?(?:{_STAR}))?|{_STAR})")
+_STARS_FIRST = re.compile(r"(?:bintang |5つ星のうち)(\d(?:\.\d)?)")
 _MISSING = {"", "nan", "null", "na", "<na>", "#n/a", "\\n"}
 _SHORT_FORMS = {"neg": "negative", "neu": "neutral", "neut": "neutral", "pos": "positive"}
 _DEGREES = {"": 2, "very ": 3, "extremely ": 4, "strongly ": 3, "highly ": 3, "somewhat ": 1, "slightly ": 1}
@@ -64,9 +66,9 @@ def canonical(label: object) -> str | None:
     text = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().replace("−", "-").replace("’", "'").split())
     if label is None or text in _MISSING:
         return None
-    if re.fullmatch("★{1,5}☆*", text):
-        return str(text.count("★"))
-    if number := _NUMBER.fullmatch(text) or _STARS.fullmatch(text):
+    if re.fullmatch("([★⭐]\ufe0f?){1,5}☆*", text):
+        return str(text.count("★") + text.count("⭐"))
+    if number := _NUMBER.fullmatch(text) or _STARS.fullmatch(text) or _STARS_FIRST.fullmatch(text):
         value = float(number[1].replace(",", "."))
         return str(int(value)) if value.is_integer() else repr(value)
     words = re.sub(r"(?<=[^\W\d])[_-](?=[^\W\d])", " ", text).split(" ")

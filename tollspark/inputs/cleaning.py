@@ -14,7 +14,7 @@ from tollspark.core.scale import Scale, canonical, has_known_order
 from tollspark.core.schemas import DETAILS, ORIGIN_COLUMNS, SUBJECT_COLUMNS
 from tollspark.core.subjects import keys_with_subjects
 from tollspark.inputs.batches import RawBatch
-from tollspark.inputs.columns import FORMER, KEPT
+from tollspark.inputs.columns import FORMER, KEPT, fold
 from tollspark.inputs.fields import (
     NO_TEXT,
     as_mask,
@@ -35,7 +35,15 @@ from tollspark.inputs.fields import (
     with_titles,
 )
 from tollspark.inputs.file_plan import FilePlan
-from tollspark.inputs.ids import EARLIER, as_read_earlier, digests, former_cells, former_parts, identified
+from tollspark.inputs.ids import (
+    EARLIER,
+    EARLIER_TIME_NAME,
+    as_read_earlier,
+    digests,
+    former_cells,
+    former_parts,
+    identified,
+)
 from tollspark.inputs.paths import matches
 from tollspark.inputs.planning import kept_types
 from tollspark.inputs.purged import PurgedPosts
@@ -269,6 +277,8 @@ class Cleaner:
         found = {"created_at": micros[0], "written_at": written[0]}
         if micros[1].null_count > micros[0].null_count or written[1].null_count > written[0].null_count:
             found[EARLIER + "written_at"] = written[1]
+        if not (plan.layout.name or EARLIER_TIME_NAME.search(fold(plan.columns.get("created_at", "date")))):
+            found[EARLIER + "written_at"] = pa.nulls(len(times), pa.int64())
         return found, not (is_split or micros[1].null_count > times.null_count)
 
     def _mapped(self, label: str | None) -> str | None:

@@ -253,7 +253,8 @@ def parse_counts(cells: pa.Array, repairs: Counter[str]) -> pa.Array:
 
 
 def _count(cell: str | None) -> int | None:
-    digits = re.sub(r"(?<=\d)[\s,.'](?=\d{3}\b)", "", (cell or "").strip().lower())
+    digits = (cell or "").strip().lower()
+    digits = re.sub(r"\D", "", digits) if re.fullmatch(r"[1-9]\d{0,2}([\s,.']\d{2,3})*[\s,.']\d{3}", digits) else digits
     found = re.fullmatch(r"(\d{1,12}(?:[.,]\d+)?(?:e\+?0?\d)?) ?([kmb]?)", digits, re.ASCII)
     return found and min(round(float(found[1].replace(",", ".")) * 1000 ** " kmb".find(found[2])), 2**62)
 

@@ -1,6 +1,7 @@
 """The columns that the usual names miss or get wrong, told by the words in their names and by their content."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Sequence
 
@@ -20,6 +21,8 @@ _NOT_TEXT = (
     "id url link name user author bio location address reply response developer owner quoted parent flair label "
     "translated translation date time path error type status count voice"
 )
+_REPLY = "réponse respuesta resposta antwort risposta antwoord balasan yanıt odpowiedź ответ"
+_PRODUCT = "product produit producto produto produkt prodotto produk"
 _SIDES = "positive positives pro pros liked advantages", "negative negatives con cons disliked disadvantages"
 _LABEL = "label sentiment polarity rate rating stars star score category class"
 _NOT_LABEL = "id count total average avg confidence num number user author predicted vote votes helpful"
@@ -27,14 +30,17 @@ _TIME = re.compile("date|time|created|published|posted|submitted|sent$|utc|at$|^
 _NOT_TIME = (
     "user author account page join joined birth update updated edited modified reply replied response collected "
     "scraped crawled retrieved indexed experience added seen answer resolution resolved closed due inserted imported "
-    "loaded fetched downloaded exported parent end last purchase order delivery stay travel visit zone"
+    "loaded fetched downloaded exported parent end last purchase order delivery stay travel visit processed "
+    f"dob birthday version {_REPLY} zone"
 )
 _AUTHOR = "author user username reviewer customer sender from handle nickname screenname profile influencer"
 _AUTHOR_DETAIL = "id name screen display meta owner review reviews comment post"
 _AMOUNTS = "id number code zip count total amount price salary income views likes followers members subscribers"
 _WITH_CLOCK, _DAY = re.compile(r"\d:\d|\d{9}"), 86_400_000_000
+_WITH_YEAR = re.compile(r"\d:\d|(?<!\d)20\d\d\D|\D20\d\d(?!\d)|^\d\d?/\d\d?/\d\d$")
 _PROFILE_KEY = re.compile(r'"(\w*(?:id|name))":', re.IGNORECASE)
 _URLS = "permalink url link tweeturl tweetlink posturl postlink reviewurl reviewlink commenturl"
+_FRACTION = re.compile(r"\d[.,]\d*[1-9]")
 _POLAR = re.compile("positive|negative|recommended")
 
 
@@ -102,7 +108,7 @@ class Guesser:
             is_timed = all(re.search(r"[.,]\d{3}", value) for value in values)
             fits = is_named or is_timed or (self._variety(name) < 0.8 and name_words(name).isdisjoint(_AMOUNTS.split()))
         else:
-            fits = (is_named or not self.mostly(name, str.isdigit)) and self.mostly(name, is_time)
+            fits = (is_named or self.mostly(name, _WITH_YEAR.search)) and self.mostly(name, is_time)
         return [micros for value in values if fits and (micros := parse_time(value, None, True, True) or 1)]
 
     def _time(self) -> str:
@@ -124,16 +130,14 @@ class Guesser:
             > len(times[name]) / 2
         ]
         first = next(iter(fitting), usual)
-        return (
-            self._one_of("created_at", first * (first == usual), [first, *apart])
-            if apart or usual not in ("", first)
-            else first
-        )
+        is_sure = not apart and (first == usual or (not usual and first in is_named))
+        return first if is_sure else self._one_of("created_at", first * (first == usual), [first, *apart])
 
     def _outdoes(self, name: str, other: str, times: dict[str, list[int]]) -> bool:
         """Whether the other time is that of the rows' parent, of a few rows alone, or of their all being stored."""
         own, theirs = times[name], times[other]
         is_repeated = self._variety(other) <= 0.5 < self._variety(name) and self.mostly(other, _WITH_CLOCK.search)
+        is_repeated = is_repeated and (len(set(theirs)) == 1 or min(own) <= max(theirs))
         is_stored = (
             max(theirs) - min(theirs) < (max(own) - min(own)) / 20
             and min(theirs) > max(own)
@@ -142,7 +146,7 @@ class Guesser:
         return (
             (is_repeated and not self.mostly(other, re.compile("00:00(:00)?$").search))
             or is_stored
-            or len(self.values(other)) <= len(self.values(name)) / 2
+            or len(self.values(other)) <= len(self.values(name)) / 3
         )
 
     def _time_of_day(self) -> str:
@@ -172,8 +176,9 @@ class Guesser:
         # Each look at a typed file's column is a read of its own.
         likely = list(filter(self._looks_like_labels, self.named(_LABEL if plan.types else "", _NOT_LABEL)))
         if usual and not is_expected and (own := self.values(usual)):
-            is_mean = self.mostly(usual, re.compile(r"\d[.,]\d+$").match) and not self._looks_like_labels(usual)
-            is_constant = len(set(own)) == 1 < len(own) and any(len(set(self.values(name))) > 1 for name in likely)
+            is_mean, *rivals = (any(map(_FRACTION.match, self.values(name))) for name in (usual, *likely))
+            is_mean, is_constant = is_mean and not any(rivals), len(set(own)) == 1 and len(own) >= 20
+            is_constant = is_constant and any(len(set(self.values(name))) > 1 for name in likely)
             if self.mostly(usual, re.compile(r"@\w+$").match) or (likely and (is_mean or is_constant)):
                 usual = ""
         return self._one_of("label", usual, likely)
@@ -192,11 +197,11 @@ class Guesser:
             headings = self.named(_HEADING + " description" * bool(usual), _NOT_TEXT)
             likely = [name for name in headings if self._n_words(name) >= 3]
         likely = list({tuple(self.values(name)): name for name in reversed(likely)}.values())[::-1]
-        # A button's caption, or the post that each row comments on.
         varied = [name for name in likely if self._variety(name) > 0.5]
-        is_aside = is_aside or (usual and varied and self._variety(usual) <= 0.5 and len(self.values(usual)) > 3)
+        sides = self._sides()
+        is_aside = is_aside or any(self._is_of_group(usual, name) for name in [*varied, *sides] if usual)
         likely = varied if varied and (is_aside or not usual) else likely
-        if (sides := self._sides()) and (is_aside or not usual or self._variety(usual) <= 0.5):
+        if sides and (is_aside or not usual):
             return sides[0]
         if usual and not (likely and (is_aside or self.mostly(usual, str.isdigit))):
             if fold(usual) == "fulltext":
@@ -207,10 +212,17 @@ class Guesser:
         if not likely and (is_feed or any(len(self.values(one)) > 2 and one[0] != "#" for one in self._plan.names[:1])):
             prose = {name: size for name in self.named("", _NOT_TEXT) if (size := self._n_words(name)) >= 3}
             prose = {name: size for name, size in prose.items() if self._variety(name) > 0.5} or prose
+            prose = {name: prose[name] for name in self.named("", f"{_REPLY} {_PRODUCT}") if name in prose} or prose
             likely = [name for name, size in prose.items() if size > max(prose.values()) / 2]
         # A quiet night's file has few words to go by, or none.
         scant = [name for name in self.named(_TEXT, _NOT_TEXT) if not self.values(name) or self._n_words(name) >= 1]
         return self._one_of("text", "", likely or (scant if any(map(self.values, scant)) else scant[:1]))
+
+    def _is_of_group(self, name: str, rival: str) -> bool:
+        """Whether it is a button's caption, or the post that rows comment on. Retweets repeat too, but not in runs."""
+        own, n_runs = self.values(name), len(list(itertools.groupby(self.values(name))))
+        is_repeated = n_runs <= 0.7 * len(own) or (self._variety(name) <= 0.5 and fold(name) != "text")
+        return is_repeated and self._variety(rival) > 0.5 and len(self.values(rival)) * 2 >= len(own) > 3
 
     def _sides(self) -> list[str]:
         """The columns of a review's pros and cons in the file's order, or none."""
@@ -229,10 +241,13 @@ class Guesser:
         text = self._chosen.get("text", "")
         is_review = self._chosen.get("label") or name_words(text) & {"review", "body"}
         names = [name for name in self.named(_HEADING) if name_words(name) <= {*_HEADING.split(), "review"}]
-        return next(
-            (name for name in names if text and is_review and self._variety(name) >= 0.7 and self._n_words(name) >= 1),
-            "",
-        )
+        for name in (name for name in names if text and is_review and self._n_words(name) >= 1):
+            if "review" in name_words(name):
+                return name
+            if self._variety(name) >= 0.7:
+                self._plan.doubts["title"] = f"{name!r} is joined to the text. Set input.columns.text to choose"
+                return name
+        return ""
 
     def _one_of(self, field: str, usual: str, likely: Sequence[str]) -> str:
         """A usual name wins, and so does the only likely column. Among several likely ones, none does."""
@@ -243,6 +258,7 @@ class Guesser:
             self._plan.doubts[field] = f"{chosen!r} is read as the {role}, but {others} could be. {setting} to choose"
         elif others:
             self._plan.doubts[field] = f"{others} could each be the {role}, so none is. {setting} to choose"
+            self._plan.doubts[field] += ", or to a list that joins them" * (field == "text")
         elif chosen != usual:
             self._plan.doubts[field] = f"{chosen!r} is read as the {role}, for its content. {setting} to confirm it"
         return chosen

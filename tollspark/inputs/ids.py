@@ -35,6 +35,7 @@ from tollspark.inputs.times import AmbiguousDate, parse_times
 
 EARLIER = "earlier:"
 """Marks a text or a time as the second release read it, from which that derived its ids."""
+EARLIER_TIME_NAME = re.compile("date|time|created|published|posted|utc|at$|^ts$|^datum$|^fecha$|^column")
 _SEPARATOR = "\x1f"
 _ESCAPED = r"[\x00-\x08\x0b\x0c\x0e-\x1f]"
 # Fewer ids than this show no spacing, so only a 0 or a 1 gives them away.

@@ -77,6 +77,8 @@ def _describe(stream: BinaryIO, plan: FilePlan) -> FilePlan:
         describe_workbook(plan, seekable_content(stream, plan))
     else:
         plan.encoding = plan.options.encoding or detect_encoding(head)
+        if not (plan.options.encoding or plan.encoding.startswith("utf") or plan.encoding == "cp1252"):
+            plan.doubts["encoding"] = f"It is read as {plan.encoding}. If its letters look wrong, set input.encoding"
         try:
             opening = without_bad_bytes(as_text(unpacked(stream, plan), plan.encoding, "").read(_HEAD))
             _require_text(opening, plan)

@@ -127,7 +127,8 @@ def _from_any_words(text: str, zone: str | None, day_first: bool | None) -> date
     named = re.search(r"(?<= )(?![AP]M$)[A-Z]{2,5}$|(?<=:\d\d) ?[+-]\d\d:?\d\d$|$", text)
     assert named
     text, ending = text[: named.start()], _offset(_FURTHER_ZONES[named[0]]) if named[0] in _FURTHER_ZONES else named[0]
-    for spelling in dict.fromkeys([text, re.sub(r"^\D*?(?=(\w+\.? )?\d)", "", text), re.sub(r"^\D*", "", text)]):
+    bare = re.sub(r"(?i) (à|às|a las|um|om|alle|pukul|uhr|kl\.?)(?!\w)", "", text)
+    for spelling in dict.fromkeys([text, bare, re.sub(r"^\D*?(?=(\w+\.? )?\d)", "", text), re.sub(r"^\D*", "", text)]):
         with suppress(ValueError):
             if re.search(r"\d\D+\d+\D+\d|[A-Za-z]{3}", spelling) and (
                 found := _from_words(f"{spelling} {ending}".strip(), zone, day_first)

@@ -90,7 +90,8 @@ def describe_workbook(plan: FilePlan, stream: BinaryIO) -> None:
         tables = [title for title in filled if usual_width(heads[title]) > 1]
         # Notes stand in one column, or in a few pairs of name and value.
         wide = [title for title in tables if usual_width(heads[title]) > 2 or len(heads[title]) > 20]
-        titles = [title for title in filled if find_header(heads[title], plan)] or wide or tables or filled
+        headed = [title for title in filled if find_header(heads[title], plan)]
+        titles = [title for title in headed if title in wide] or headed or wide or tables or filled
         titles = titles or list(heads)[:1]
     if len(titles) != 1:
         cause = "has several sheets that could hold the posts" if titles else f"has no sheet {plan.options.sheet!r}"

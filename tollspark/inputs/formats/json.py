@@ -19,7 +19,7 @@ from tollspark.inputs.settings import Columns
 
 _LISTS = ("data", "statuses", "tweets", "posts", "feed", "results", "items", "records", "reviews", "rows")
 
-_REPLIES = {"replies", "answers", "comments", "children", "child_comments", "subcomments"}
+_REPLIES = re.compile("(?i)(replies|answers|comments|children|responses)$")
 
 Match = tuple[Layout, list[tuple[str, str]], list[tuple[str, list[list[str]]]]]
 
@@ -63,11 +63,11 @@ class RecordMapper:
             found.append((layout, [(field, key) for field, key in chosen.items() if key and key in keys], paths))
         return found
 
-    def _choose_wrapping(self, keys: tuple[str, ...]) -> tuple[list[Layout], str | None]:
-        """The layouts that could unwrap a value with these keys, and the key of its text."""
+    def _choose_wrapping(self, keys: tuple[str, ...]) -> tuple[list[Layout], str | None, list[str]]:
+        """The layouts that could unwrap a value with these keys, the key of its text, and those of its replies."""
         wrapping = [layout for layout in LAYOUTS if not set(keys).isdisjoint(layout.wrappers)]
         texts = [layout.columns(keys, self._plan).get("text") for layout in candidates(keys, self._plan.format)]
-        return wrapping, next((key for key in texts if key in keys), None)
+        return wrapping, next((key for key in texts if key in keys), None), list(filter(_REPLIES.search, keys))
 
     def add(self, position: int, value: Any) -> None:
         """Add every record in a value, as posts, as a reject or as a count."""
@@ -78,7 +78,7 @@ class RecordMapper:
                 self._builder.reject(position, reason, raw)
                 continue
             layout, keys, paths = self.match(record, context)
-            if layout.name is None and not record.keys().isdisjoint(_REPLIES):
+            if layout.name is None and self._wrapping(tuple(record))[2]:
                 waiting += [(one, context) for one in self._replies(record)]
             values = {field: record[key] for field, key in keys}
             for field, choices in paths:
@@ -98,10 +98,11 @@ class RecordMapper:
                 self._builder.add(position, post, record)
 
     def _replies(self, record: Record) -> Iterator[Record]:
-        for nested in (record[key] for key in record if key in _REPLIES):
+        """A deleted reply has no text, but its own replies may."""
+        for nested in (record[key] for key in self._wrapping(tuple(record))[2]):
             for one in nested if isinstance(nested, list) else list_at(nested, "data", "comments", "items"):
-                if isinstance(one, dict) and self._wrapping(tuple(one))[1]:
-                    yield one
+                if isinstance(one, dict):
+                    yield from [one] if self._wrapping(tuple(one))[1] else self._replies(one)
 
     def match(self, record: Record, context: Context) -> Match:
         """Give a record's layout, the key of each field that has one, and the path of each nested field."""
@@ -126,7 +127,7 @@ class RecordMapper:
 
     def _listed(self, value: Record) -> list[Any] | None:
         """The records that a value wraps; None if it is a record itself."""
-        wrapping, text_key = self._wrapping(tuple(value))
+        wrapping, text_key, _ = self._wrapping(tuple(value))
         for layout in wrapping:
             if (listed := layout.records(value, self._plan)) is not None:
                 return listed

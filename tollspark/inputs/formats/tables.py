@@ -95,10 +95,12 @@ def _whole_header(header: Row, rows: Sequence[Row], is_known: bool) -> Row:
     for place, (number, cells) in enumerate(below[:2]):
         rest = list(zip_longest(*(row for _, row in below[2:12] or below[place + 1 :]), fillvalue=""))
         typed = [cell for cell, own in zip(cells, rest, strict=False) if sum(map(_is_typed, own)) > 0.8 * len(own)]
-        n_words = sum(len(re.findall(r"[^\W\d]", cell)) > 4 and cell.lower() not in _IGNORED for cell in typed)
+        n_words = len({one for one in map(canonical, typed) if re.search(r"[^\W\d]{4}", one or "")} - {*_IGNORED})
         is_merged = not is_known and sum(map(bool, map(str.strip, names))) < sum(map(bool, map(str.strip, cells)))
         is_survey = any(re.match(r'\{"ImportId"|Open-Ended Response$', one) for _, own in below[place:2] for one in own)
-        if not is_survey and (any(map(_is_typed, cells)) or n_words < 2 - is_merged):
+        if not is_survey and (
+            any(_is_typed(one) or _looks_like_a_post([one]) for one in cells) or n_words < 2 - is_merged
+        ):
             break
         pairs = zip_longest(names, cells, fillvalue="")
         line, names = number, [own or name for name, own in pairs] if is_merged and not is_survey else names
