@@ -132,3 +132,21 @@ def test_a_trial_names_the_url_that_fails_and_shows_none(hook, monkeypatch):
 @pytest.mark.parametrize("text", ["@here", "<@U1>", "[a](http://b.c)", "www.b.c", "`a`\n# b", "<b>a</b>"])
 def test_markup_is_defused(text):
     assert not any(mark in defused(text) for mark in ("@", "<", "[", "://", "www.", "`", "\n"))
+
+
+def test_a_post_from_the_future_hides_no_bad_day(hook, tmp_path):
+    run = night(tmp_path, 5)
+    run.manifest.started_at = runs.START + timedelta(5)  # The last day's posts are now misdated.
+    (tmp_path / "_alerts.json").unlink()
+    announce(run, AlertSettings(), str(tmp_path))
+    assert [message.count("had a bad day on Saturday 7 March") for message in hook.messages] == [1]
+
+
+def test_a_feed_that_has_rested_as_long_before_has_not_stopped_but_one_that_left_the_input_has(hook, tmp_path):
+    run = runs.build(tmp_path, {"acme": CALM, "rival": CALM}, days=8)
+    announce(run, AlertSettings(), str(tmp_path))
+    run = runs.build(tmp_path, {"acme": CALM}, days=9)
+    for days, n_messages in (3, 1), (2, 1), (1, 2):
+        run.manifest.started_at += timedelta(days)
+        announce(run, AlertSettings(), str(tmp_path))
+        assert [message[12:17] for message in hook.messages] == ["rival", "acme "][:n_messages]

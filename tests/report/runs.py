@@ -130,7 +130,7 @@ def _manifest(run, scale, config, entries, n_posts):
         spark_version="0",
         run_id=run.id,
         command="run",
-        started_at=START,
+        started_at=START + timedelta(1000),
         scale=list(scale.values),
         config=config.model_dump(mode="json"),
         inputs={},

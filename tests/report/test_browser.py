@@ -48,7 +48,7 @@ def test_it_fits_every_screen_and_shows_markup_as_text(tmp_path):
     shown = subprocess.run([CHROMIUM, *flags, "--dump-dom", frame.as_uri()], capture_output=True, text=True, check=True)
     seen = json.loads(html.unescape(re.findall(r"<pre>(.*?)</pre>", shown.stdout)[-1]))
     assert seen["overflow"] == [0, 0, 0, 0]
-    assert (seen["title"], seen["images"], seen["headings"]) == ("Sentiment report, 2 March 2026", 0, names)
+    assert (seen["title"], seen["images"], seen["headings"]) == ("Sentiment report, 26 November 2028", 0, names)
     headings = ["Must we act?", "How are we doing?", "Blamed most for", "Praised most for", "For the analyst"]
     assert sorted(headings, key=seen["inView"].index) == headings
     assert len(seen["inView"].split()) < 600 and "TOLL" not in seen["inView"]

@@ -108,7 +108,10 @@ def test_the_change_is_known_without_the_earlier_run(tmp_path):
     fall = before.rows("summary")[0]["net_sentiment"] - after.rows("summary")[0]["net_sentiment"]
     before.files.delete(before.folder)
     assert f"down {100 * fall:.0f} points since the last run" in Page(after).text
-    assert {target.name: target.change is None for target in read_targets(after, 3)} == {"phones": False, "new": True}
+    assert {target.name: target.change is None for target in read_targets(after, after.manifest)} == {
+        "phones": False,
+        "new": True,
+    }
 
 
 def test_the_first_screen_names_a_bad_day_and_why_or_says_that_there_was_none(tmp_path):
@@ -146,6 +149,7 @@ def test_labels_are_not_denied_and_their_effect_is_shown(tmp_path):
     [
         "/srv/a/",
         "/home/A B/My own data/",
+        "/home/Acme, Inc./one two three four five six/",
         "s3a://a/2026/",
         "a/2026/",
         "C:\\Users\\A B\\",
@@ -155,7 +159,7 @@ def test_labels_are_not_denied_and_their_effect_is_shown(tmp_path):
     ],
 )
 def test_a_message_loses_its_folders_alone(folder):
-    message = "In {0}, 01/02/2026 is no date. See rejects/ and {0}."
+    message = "In {0}, 01/02/2026 is no date, nor is n/a. See rejects/ and {0}."
     assert wording.without_folders(message.format(f"{folder}x.csv")) == message.format("x.csv")
 
 
@@ -211,7 +215,7 @@ def test_a_run_of_score_with_the_pooled_model(tmp_path):
 def test_other_scales_and_no_dates(tmp_path, scale):
     shares = np.arange(len(scale), 0, -1) / sum(range(len(scale) + 1))
     run = runs.build(tmp_path, {"phones": runs.texts(200, shares)}, scale, days=0)
-    text, (target,) = Page(run).text, read_targets(run, len(scale))
+    text, (target,) = Page(run).text, read_targets(run, run.manifest)
     assert f"positive ({scale[-1]})" in text
     assert "these posts have no dates" in text
 
@@ -266,3 +270,9 @@ def test_the_command_leaves_the_run_as_it_is(run, tmp_path):
     result = CliRunner().invoke(report_command, ["--run", run.folder, "--output", run.path("copy.html")])
     assert "inside a run" in str(result.exception)
     assert sorted(Path(run.folder).rglob("*")) == before
+
+
+def test_a_broken_rule_is_a_finding(tmp_path):
+    run = runs.build(tmp_path, {"phones": runs.texts()})
+    run.manifest.config["alerts"]["rules"] = [{"negative_posts": 2}]
+    assert "over your limit of 2." in Page(run).text

@@ -3,6 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tollspark.core.subjects import Subjects
+from tollspark.model.batch import Batch
+from tollspark.model.mentions import Mentions
+from tollspark.model.relevance import Relevance
 from tollspark.text.features import read
 from tollspark.text.lexicon import lexicon
 from tollspark.text.names import clauses_around
@@ -33,6 +37,8 @@ def test_phrases_are_found_where_brute_force_finds_them(posts, groups):
         ("battery", "Both BATTERIES died", True),
         ("bag", "#bag lost", True),
         ("bag", "a baguette", False),
+        *((word, text, True) for word, text in [("ship", "shipping"), ("price", "pricing"), ("box", "boxes")]),
+        *((word, text, False) for word, text in [("car", "card cares"), ("fee", "feed"), ("plan", "planes")]),
         ("a.*b", "a and b", False),
         ("c++", "I like C++.", True),
         ("行李", "他们把我的行李弄丢了", True),
@@ -81,3 +87,20 @@ def test_idioms_of_version_three(text, sign):
     reading, known = read(tokenize([text])), lexicon(3)
     entries = known.table.places(reading.tokens)[reading.senses >> 1]
     assert np.sign(known.valences[entries, reading.senses & 1].sum()) == sign
+
+
+def clauses_of(texts, themes, subjects=None):
+    batch = Batch(texts, None, subjects)
+    return Mentions.of(batch, Phrases(themes).find(batch.tokens, np.arange(len(texts)))).texts(batch)
+
+
+def test_a_rivals_clause_is_no_mention_and_a_lone_theme_gets_the_verdict_that_follows():
+    texts = ["Ash crew was lovely but Elm seats were awful"] * 2
+    subjects = Subjects({"Ash": [], "Elm": []}).with_aliases(["Ash", "Elm"], ["Elm", "Ash"])
+    assert clauses_of(texts, [["crew"], ["seats"]], subjects).keys() == {(0, 0), (1, 1)}
+    assert "terrible" in clauses_of(["The crew? Absolutely terrible."], [["crew"]])[0, 0]
+
+
+def test_a_word_to_include_also_finds_its_handles():
+    relevance, batch = Relevance(["Acme Air"], [], np.zeros(0, np.int64)), Batch(["@AcmeAirHelp hi", "@other hi"])
+    assert relevance.by_words(batch, np.arange(2))[0].tolist() == [True, False]

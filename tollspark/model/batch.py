@@ -13,6 +13,7 @@ from tollspark.encoder.runtime import with_subjects
 from tollspark.model.linear import Pooled, meaningful
 from tollspark.text.features import FEATURE_VERSION, Reading, keys_of, read
 from tollspark.text.language import PostLanguages
+from tollspark.text.names import placeholders, with_placeholders
 from tollspark.text.product import holds_marked
 from tollspark.text.strings import Texts, as_arrow
 from tollspark.text.tokens import tokenize
@@ -57,16 +58,19 @@ class Batch:
         masked._readings, masked._seen = {}, {}
         return masked
 
-    def standing_for(self, rows: np.ndarray, texts: pa.Array, with_subjects: bool = False) -> "Batch":
-        """Other texts, which keep the language and the masked names of these posts."""
+    def standing_for(self, rows: np.ndarray, texts: pa.Array) -> "Batch":
+        """Other texts, which keep the language, the subjects and the masked names of these posts."""
         batch, (codes, detected, stated) = Batch(texts), self.languages
         batch.languages = PostLanguages(codes, detected[rows], stated[rows])
         batch.names = None if self.names is None else as_arrow(self.names).take(rows)
-        if with_subjects:
-            batch.subjects, batch._rivals = (
-                own and [own[row] for row in rows] for own in (self.subjects, self._rivals)
-            )
+        batch.subjects, batch._rivals = (own and [own[row] for row in rows] for own in (self.subjects, self._rivals))
         return batch
+
+    def about_rivals(self) -> np.ndarray:
+        """Which posts (n,) name one of their other subjects, and not their own."""
+        tokens = with_placeholders(self.tokens, self.subjects, self._rivals)
+        own, other = (holds_marked(*tokens[:2], tokens.hashes == one) for one in placeholders().hashes[:2])
+        return other & ~own
 
     def reading(self, version: int = FEATURE_VERSION) -> Reading:
         """The posts' features in one version of the feature space."""

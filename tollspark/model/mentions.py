@@ -27,8 +27,14 @@ class Mentions(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, found: Found) -> "Mentions":
         """From the keywords that were found in a batch, whose `groups` are their themes."""
-        tokens, (pairs, which) = batch.tokens, np.unique(found.posts << 32 | found.groups, return_inverse=True)
-        starts, ends = clauses_around(tokens, found.posts, found.starts, found.ends)
+        tokens, (starts, ends) = batch.tokens, clauses_around(batch.tokens, found.posts, found.starts, found.ends)
+        if batch.subjects and len(found.posts):  # What a post says of a rival's crew, it does not say of ours.
+            ours = ~_clauses(batch, found.posts, starts[0], ends[0]).about_rivals()
+            found, starts, ends = found.take(ours), starts[:, ours], ends[:, ours]
+        pairs, which = np.unique(found.posts << 32 | found.groups, return_inverse=True)
+        # In "The crew? Terrible.", the verdict follows. With one theme, it can be about no other.
+        is_alone = np.bincount(pairs >> 32, minlength=1)[found.posts] == 1
+        starts[1, is_alone], ends[1, is_alone] = (tokens.post_starts[found.posts[is_alone] + end] for end in (0, 1))
         is_part = (ends - starts < np.diff(tokens.post_starts)[found.posts]).any(axis=0)
         read = np.flatnonzero(np.bincount(which, is_part, len(pairs))[which] > 0)
         spans, firsts, clause = np.unique(starts[:, read] << 32 | ends[:, read], return_index=True, return_inverse=True)
@@ -37,8 +43,7 @@ class Mentions(NamedTuple):
         weights = sparse.csr_matrix(
             (1 / np.bincount(mention, minlength=1)[mention], (mention, clause.ravel())), (len(pairs), len(spans))
         )
-        texts = spelt(tokens, tokens.words[spread(starts, ends)[1]], np.append(0, np.cumsum(ends - starts)))
-        return cls(pairs >> 32, pairs & 2**32 - 1, weights, batch.standing_for(owners, texts), owners)
+        return cls(pairs >> 32, pairs & 2**32 - 1, weights, _clauses(batch, owners, starts, ends), owners)
 
     def texts(self, batch: Batch) -> dict[tuple[int, int], str]:
         """By post and theme: all that is read for a mention."""
@@ -46,3 +51,8 @@ class Mentions(NamedTuple):
         parts = np.split(self.weights.indices, self.weights.indptr[1:-1])
         texts = (" ".join(clauses[one] for one in own) or post for own, post in zip(parts, whole, strict=False))
         return dict(zip(zip(self.posts.tolist(), self.themes.tolist(), strict=True), texts, strict=True))
+
+
+def _clauses(batch: Batch, owners: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Batch:
+    words, cuts = batch.tokens.words[spread(starts, ends)[1]], np.append(0, np.cumsum(ends - starts))
+    return batch.standing_for(owners, spelt(batch.tokens, words, cuts))

@@ -45,7 +45,7 @@ class OwnWords:
         kept = words[own] >= 0
         cuts = np.searchsorted(posts[kept], np.arange(len(places) + 1))
         texts = spelt(tokens, words[own][kept], cuts, list(STAND_INS.values()))
-        return places, batch.standing_for(rows[places], texts, with_subjects=True)
+        return places, batch.standing_for(rows[places], texts)
 
     def spellings(self, batch: Batch) -> dict[str, Iterator[str]]:
         """For each stand-in, what it stands for in turn in the batch's first post."""

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tollspark.core.stored import stored
 from tollspark.model.batch import Batch
@@ -50,11 +51,15 @@ class Relevance:
         return Phrases([form for word in words for form in inflected(word)] for words in (self.include, self.exclude))
 
     def by_words(self, batch: Batch, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which of these posts (len(rows),) hold a word to include, and which one to exclude."""
+        """Which of these posts (len(rows),) hold a word to include, also in a handle, and which one to exclude."""
         held = np.zeros((2, len(rows)), bool)
         if self.include or self.exclude:
             found = self.phrases.find(batch.tokens, rows)
             held[found.groups, found.posts] = True
+        names = (one.replace(" ", "") for one in self.include)
+        if pattern := "|".join(name for name in names if name.isascii() and name.isalnum()):
+            handles = pc.match_substring_regex(batch.texts.take(rows), f"@(?:{pattern})", ignore_case=True)
+            held[0] |= handles.fill_null(False).to_numpy(zero_copy_only=False)
         return held[0], held[1]
 
     def off_topic(self, batch: Batch, rows: np.ndarray, has_label: np.ndarray) -> np.ndarray:

@@ -83,7 +83,10 @@ def announce(run: RunFolder, settings: AlertSettings, output: str) -> None:
 def _tonight(run: RunFolder, settings: AlertSettings, state: State, output: Output) -> list[Line]:
     if not run.manifest.alerts.gates_failed and output.latest() != run.id:  # A backfill brings no news.
         return []
-    lines, calm = lines_of(run, settings, state.seen), calm_line(run)
+    # Another job that shares the folder has other targets altogether.
+    last = {name for run_id in output.published()[-2:-1] for name in output.collections_of(run_id)}
+    gone = last - (own := {*run.manifest.models, *run.manifest.alerts.failed_targets})
+    lines, calm = lines_of(run, settings, state.seen, gone if last & own else ()), calm_line(run)
     known = set(state.announced)
     is_news = any(fingerprint(line.key) not in known for line in lines)
     # A stopped feed or a held-back run is not calm, even if it has been announced.

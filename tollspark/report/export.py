@@ -26,7 +26,7 @@ _HELD, _BLOCK = 200_000, 200
 
 _BATCH_ROWS = 4096
 _TO_ACT_ON = (
-    *("collection", "created_at", "text", "link", "author_name", "label", "confidence"),
+    *("collection", "created_at", "text", "link", "author_name", "subject", "label", "confidence"),
     *("theme", "theme_labels", "reach", "input_label", "id"),
 )
 _WIDTHS = {"collection": 18, "created_at": 20, "text": 90, "link": 40, "author_name": 20, "theme_labels": 36, "id": 24}

@@ -1,19 +1,23 @@
 """What a team should know of a run this morning. The report's first screen and the alerts both come from here."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from statistics import median
 
 import numpy as np
 
+from tollspark.analysis.scored_target import StoredRows
+from tollspark.config import AlertRule
 from tollspark.core.schemas import EXAMPLE_IDS, Row
 from tollspark.model.decisions import class_signs
 from tollspark.model.shares import FEW_POSTS
 from tollspark.report.wording import counted, days_to, points, weekday
+from tollspark.store.run import Manifest
 
-RECENT_DAYS = 28
+RECENT_DAYS, LATEST_DAYS = 28, 2
 DAY_COLUMNS = ["day", "counts", "partial", "theme_names", "theme_negative"]
 # An unusual day is a turn if one side's posts are so many times as usual, and so many standard deviations more.
 # So it is if their share is so many standard deviations higher.
@@ -121,3 +125,34 @@ def viral_posts(trends: Sequence[Row], newest: date) -> Iterator[Finding]:
                 "of that day's. That is one post, and no swing in opinion."
             )
             yield Finding(row["collection"], row["day"], False, 1, sentence, (), row.get(EXAMPLE_IDS) or ())
+
+
+def broken_rules(rules: Sequence[AlertRule], stored: StoredRows, name: str, since: date) -> dict[str, Finding]:
+    """The days from this one on that pass a limit of the user's, by a name for the rule and the day."""
+    found = {}
+    for rule in (rule for rule in rules if rule.target in (None, name)):
+        negative, first_theme = Counter[date](), Counter[date]()
+        rows = stored.rows("theme_trends" if rule.theme else "history/trends", name)
+        signs = class_signs(1 + max((row["label_rank"] for row in rows), default=1))
+        for row in (row for row in rows if row.get("theme") == rule.theme):
+            negative[row["day"]] += row["n_posts"] * bool(signs[row["label_rank"]] < 0)
+        # Mentions are those of tonight's posts. The history has earlier nights' too, under each post's one theme.
+        for row in stored.rows("history/themes", name) if rule.theme else ():
+            first_theme[row["day"]] += row["n_negative"] * (row["theme"] == rule.theme)
+        for day, count in (negative | first_theme).items():
+            if day and day >= since and count > rule.negative_posts:
+                posts = counted(count, "negative post") + (f" about {rule.theme}" if rule.theme else "")
+                sentence = f"had {posts} on {weekday(day)}, over your limit of {rule.negative_posts:,}."
+                found[f"rule {rule} {name} {day}"] = Finding(name, day, True, count - rule.negative_posts, sentence)
+    return found
+
+
+def night_of(run: Manifest) -> datetime:
+    """The time that a run stands for."""
+    return datetime.combine(day, time.min, UTC) if (day := run.as_of) else run.started_at
+
+
+def newest_day(days: Iterable[date | None], run: Manifest) -> date | None:
+    """The last of these days, but for those of misdated posts in the future. Some zones are a day ahead."""
+    limit = night_of(run).date() + timedelta(1)
+    return max((day for day in days if day and day <= limit), default=None)

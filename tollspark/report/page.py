@@ -45,7 +45,7 @@ def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = No
 
     A `shareable` page quotes no post, and leaves out every message that could hold a path.
     """
-    targets = read_targets(run, len(manifest.scale))
+    targets = read_targets(run, manifest)
     detailed = sorted((target for target in targets if target.shares), key=lambda target: -target.summary["n_posts"])
     anchors = {target.name: f"t{number}" for number, target in enumerate(detailed[:MAX_SECTIONS], 1)}
     sections, output = [target for target in targets if target.name in anchors], manifest.config["output"]
@@ -84,7 +84,7 @@ def render_report(run: RunFolder, manifest: Manifest, quotes: Quotes | None = No
 
 def render_summary(run: RunFolder) -> str:
     """A table of the targets, and the findings, as HTML for a notebook."""
-    targets = read_targets(run, len(run.scale))
+    targets = read_targets(run, run.manifest)
     facts = {"manifest": run.manifest, "classes": _classes(run.manifest.scale), "findings": _findings(targets)}
     return _environment().get_template("summary.html").render(targets=targets, **facts)
 

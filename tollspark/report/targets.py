@@ -11,13 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tollspark.analysis.scored_target import StoredRows, read_table
+from tollspark.config import AlertSettings
 from tollspark.core.schemas import EXAMPLE_IDS, SMALL_TABLES, Row
 from tollspark.model.decisions import class_signs
 from tollspark.model.shares import FEW_POSTS, Difference, between_targets, net_of
 from tollspark.report import wording
-from tollspark.report.findings import DAY_COLUMNS, RECENT_DAYS, Finding, slow_change, turns, viral_posts
+from tollspark.report.findings import (
+    DAY_COLUMNS,
+    LATEST_DAYS,
+    RECENT_DAYS,
+    Finding,
+    broken_rules,
+    newest_day,
+    slow_change,
+    turns,
+    viral_posts,
+)
 from tollspark.report.timeline import Timeline, timeline
-from tollspark.store.run import RunFolder
+from tollspark.store.run import Manifest, RunFolder
 
 _WIDE_RANGE = 0.3
 _NOTABLE_COPIES = 0.03
@@ -294,12 +305,14 @@ class Target:
         return sorted(rows, key=lambda row: row.get("polarity") or 0)
 
 
-def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
+def read_targets(run: RunFolder, manifest: Manifest) -> list[Target]:
     """Read every target of a run, from the highest net sentiment to the lowest, and then those with few posts."""
     stored, folders = StoredRows(run), {table.removeprefix("diagnostics/"): table for table in SMALL_TABLES}
     # A stale target's rows may be from a release without histories.
     history, trends, targets = read_table(run, "history/trends"), read_table(run, "trends"), []
-    newest = max(filter(None, (pc.max(one["day"]).as_py() for one in (history, trends) if len(one))), default=date.min)
+    every_day = (day for one in (history, trends) if len(one) for day in one["day"].unique().to_pylist())
+    newest = newest_day(every_day, manifest) or date.min + timedelta(RECENT_DAYS)
+    n_classes, rules = len(manifest.scale), AlertSettings(**manifest.config.get("alerts", {})).rules
     for summary in read_table(run, "summary").to_pylist():
         name = summary["collection"]
         tables = {field.name: stored.rows(folders[field.name], name) for field in fields(Target)[5:]}
@@ -312,5 +325,6 @@ def read_targets(run: RunFolder, n_classes: int) -> list[Target]:
         own = (one.filter(pc.equal(one["collection"], name)) for one in (history, trends) if len(one))
         line = timeline(next(filter(len, own), pa.table({})), n_classes, [one.day for one in found])
         n_days = sum(sum(row["counts"]) >= FEW_POSTS / 2 for row in days if row["day"])
+        found += broken_rules(rules, stored, name, newest - timedelta(LATEST_DAYS - 1)).values()
         targets.append(Target(summary, line, [*found, *viral_posts(own_days, newest)], n_days, newest, **tables))
     return sorted(targets, key=lambda target: (-target.net if target.is_ranked else 2, target.name))

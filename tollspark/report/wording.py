@@ -198,9 +198,11 @@ def mood(low: float, high: float) -> str:
 
 def without_folders(message: str) -> str:
     """A message in which each path is cut to its last part."""
-    folder = r"[^\s/\\]*(?<![,.:;])(?: [^\s/\\]+(?<![,.:;])){0,4}[/\\]+"
-    absolute = rf"(?<![^\s'\"(=])(?:[\w+]+:|~|\.\.?)?[/\\]+(?:{folder}|\.+[/\\])*"
-    return re.sub(r"[^\s'\"(=/\\]*(?<!\d)[/\\](?=\S)|\S*\d[/\\](?=\S*[^\W\d])", "", re.sub(absolute, "", message))
+    word = r"[^\s/\\:]+"
+    # A folder's name may hold spaces and commas, but no word that ends as a file's name does.
+    folder = rf"(?:(?!\S*\.\w+\W* ){word} ){{0,12}}{word}[/\\]+"
+    absolute = rf"(?<![^\s'\"(=])(?:[\w+]+:|~|\.\.?)?[/\\]+(?:{folder})*"
+    return re.sub(r"[^\s'\"(=]*[/\\](?=\S*\.[^\W\d])", "", re.sub(absolute, "", message))
 
 
 def spaced(code: str) -> str:

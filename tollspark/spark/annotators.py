@@ -14,7 +14,7 @@ from tollspark.model.batch import OFF_TOPIC, STATUSES, Batch
 from tollspark.model.decisions import polarity, softmax
 from tollspark.model.mentions import Mentions
 from tollspark.model.predictor import Prediction, Predictor
-from tollspark.model.views import SCORERS, WORDS
+from tollspark.model.views import ANSWERED, SCORERS, WORDS
 from tollspark.store.models import Models
 from tollspark.text.phrases import Found
 
@@ -132,7 +132,10 @@ class ThemeLabels:
         # A pretrained model reads the clauses of the posts that it has read, which keeps to its budget.
         is_read = ~pc.equal(said["scored_by"], SCORERS[WORDS]).to_numpy(zero_copy_only=False)[mentions.owners]
         places, log_odds = _places(batch, groups), np.zeros((len(mentions.owners), len(self.sentiment.scale)))
-        in_clauses = np.diff(mentions.weights.indptr) > 0
+        # An answer about a post with one theme is an answer about that theme.
+        is_answered = pc.is_in(said["scored_by"], pa.array(ANSWERED)).to_numpy(zero_copy_only=False)[mentions.posts]
+        is_alone = np.bincount(mentions.posts, minlength=1)[mentions.posts] == 1
+        in_clauses = (np.diff(mentions.weights.indptr) > 0) & ~(is_answered & is_alone)
         for place in np.unique(places[mentions.owners]):
             rows, predictor = np.flatnonzero(places[mentions.owners] == place), predictors[place]
             log_odds[rows] = predictor.combine(mentions.clauses, rows, use_budget=is_read[rows], all_doubtful=True)[0]

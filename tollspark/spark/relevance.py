@@ -47,6 +47,8 @@ def _filtered(job: Job, target: Target, words: RelevanceWords) -> Target:
         )
     has_label = np.isin(sample.keys, np.concatenate([one.keys for one in relevant]))
     rest = sample.take(~found.off_topic(sample.batch(), np.arange(len(sample)), has_label))
+    if len(rest) < len(sample) / 10:
+        job.warnings.append(f"Over 90% of the posts of {target.name} are left out as off topic. Check [relevance].")
     return replace(
         target,
         sample=Sampled(cache.add_value(rest), len(rest)) if len(rest) >= MIN_POSTS else target.sample,

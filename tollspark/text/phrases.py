@@ -12,7 +12,12 @@ from tollspark.text.compiled import HASH_START, compiled, extend_hash, mix
 from tollspark.text.lexicon import WordTable, find, sequence_hashes
 from tollspark.text.tokens import HANDLE, LINK, Tokens, tokenize
 
-_ENDINGS = ("s", "es", "d", "ed", "ing", "'s")
+_ENDINGS = (
+    *(("$", ending) for ending in ("s", "'s", "ing")),
+    *(("(?<!e)$", "ed"), ("(?<=[^e]e)$", "d"), ("(?<=[^e])e$", "ing"), ("([sxzo]|[cs]h)$", r"\1es")),
+    *((r"(?<=[^\Waeiou])y$", ending) for ending in ("ies", "ied")),
+    *((r"(?<=[^\Waeiou][aeiou])([bdglmnpt])$", rf"\1\1{ending}") for ending in ("ed", "ing")),
+)
 # In Thai, Lao, Burmese, Khmer and Korean, a token holds several words.
 _RUN_TOGETHER = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\uac00-\ud7af]")
 _PLACEHOLDER_TEXTS = {HANDLE: "@user", LINK: "http://link"}
@@ -36,8 +41,7 @@ class Found(NamedTuple):
 
 def inflected(phrase: str) -> list[str]:
     """The phrase, also with the usual endings of English words."""
-    phrase = phrase.strip()
-    return [phrase, re.sub(r"(?<=[^\Waeiou])y$", "ies", phrase), *(phrase + ending for ending in _ENDINGS)]
+    return [phrase.strip(), *(re.sub(end, ending, phrase.strip(), count=1) for end, ending in _ENDINGS)]
 
 
 class Phrases:
