@@ -136,10 +136,6 @@ class Suite:
     split: Callable[[str | Path], Iterator[Fold]]
     metric: Callable[[np.ndarray], float]
 
-    @property
-    def lower_is_better(self) -> bool:
-        return self.metric is metrics.balanced_mae
-
     def folds(self, data_folder: str | Path) -> Iterator[Fold]:
         """(sources, targets), both labelled. No source keeps a text that a target of its fold holds."""
         for sources, targets in self.split(data_folder):

@@ -1,4 +1,4 @@
-"""Limits of docs/limits.md, just past their values. Others are tried beside their code, at a smaller scale."""
+"""Limits of docs/reference.md, just past their values. Others are tried beside their code, at a smaller scale."""
 
 import gzip
 import os

@@ -52,8 +52,11 @@ def test_the_manual_uses_real_keys_options_and_pages(page):
     text = page.read_text()
     for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         Config.model_validate(tomllib.loads(block))
-    for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / link).exists(), link
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (link or page.name)).exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings}, anchor
     for line in re.findall(r"^(?:\.venv/bin/)?tollspark ([a-z]+ [^|&>\n]*)", "\n".join(_code(text)), re.MULTILINE):
         name, *words = shlex.split(line, comments=True)
         assert name in COMMANDS, line

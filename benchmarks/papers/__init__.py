@@ -1,1 +1,1 @@
-"""The experiments of the TOLL and MSIDA papers, and an ablation of the default pipeline. See docs/papers.md."""
+"""The experiments of the TOLL and MSIDA papers, and an ablation of the default pipeline. See docs/method.md."""

@@ -3,9 +3,13 @@
 A master and two workers run on loopback. One worker is killed while its executor runs a task.
 """
 
+import os
+import re
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 from tests.drills.common import (
     ENVIRONMENT,
@@ -24,6 +28,7 @@ from tests.drills.common import (
     workplace,
 )
 
+MANUAL = Path(__file__).parents[2] / "docs/deployment.md"
 _WORKER_ENVIRONMENT = {name: value for name, value in ENVIRONMENT.items() if "PYTHON" not in name}
 
 
@@ -78,6 +83,17 @@ def run_and_kill_a_worker(cluster, command, stack):
     check(is_running_a_task(cluster.folder / "one"), "that worker left a task unfinished")
 
 
+def follow_the_manual(cluster):
+    """Its commands pack the environment, which the other checks use too."""
+    (cluster.folder / "exports").mkdir()
+    shutil.copy(SAMPLE_INPUTS[-1], cluster.folder / "exports")
+    (commands,) = re.findall(r"```console\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = ENVIRONMENT | {"MASTER": cluster.url, "PYTHON": sys.executable, "PATH": path}
+    complete(["bash", "-ec", f"cd '{cluster.folder}'\n{commands}"], cluster.folder / "manual.log", environment)
+    check((cluster.folder / "out/LATEST").exists(), "the manual's commands publish a run")
+
+
 def main():
     folder = workplace("cluster")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "bare"], check=True)
@@ -87,10 +103,10 @@ def main():
 
     complete([*TOLLSPARK, "run", *SAMPLE_INPUTS, "--output", folder / "local"], folder / "local.log")
     expected = results(latest(folder / "local"))
-    print(complete([*TOLLSPARK, "pack", "--output", folder / "dist"], folder / "pack.log").splitlines()[0])
 
     with ExitStack() as stack:
         cluster = Cluster(folder, stack)
+        follow_the_manual(cluster)
         said = complete([*cluster.submit(bare), "doctor"], folder / "doctor.log", code=2)
         check("has no tollspark" in said, "without the archive, `doctor` finds that the executors have no tollspark")
 

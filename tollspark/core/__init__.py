@@ -1,3 +1,3 @@
 """What every layer shares: errors, the scale, counts and schemas."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

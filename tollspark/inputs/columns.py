@@ -12,7 +12,7 @@ FORMER = "former:"
 """Marks a field that is read only to tell a post's former id."""
 
 # In order of preference, without case, spaces or punctuation.
-_USUAL = {
+USUAL_NAMES = {
     "text": (
         "fulltext text tweettext rawcontent content reviewtext reviewbody posttext tweetcontent tweet body message "
         "review comment commenttext sentence post sentimenttext originaltweet"
@@ -57,7 +57,7 @@ def choose(names: Sequence[str], mapping: Columns, keep: Sequence[str] = ()) -> 
     wishes = mapping.model_dump(exclude_none=True)
     chosen = {field: name for field, wish in wishes.items() if (name := find(names, wish))}
     free = {fold(name): name for name in reversed(names) if name not in chosen.values()}
-    for field, usual in _USUAL.items():
+    for field, usual in USUAL_NAMES.items():
         if field in chosen or wishes.get(field) == "" or (field == "long_text" and "text" in wishes):
             continue
         found = [free[name] for name in usual.split() if name in free]

@@ -14,8 +14,8 @@ from urllib.parse import unquote
 from tollspark.core.errors import InputError, require_readable
 from tollspark.fs.base import TABLE_PREFIX, FileInfo, FileSystem
 from tollspark.fs.files import file_system, is_local, walk
+from tollspark.fs.table_formats import live_files
 from tollspark.inputs.settings import InputSpec
-from tollspark.inputs.table_formats import live_files
 
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 

@@ -162,6 +162,8 @@ REFIT_REASONS = {
     "teacher_changed": "the language model or its prompt changed",
     "more_answers": "a language model has answered many more posts",
     "answers_dropped": "some of a language model's answers were removed",
+    "masked_negator": "the old one took a word such as “not” for a search term",
+    "overrated_accuracy": "the old one overrated its own accuracy",
     "had_no_own_model": "it had none of its own",
     "grown": "the collection has grown",
     "drifted": "people now write about other things",
