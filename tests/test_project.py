@@ -53,7 +53,8 @@ def test_the_manual_uses_real_keys_options_and_pages(page):
     for block in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         Config.model_validate(tomllib.loads(block))
     for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / (link or page.name)).exists(), link
+        target = page.parent / (link or page.name)
+        assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings}, anchor

@@ -53,6 +53,9 @@ def workbook(**sheets):
         json.dumps(
             [{"text": TEXTS[0], "Replies": [{"gone": 1, "latestComments": [{"text": one} for one in TEXTS[1:]]}]}]
         ),
+        table(Meinung=TEXTS, **{"": [""] * 6}),
+        "sep=,\n" + table(Meinung=TEXTS),
+        table(["Who", "", "What", ""], ["A report"], Name=["Al"] * 6, Tag=DAYS, Meinung=TEXTS, Note=[1] * 6),
         table(manifest=[f"<?xml a b c d e {n}?>" for n in range(6)], words=TEXTS),
         table(["About you", "", "Survey"], Respondent=range(6), Submitted=DAYS, Remarks=TEXTS),
         table(Start=["Start Date", '{"ImportId":"a"}', *DAYS], Q1=["What did you think?", '{"ImportId":"b"}', *TEXTS]),
@@ -68,7 +71,7 @@ def workbook(**sheets):
             ]
         ),
     ],
-    ids=range(18),
+    ids=range(21),
 )
 def test_the_prose_is_the_text(load, save, content):
     assert load(save(content)).texts == TEXTS
@@ -119,6 +122,7 @@ def test_a_review_in_two_columns_is_joined(load, save, columns, settings):
         {"answer_time": [day.replace("-03-", "-04-") for day in DAYS], "review_time": DAYS},
         {"publié le": DAYS, "date de réponse": [day.replace("-03-", "-04-") for day in DAYS]},
         {"created_at": [DAYS[0]] * 3 + [DAYS[1]] * 3, "run_time": [f"2026-03-15 10:00:0{n}" for n in range(6)]},
+        {"Submitted": [*(46095 + 9.5 / 24 + n for n in range(5)), "#VALUE!"]},
         {"video_date": ["2026-01-02 10:11:12"] * 6, "comment_date": DAYS},
         {"Time to Resolution": [day.replace("-03-", "-04-") for day in DAYS], "Eingang": DAYS},
         {"Eingang": [46095 + 9.5 / 24 + n for n in range(6)], "views": range(45000, 45006)},

@@ -104,8 +104,8 @@ class Guesser:
     def _moments(self, name: str) -> list[int]:
         """A column's first times, or none if it holds something else. Serial numbers need no name if they repeat."""
         values, is_named = self.values(name)[:30], bool(_TIME.search(fold(name)))
-        if values and all(re.fullmatch(r"4\d{4}([.,]\d+)?", value) for value in values):
-            is_timed = all(re.search(r"[.,]\d{3}", value) for value in values)
+        if sum(bool(re.fullmatch(r"4\d{4}([.,]\d+)?", value)) for value in values) > 0.7 * len(values):
+            is_timed = self.mostly(name, re.compile(r"[.,]\d{3}").search)
             fits = is_named or is_timed or (self._variety(name) < 0.8 and name_words(name).isdisjoint(_AMOUNTS.split()))
         else:
             fits = (is_named or self.mostly(name, _WITH_YEAR.search)) and self.mostly(name, is_time)

@@ -136,12 +136,13 @@ def describe_delimited(plan: FilePlan, head: str) -> None:
         choose_layout(plan)
         return
 
-    def fitness(dialect: Dialect) -> tuple[int, bool, float]:
+    def fitness(dialect: Dialect) -> tuple[int, bool, float, bool]:
         rows = _sample(lines, dialect)
         header = find_header(rows, plan)
         width = len(trimmed(header[0][1])) if header else usual_width(rows)
         even = sum(len(trimmed(cells)) == width for _, cells in rows) / max(len(rows), 1)
-        return header[1] if header else 0, width > 1 and even > 0.6, even if width > 1 or header else 0
+        is_closed = all(len(cells) > 1 and not cells[-1] for _, cells in rows)  # One column, and an empty one.
+        return header[1] if header else 0, width > 1 and even > 0.6, even if width > 1 or header else 0, is_closed
 
     dialects = [_dialect(lines, delimiter, options.quotes) for delimiter in options.delimiter or _DELIMITERS]
     plan.dialect = max(dialects, key=fitness)

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 from typing import Any
 
 from tollspark.core.errors import InputError
@@ -64,7 +64,7 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
     """Fill in the plan's header and columns from a table's first rows."""
     options, width = plan.options, usual_width(rows)
     found = find_header(rows, plan)
-    first = next(row for row in rows if len(trimmed(row[1])) >= min(width, 2))
+    first = _first_row(rows, width)
     if found or options.header or (options.header is None and not _looks_like_a_post(first[1])):
         plan.header_line, cells = _whole_header(found[0] if found else first, rows, bool(found))
         names = [cell.strip().lstrip("\ufeff") for cell in cells[: max(len(trimmed(cells)), width)]]
@@ -87,6 +87,15 @@ def describe_table(plan: FilePlan, rows: Sequence[Row]) -> None:
             plan.columns["id"], plan.former["id"] = "column 1", ""
         if "id" in plan.columns:
             plan.id_kind = kind_of_ids((row[plan.names.index(plan.columns["id"])] for row in whole), plan.file.size)
+
+
+def _first_row(rows: Sequence[Row], width: int) -> Row:
+    """It stands below any notes, and below names for groups of columns where each column has its own."""
+    wide = [row for row in rows if len(trimmed(row[1])) >= min(width, 2) and row[1][0][:4] != "sep="] or rows
+    above = list(takewhile(lambda row: not _looks_like_a_post(row[1]), wide[:5]))
+    filled = [sum(map(bool, map(str.strip, cells))) for _, cells in above]
+    is_grouped = 1 < len(above) < len(wide[:5]) and max(filled[:-1]) <= width / 2 and filled[-1] == width
+    return above[-1] if is_grouped else wide[0]
 
 
 def _whole_header(header: Row, rows: Sequence[Row], is_known: bool) -> Row:
