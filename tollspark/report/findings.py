@@ -22,7 +22,7 @@ DAY_COLUMNS = ["day", "counts", "partial", "theme_names", "theme_negative"]
 # An unusual day is a turn if one side's posts are so many times as usual, and so many standard deviations more.
 # So it is if their share is so many standard deviations higher.
 _SURGE, _SURE, _TILT = 1.5, 3, 2
-_THEME_SURGE, _THEME_SHARE = 2, 0.05
+_THEME_SHARE = 0.05
 _VIRAL_SHARE, _WORDS = 0.5, 4
 
 
@@ -78,8 +78,8 @@ def _complaints(event: Row, day: Row, near: Sequence[Row]) -> Iterator[Finding]:
             dict(zip(row["theme_names"], row["theme_negative"], strict=True)).get(theme, 0) for row in (day, *near)
         )
         usual = median(others)
-        if own >= _THEME_SURGE * usual and own - usual >= max(
-            _SURE * (own + usual) ** 0.5, _THEME_SHARE * sum(day["counts"])
+        if own >= _SURGE * usual and own - usual >= max(
+            _TILT * (own + usual) ** 0.5, _THEME_SHARE * sum(day["counts"])
         ):
             sentence = (
                 f"had more complaints about “{theme}” on {weekday(event['day'])}: "
