@@ -14,7 +14,7 @@ from tollspark.inputs.columns import USUAL_NAMES
 from tollspark.inputs.layouts import LAYOUTS
 from tollspark.report.wording import REFIT_REASONS, WARNINGS
 
-_ROWS = {
+ROWS = {
     "scores": "A row for each post. `lang` is stated or detected, and `input_label` is the post's own rating. The "
     "columns of `input.keep_columns` follow",
     "mentions": "A row for each post and keyword theme that it mentions",
@@ -90,4 +90,4 @@ def _settings(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
 def _tables() -> Iterator[str]:
     for name, schema in schemas().items():
         if not name.startswith(_INTERNAL):
-            yield f"- **`{name}/`**: {_ROWS[name]}. Columns: {', '.join(f'`{one}`' for one in schema.names[2:])}."
+            yield f"- **`{name}/`**: {ROWS[name]}. Columns: {', '.join(f'`{one}`' for one in schema.names[2:])}."

@@ -63,7 +63,7 @@ def test_a_new_model_that_counts_otherwise_shows_no_swing_and_keeps_the_baseline
 def test_a_target_of_four_posts_is_neither_ranked_nor_clearly_apart(tmp_path):
     posts = {"tiny": runs.texts(4, (0, 0, 1)), "sad": runs.texts(300, (0.9, 0.05, 0.05)), "calm": runs.texts(300)}
     run = runs.build(tmp_path, posts, report_tables=False)
-    calm, sad, tiny = read_targets(run, 3)
+    calm, sad, tiny = read_targets(run, run.manifest)
     assert (calm.name, tiny.name, tiny.is_ranked) == ("calm", "tiny", False)
     assert 0 < tiny.net < 0.6
     assert calm.differs_from(sad) and not tiny.differs_from(sad)

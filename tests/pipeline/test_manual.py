@@ -103,7 +103,7 @@ def test_inputs_labelling_and_deployment():
 
 
 def test_collecting(monkeypatch):
-    (x := FakeX()).add_many(12)
+    (x := FakeX()).add_many(12, "kettle lang:en -is:retweet")  # It takes a query as plain text.
     monkeypatch.setenv("X_BEARER_TOKEN", TOKEN)
     monkeypatch.setattr(CollectSettings, "api_url", property(lambda _: x.url, lambda *_: None), raising=False)
     follow("docs/collecting")

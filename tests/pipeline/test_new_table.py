@@ -1,4 +1,4 @@
-"""A new table takes one definition, and its name in the store's list."""
+"""A new table takes one definition, its name in the store's list, and a line for the manual."""
 
 import csv
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from schemas import reference
 from schemas.generate import ROOT, generated
 from tests.pipeline.team import exit_code, summary
 from tollspark.analysis.scored_target import Table
@@ -22,8 +23,9 @@ def rows(target):
 
 
 @pytest.fixture
-def toy(team):
+def toy(team, monkeypatch):
     """The team's first run is older than this table."""
+    monkeypatch.setitem(reference.ROWS, "toy", "A row for each of two posts")
     TABLES.append(Table("toy", {"id": TEXT, "label": LABEL}, rows))
     SMALL_TABLES.append("toy")
     yield
