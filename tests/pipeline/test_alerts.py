@@ -89,6 +89,7 @@ def test_a_bad_day_is_announced_once_to_each_channel_even_if_one_is_down(hook, m
         announce(run, AlertSettings(), str(tmp_path))
     (message,) = hook.messages
     assert "against the usual" in message and len(mails) == 1
+    assert caplog.text.count("was sent to URL 1") == caplog.text.count("No alert is due for URL 1") == 1
     assert not {"@", "<"} & set(message) and not any(post in message for post in ANGRY)
 
 

@@ -143,7 +143,7 @@ def test_one_command_lists_the_complaints_to_act_on(run, tmp_path):
     assert {row["id"] for row in listed("--min-reach", 2000)} == {VIRAL}
     assert len(listed("--until", "2026-03-01", "--collection", "acme")) == 34
     assert {"The friendly crew to Oslo 1 was great"} < {row["text"] for row in listed("--clashing")}
-    assert "Choose from: baggage" in listed("--theme", "bags")
+    assert "Choose from: 'baggage'" in listed("--theme", "bags")
 
 
 def test_export_views_score_and_purge_cover_mentions(folder, run, spark, tmp_path):

@@ -107,9 +107,13 @@ def _announce(folder: str, find: Callable[[State], list[Line]]) -> None:
         state.announced, state.owed = [*state.announced, *new][-_KEYS_KEPT:], {}
         for name, url in urls.items():
             texts = [f"{line.text} For example: “{line.quote}”" if line.quote else line.text for line in lines]
-            if (texts := texts + owed.get(name, [])) and (problem := deliver(url, texts)):
+            if not (texts := texts + owed.get(name, [])):
+                log.info("No alert is due for %s, since there is nothing that it has not been told.", name)
+            elif problem := deliver(url, texts):
                 log.warning("The alert did not reach %s: %s. The next run tries again.", name, problem)
                 state.owed[name] = [*(line.text for line in lines), *owed.get(name, [])][:_LINES_OWED]
+            else:
+                log.info("An alert was sent to %s.", name)
         (output := Output(folder)).files.write(output.path(_STATE), state.model_dump_json().encode())
     except Exception as error:
         log.warning("Alerts failed with a %s, so one may be missing or come twice.", type(error).__name__)

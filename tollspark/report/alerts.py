@@ -83,9 +83,10 @@ def lines_of(run: RunFolder, settings: AlertSettings, seen: dict[str, Seen], gon
 def calm_line(run: RunFolder) -> Line:
     """For a night with nothing to announce."""
     rows = sorted((row for row in run.rows("summary") if row["status"] == "ok"), key=lambda row: -row["n_posts"])
-    nets = ", ".join(f"{row['collection']} {points(row['net_sentiment'])}" for row in rows[:_CALM_TARGETS])
+    nets = ", ".join(f"{points(row['net_sentiment'])} for {row['collection']}" for row in rows[:_CALM_TARGETS])
     size = f"{counted(run.manifest.alerts.n_posts, 'post')} of {counted(len(rows), 'target')}"
-    return Line(f"calm {night_of(run.manifest).date()}", f"Nothing new to act on in {size}. Net sentiment: {nets}.")
+    text = f"Nothing new to act on in {size}. Net sentiment, which runs from −100 to +100, is {nets}."
+    return Line(f"calm {night_of(run.manifest).date()}", text)
 
 
 def _has_stopped(silence: timedelta, waits: Sequence[timedelta], posts_a_day: float) -> bool:

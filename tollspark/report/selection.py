@@ -52,7 +52,9 @@ class Selection:
             )
         known = {row["theme"] for row in run.rows("themes")} if wanted.themes else set()
         for theme in sorted(set(wanted.themes) - known):
-            raise InputError(f"The run has no theme {theme!r}. Choose from: {some(sorted(known), 30) or 'none'}.")
+            raise InputError(
+                f"The run has no theme {theme!r}. Choose from: {some(map(repr, sorted(known))) or 'none'}."
+            )
         if wanted.min_reach and not any(row.get("reach") for row in run.rows("shares")):
             raise InputError("The run's posts have no reach. Run again with input.columns.reach, or drop --min-reach.")
         self._ratings = {(row["collection"], row["input_label"]): row["sign"] for row in run.rows("ratings")}

@@ -165,8 +165,8 @@ class Target:
             return f"Next: {wording.NEXT_STEPS[code]}."
         if self.trust == "Good":
             return ""
-        n_posts = max(self.summary.get("labels_needed") or 0, 50)
-        return f"Next: label {n_posts:,} random posts. The command “tollspark sample” picks them."
+        n_posts, more = self.summary.get("labels_needed") or 50, "more " * bool(self.summary["n_given_labels"])
+        return f"Next: label {n_posts:,} {more}random posts. The command “tollspark sample” picks them."
 
     @property
     def why_no_shares(self) -> str:

@@ -91,7 +91,7 @@ WARNINGS = {
         "Fair",
     ),
     "not_validated": Caution(
-        "Accuracy unchecked",
+        "Not tested on other collections",
         "No labelled collection was held out to test the method, so the expected accuracy and the ranges are rough. "
         "The test needs at least three sources, and transfer.validate_on_sources turned on.",
         "Fair",

@@ -98,7 +98,8 @@ class EarlierTargets:
                     raise _unnamed(one, one.collection, names, "another of tonight's inputs is dated in the same way")
                 found[place] = replace(one, collection=names[0])
                 self._job.warnings.append(
-                    f"{one.spec.path} goes on as the target {names[0]}. Give it as NAME=PATH to choose for yourself."
+                    f"{one.spec.path} goes on as the target {names[0]}. To choose for yourself, give it as NAME=PATH, "
+                    "or give its [[targets]] entry a `name`."
                 )
         return found
 

@@ -44,7 +44,7 @@ from tollspark.training.tasks import TaskScheduler
 _STRAY_OVERLAP = 0.02
 _STARTER_NOTES = {
     "alone": "There are no sources, so the models learned from the bundled starter set of model-written, "
-    "model-labelled posts. `tollspark sample` picks the posts that are most worth labelling.",
+    "model-labelled posts, and from any labels that you gave. `tollspark sample` picks posts that are worth labelling.",
     "joined": "The bundled starter set of model-written, model-labelled posts joined the sources, to cover more "
     "topics. --set starter.join=false leaves it out.",
 }
