@@ -94,7 +94,8 @@ class Fold:
         chosen = choose_posts(RunFolder(first.path), count // 2, count // 2)
         rows = [(one.collection, id_, text, truth[id_[-16:]]) for one in chosen for id_, _, text in one.rows]
         sheet = pd.DataFrame(rows, columns=["collection", "id", "text", "label"])
-        sheet.to_csv(self.folder / "labels.csv", index=False)
+        spelled = dict(zip(self.scale, first.scale, strict=True))  # Without sources, the run's classes are words.
+        sheet.assign(label=sheet["label"].map(spelled)).to_csv(self.folder / "labels.csv", index=False)
         run = self.run(f"labels-{count}", [self.folder / "labels.csv"])
         posts = self.posts(run).query("scored_by != 'given'")
         posts = posts.merge(self.posts(first)[["collection", "id", "predicted"]].rename(columns={"predicted": "none"}))
