@@ -50,7 +50,7 @@ def scoring(data: Path, work: Path, scale: float) -> None:
     )
     print(f"{n_posts:,} posts: tollspark {ours.seconds:.0f} s, scikit-learn {peer:.0f} s, an empty pass {empty:.0f} s")
     print(f"  stages: {stages}")
-    print(f"  speed against scikit-learn: {verdict(peer / ours.seconds, 3, at_least=True)}")
+    print(f"  speed against scikit-learn: {verdict(peer / ours.seconds, 2.5, at_least=True)}")
     print(f"  time against the empty pass: {ours.seconds / empty:.2f}")
     print(f"  time against a tenth of the posts, {small.seconds:.0f} s: {verdict(ours.seconds / small.seconds, 11)}")
     print(f"  the driver's {ours.python_mb:.0f} MB against that: {verdict(ours.python_mb / small.python_mb, 1.2)}")

@@ -76,10 +76,10 @@ def _thinned(posts: Posts, twins: DataFrame | None, limit: int, seed: int) -> Da
     def without_twins(rows: DataFrame) -> DataFrame:
         return rows if twins is None else rows.join(twins, ["collection", "text"], "left_anti")
 
-    wanted, frame = _MARGIN * limit + 100, without_twins(posts.frame)
-    if max(posts.ingested.collections.values(), default=0) <= 2 * wanted:
-        return frame
-    sizes = distinct_counts(posts.table if twins is None else frame, "collection", "text_key")
+    if max(posts.ingested.collections.values(), default=0) <= 2 * (wanted := _MARGIN * limit + 100):
+        return without_twins(posts.frame)
+    # Spark takes seconds to list a large table's files, so its frame is made only where it is read.
+    sizes = distinct_counts(posts.table if twins is None else without_twins(posts.frame), "collection", "text_key")
     choose = functools.partial(_is_up_to, last_orders=_last_orders(sizes, wanted), seed=seed)
     return without_twins(posts.where(choose))
 
@@ -186,11 +186,13 @@ def find_overlap(cache: Cache, sources: Posts, samples: Samples, targets: Posts,
         sizes = sources.ingested.collections
         ends = {name: one.last_order for name, one in samples.drawn.items() if one.n_posts < sizes[name]}
         trained = _up_to(sources.frame, ends, seed).select(F.col("collection").alias("source"), "text_key", exact)
-        candidates, are_few = targets.frame, sources.ingested.counts.kept < _FEW_POSTS
+        are_few = sources.ingested.counts.kept < _FEW_POSTS
         # Equal texts have equal keys, unless their subjects differ.
         if are_few and not (targets.table.is_small or sources.rules.has_subjects or targets.rules.has_subjects):
             sampled = np.concatenate([cache.load(one.ref).keys for one in samples.sampled().values()])
             candidates = targets.where(lambda posts: among(posts["text_key"].to_numpy(), sampled))
+        else:
+            candidates = targets.frame
         shared = (
             candidates.select("collection", exact)
             .join(F.broadcast(trained) if are_few else trained, "exact")
