@@ -39,6 +39,7 @@ def test_a_missing_or_old_java_is_named(tmp_path, version, named):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_spark_submit_on_a_separate_executor_gives_the_labels_of_local_mode(spark, tmp_path):
     # A local cluster writes its workers' files in SPARK_HOME, so it gets a home of its own.
     (home := tmp_path / "spark").mkdir()
@@ -67,6 +68,7 @@ SUBMIT = [Path(pyspark.__file__).parent / "bin/spark-submit", "--master", "local
 NIGHTLY = Path(__file__).parent.parent / "jobs/nightly.py"
 
 
+@pytest.mark.slow
 def test_accented_paths_work_in_the_c_locale(tmp_path):
     pd.read_csv(TARGETS).to_parquet(targets := tmp_path / "été.parquet")
     job = ["ingest", targets, "--output", tmp_path / "café"]
@@ -76,6 +78,7 @@ def test_accented_paths_work_in_the_c_locale(tmp_path):
 
 
 @pytest.mark.parametrize(("folder", "output"), [("plain", "café"), ("café", "out")])
+@pytest.mark.slow
 def test_spark_submit_in_the_c_locale_stops_early_with_the_fix(tmp_path, folder, output):
     (real := tmp_path / folder).mkdir()
     (tmp_path / "link").symlink_to(real)
@@ -94,7 +97,9 @@ time.sleep(300)
 """
 
 
-@pytest.mark.parametrize("starter", [[sys.executable], SUBMIT], ids=["python", "spark-submit"])
+@pytest.mark.parametrize(
+    "starter", [[sys.executable], pytest.param(SUBMIT, marks=pytest.mark.slow)], ids=["python", "spark-submit"]
+)
 def test_shuffle_files_are_private_and_do_not_outlive_a_kill(tmp_path, starter):
     (script := tmp_path / "job.py").write_text(SHUFFLE)
     scratch = tmp_path / "scratch"

@@ -51,7 +51,7 @@ def copied(rows):
     return {int(key[1]) for key, row in rows.items() if row["lang"] == "copied"}
 
 
-@pytest.mark.parametrize("is_hadoop", [False, True])
+@pytest.mark.parametrize("is_hadoop", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_night_parses_and_scores_only_the_new_file(team, feed, mount, tmp_path, is_hadoop):
     (tmp_path / "feed").symlink_to(feed)
     root, out = mount if is_hadoop else tmp_path, tmp_path / "out"

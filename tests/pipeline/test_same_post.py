@@ -18,7 +18,7 @@ from tollspark.store.output import Output
 ZONE = ["input.time_zone=America/Los_Angeles"]
 
 
-@pytest.mark.parametrize("dated", [True, False])
+@pytest.mark.parametrize("dated", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_exports_that_each_number_their_rows_hold_different_posts(feed, spark, dated):
     for night in range(2):
         posts = numbered(post(n, date="2026-03-01") for n in range(20 * night, 20 * night + 20))

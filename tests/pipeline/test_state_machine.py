@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
@@ -17,6 +18,7 @@ ZONES = st.sampled_from(["UTC", "America/Los_Angeles", "Asia/Tokyo"])
 EXPORTS = st.tuples(st.booleans(), st.lists(st.integers(0, 8), min_size=2, max_size=6, unique=True))
 
 
+@pytest.mark.slow
 def test_the_history_holds_each_post_once(team, tmp_path, request):
     folders, steps = (tmp_path / str(number) for number in itertools.count()), Counter()
 

@@ -37,7 +37,7 @@ def listing(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("feed_everything", [True, False])
+@pytest.mark.parametrize("feed_everything", [pytest.param(True, marks=pytest.mark.slow), False])
 def test_thirty_nights_give_one_current_row_per_post(spark, output, feed_everything):
     generator, seen, published = random.Random(0), [], {}
 

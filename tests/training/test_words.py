@@ -120,6 +120,7 @@ def test_one_source_is_not_validated(cache):
     assert np.mean(prediction.ranks == LABELS) > 0.65
 
 
+@pytest.mark.slow
 def test_two_hundred_sources(cache):
     texts, labels = synthetic.posts(4000, "cars", THIRDS)
     sources = {f"part{part}": (texts[part::200], labels[part::200]) for part in range(200)}
