@@ -1,4 +1,4 @@
-"""Starting Spark: the checks on Java, and spark-submit with a separate executor."""
+"""Starting Spark: the checks on Java, and spark-submit with separate executors."""
 
 import os
 import signal
@@ -40,19 +40,19 @@ def test_a_missing_or_old_java_is_named(tmp_path, version, named):
 
 
 @pytest.mark.slow
-def test_spark_submit_on_a_separate_executor_gives_the_labels_of_local_mode(spark, tmp_path):
+def test_spark_submit_on_separate_executors_gives_the_labels_of_local_mode(spark, tmp_path):
     # A local cluster writes its workers' files in SPARK_HOME, so it gets a home of its own.
     (home := tmp_path / "spark").mkdir()
     for name in ("bin", "jars", "python"):
         (home / name).symlink_to(Path(pyspark.__file__).parent / name)
     (home / "RELEASE").touch()
     environment = ON_LOOPBACK | {"SPARK_HOME": str(home)}
-    submit = [home / "bin/spark-submit", "--master", "local-cluster[1,2,1024]", "--conf", "spark.ui.enabled=false"]
+    submit = [home / "bin/spark-submit", "--master", "local-cluster[2,1,1024]", "--conf", "spark.ui.enabled=false"]
     submit += ["--conf", "spark.sql.shuffle.partitions=2", Path(__file__).parent.parent / "jobs/nightly.py"]
     command = [*map(str, submit), *JOB, "--output", str(tmp_path / "out"), *QUICK]
     result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=400)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert list(home.glob("work/*/*"))
+    assert len(list(home.glob("work/*/*"))) >= 2
 
     on_cluster, local = (
         pd.read_parquet(find_run(str(output)).path("scores")).sort_values("id", ignore_index=True)[
