@@ -76,12 +76,16 @@ def _thinned(posts: Posts, twins: DataFrame | None, limit: int, seed: int) -> Da
     def without_twins(rows: DataFrame) -> DataFrame:
         return rows if twins is None else rows.join(twins, ["collection", "text"], "left_anti")
 
-    if max(posts.ingested.collections.values(), default=0) <= 2 * (wanted := _MARGIN * limit + 100):
+    if max(posts.ingested.collections.values(), default=0) <= 2 * (wanted := _with_margin(limit)):
         return without_twins(posts.frame)
     # Spark takes seconds to list a large table's files, so its frame is made only where it is read.
     sizes = distinct_counts(posts.table if twins is None else without_twins(posts.frame), "collection", "text_key")
     choose = functools.partial(_is_up_to, last_orders=_last_orders(sizes, wanted), seed=seed)
     return without_twins(posts.where(choose))
+
+
+def _with_margin(limit: int) -> float:
+    return _MARGIN * limit + 100
 
 
 def _last_orders(sizes: Mapping[str, int], wanted: float) -> dict[str, int]:
@@ -101,7 +105,7 @@ def first_posts_of(posts: DataFrame, sizes: Mapping[str, int], wanted: float, se
 
 def thinned_to(posts: DataFrame, sizes: Mapping[str, int], limit: int, seed: int) -> DataFrame:
     """Few posts of each collection beyond those with its first `limit` texts. None has more posts than `sizes` says."""
-    if max(sizes.values(), default=0) <= 2 * (wanted := _MARGIN * limit + 100):
+    if max(sizes.values(), default=0) <= 2 * (wanted := _with_margin(limit)):
         return posts
     return first_posts_of(posts, distinct_counts(posts, "collection", "text_key"), wanted, seed)
 
